@@ -1,0 +1,1 @@
+"""Workers: a Python function or any program as a member of a swarm."""

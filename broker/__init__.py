@@ -1,0 +1,1 @@
+"""The coordination broker. Internal: import from `felix_agents`."""

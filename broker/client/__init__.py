@@ -1,0 +1,1 @@
+"""The Python client: one method per command, with heartbeats and retries."""

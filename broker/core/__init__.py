@@ -1,0 +1,1 @@
+"""Commands, records, state and rules. No I/O, clock, randomness or `await`."""

@@ -1,0 +1,38 @@
+"""Every limit that a user can meet. `docs/limits.md` lists them, and a test keeps the two equal."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+NAME_CHARS = 48
+KEY_BYTES = 512
+LINE_BYTES = 1024
+INLINE_TEXT_BYTES = 4 * KIB
+META_BYTES = 4 * KIB
+PREVIEW_CHARS = 200
+ARTIFACT_BYTES = 64 * MIB
+
+MESSAGE_BYTES = 512 * KIB
+# What one command's records may take of a commit. The rest is for its receipt and the commit's header.
+COMMAND_BYTES = 480 * KIB
+
+TASKS_PER_POST = 1_000
+DEPENDENCIES_PER_TASK = 10_000
+ATTEMPTS_PER_TASK = 100
+CLAIMS_PER_CALL = 128
+CLAIMS_PER_AGENT = 10_000
+WAITS_PER_AGENT = 1_024
+PAGE_ITEMS = 500
+
+OPEN_TASKS = 200_000
+QUEUES = 256
+AGENTS = 2_000
+RECORDS = 10_000_000
+
+COMMANDS_PER_S = 2_000
+REFUSALS_LOGGED_PER_S = 10
+
+MIN_TTL_S = 1
+MAX_TTL_S = 3_600
+WAIT_S = 86_400
+TIMEOUT_S = 30 * 86_400
+RETRY_WINDOW_S = 600

@@ -1,0 +1,1 @@
+"""The embedded default: finding, configuring and supervising `nats-server`."""

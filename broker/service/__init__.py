@@ -1,0 +1,1 @@
+"""The writer loop, calls that wait, and run administration."""

@@ -1,0 +1,1 @@
+"""Everything kept in JetStream: the log, and the views derived from it."""

@@ -1,0 +1,1 @@
+"""Subjects, envelopes, tokens and the one NATS connection adapter."""

@@ -1,0 +1,106 @@
+"""Signs and verifies NATS JWTs: the operator, its accounts, and the bearer users that are Felix's tokens."""
+
+import base64
+import binascii
+import dataclasses
+import secrets
+import time
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jwt
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from jwt.algorithms import OKPAlgorithm
+
+from broker.core import limits
+from broker.core.errors import Refused
+from broker.wire import subjects
+from broker.wire.tokens import Identity, expiry_refusal, identity_in
+
+_ALGORITHM = "ed25519-nkey"
+_OPERATOR, _ACCOUNT, _USER = 112, 0, 160  # the first byte of a public nkey
+_UNLIMITED = {"subs": -1, "data": -1, "payload": -1}
+_SUBSCRIPTIONS_PER_CONNECTION = 16
+
+jwt.register_algorithm(_ALGORITHM, OKPAlgorithm())
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The private seeds of one installation, in hex. Whoever holds them can make any token."""
+
+    operator: str = dataclasses.field(repr=False)
+    system: str = dataclasses.field(repr=False)
+    account: str = dataclasses.field(repr=False)
+
+    @classmethod
+    def generate(cls) -> Self:
+        return cls(*(secrets.token_hex(32) for _ in dataclasses.fields(cls)))
+
+    def server_trust(self) -> dict[str, Any]:
+        """The part of a nats-server configuration that puts it in operator mode under these keys."""
+        system, account = _public(_ACCOUNT, self.system), _public(_ACCOUNT, self.account)
+        quotas = _UNLIMITED | {"imports": -1, "exports": -1, "wildcards": True, "conn": -1, "leaf": 0}
+        jetstream = {"mem_storage": -1, "disk_storage": -1, "streams": -1, "consumer": -1}
+        operator = _public(_OPERATOR, self.operator)
+
+        def signed(subject: str, name: str, nats: dict[str, Any]) -> str:
+            return _sign(self.operator, operator, subject, name, nats)
+
+        return {
+            "operator": signed(operator, "felix", {"type": "operator", "system_account": system}),
+            "system_account": system,
+            "resolver": "MEMORY",
+            "resolver_preload": {
+                system: signed(system, "system", {"type": "account", "limits": quotas}),
+                account: signed(account, "felix", {"type": "account", "limits": quotas | jetstream}),
+            },
+        }
+
+    def broker_token(self) -> str:
+        """Access to everything in JetStream. It stays in the memory of the broker and the gateway."""
+        return self._user("broker", _UNLIMITED)
+
+    def token(self, identity: Identity, expires_s: float | None = None) -> str:
+        """A token that may publish on its own command subject, subscribe to its own inbox, and nothing else."""
+        permissions = {
+            "pub": {"allow": [identity.subject]},
+            "sub": {"allow": [f"{subjects.inbox(identity.subject)}.>"]},
+            "subs": _SUBSCRIPTIONS_PER_CONNECTION,
+            "data": -1,
+            "payload": limits.MESSAGE_BYTES,
+        }
+        claims: dict[str, Any] = {"felix": dataclasses.asdict(identity)}
+        if expires_s is not None:
+            claims["exp"] = int(time.time() + expires_s + 1)
+        return self._user(identity.name or identity.kind, permissions, **claims)
+
+    def verify(self, token: str) -> Identity:
+        """The identity in a token that these keys signed. Whether it was revoked since, only its run knows."""
+        try:
+            claims = jwt.decode(token, _private(self.account).public_key(), [_ALGORITHM], {"verify_iat": False})
+            return identity_in(claims)
+        except jwt.ExpiredSignatureError:
+            raise expiry_refusal() from None
+        except (jwt.InvalidTokenError, KeyError):
+            raise Refused("denied", "This broker did not issue that token.") from None
+
+    def _user(self, name: str, nats: dict[str, Any], **claims: Any) -> str:
+        # A bearer token proves nothing with the user's key, so that key is thrown away.
+        user = _public(_USER, secrets.token_hex(32))
+        nats = nats | {"type": "user", "bearer_token": True}
+        return _sign(self.account, _public(_ACCOUNT, self.account), user, name, nats, **claims)
+
+
+def _sign(seed: str, issuer: str, subject: str, name: str, nats: dict[str, Any], **claims: Any) -> str:
+    claims |= {"iss": issuer, "sub": subject, "name": name, "iat": int(time.time()), "jti": secrets.token_hex(8)}
+    return jwt.encode(claims | {"nats": nats | {"version": 2}}, _private(seed), _ALGORITHM)
+
+
+def _private(seed: str) -> Ed25519PrivateKey:
+    return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(seed))
+
+
+def _public(prefix: int, seed: str) -> str:
+    body = bytes([prefix]) + _private(seed).public_key().public_bytes_raw()
+    return base64.b32encode(body + binascii.crc_hqx(body, 0).to_bytes(2, "little")).decode()

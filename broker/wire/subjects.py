@@ -1,0 +1,22 @@
+"""The subjects on which clients and the broker talk. A token allows one of each and nothing else."""
+
+DEFAULT_TENANT = "default"
+ALL_ADMINS = "felix.admin.*.*"
+
+
+def commands(tenant: str, run_id: str | None, credential: str) -> str:
+    """Where a credential sends. An admin credential has no run."""
+    if run_id is None:
+        return f"felix.admin.{tenant}.{credential}"
+    return f"felix.cmd.{tenant}.{run_id}.{credential}"
+
+
+def inbox(command_subject: str) -> str:
+    """The prefix under which the sender on `command_subject` gets its answers."""
+    return f"_INBOX.{command_subject}"
+
+
+def is_own_reply(command_subject: str, reply: str) -> bool:
+    """Whether an answer may go to `reply`. The broker can publish anywhere, so it must not be steered."""
+    prefix, _, leaf = reply.rpartition(".")
+    return prefix == inbox(command_subject) and leaf.isascii() and leaf.isalnum() and len(leaf) <= 64

@@ -1,0 +1,1 @@
+"""MCP tools, as thin calls on the client."""
