@@ -7,7 +7,7 @@ class Refused(Exception):
     """The broker said no, and nothing changed.
 
     `code` is a stable name such as `denied` or `claim_lost`, `message` says what to do next, and `details` holds the
-    facts behind it. Inside the core a refusal is returned as a value; only the client raises it.
+    facts behind it. A rule raises it to give up early, and the machine hands it on as an ordinary answer.
     """
 
     def __init__(self, code: str, message: str, details: dict[str, Any] | None = None) -> None:

@@ -10,6 +10,7 @@ INLINE_TEXT_BYTES = 4 * KIB
 META_BYTES = 4 * KIB
 PREVIEW_CHARS = 200
 ARTIFACT_BYTES = 64 * MIB
+ARTIFACT_BYTES_PER_AGENT = 4_096 * MIB
 
 MESSAGE_BYTES = 512 * KIB
 # What one command's records may take of a commit. The rest is for its receipt and the commit's header.

@@ -1,0 +1,37 @@
+"""The client for an admin token, which creates, lists and deletes a tenant's runs."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from broker.client.channel import Answer
+from broker.client.connection import PATIENCE_S, Connection
+
+
+class Admin(Connection):
+    async def run_create(
+        self, run: str, *, goal: str | None = None, ttl_s: float | None = None, rate: int | None = None
+    ) -> Answer:
+        """Returns `run` and `run_id`. A `rate` of 0 lifts the rate limit."""
+        return await self.call("run_create", run=run, goal=goal, ttl_s=ttl_s, rate=rate)
+
+    async def run_list(self) -> list[Answer]:
+        """Each run as `run_show` describes it, oldest first."""
+        return list((await self.call("run_list"))["runs"])
+
+    async def run_delete(self, run: str) -> Answer:
+        """Removes a run with its log, views and artifacts."""
+        return await self.call("run_delete", run=run)
+
+    async def operator_token(self, run: str, *, expires_s: float | None = None) -> str:
+        """A token for the run's built-in operator."""
+        return str((await self.call("run_open", run=run, expires_s=expires_s))["token"])
+
+
+@asynccontextmanager
+async def connect_admin(token: str, *, url: str | None = None, patience_s: float = PATIENCE_S) -> AsyncIterator[Admin]:
+    admin = Admin(token, url=url, patience_s=patience_s)
+    try:
+        await admin.open()
+        yield admin
+    finally:
+        await admin.close()

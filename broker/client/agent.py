@@ -1,0 +1,61 @@
+"""The client, as `connect` gives it."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from broker.client import texts
+from broker.client.channel import Answer
+from broker.client.connection import PATIENCE_S
+from broker.client.operating import OperatorMethods
+from broker.client.tasks import TaskMethods
+from broker.core.errors import Refused
+from broker.wire.tokens import find_token
+
+
+class Agent(TaskMethods, OperatorMethods):
+    """One member of a run. A method returns once the log holds what it did, or raises `Refused` or `Unavailable`."""
+
+    @property
+    def name(self) -> str:
+        return self.identity.name or ""
+
+    async def status(self) -> Answer:
+        """Who I am, the goal, what I hold, and my teammates."""
+        return await self.call("status")
+
+    async def artifact_put(self, text: str) -> str:
+        """Stores a text and returns its ref, which is its SHA-256."""
+        if not isinstance(text, str):
+            raise Refused("invalid", "text: it must be a string.")
+        return await texts.upload(self._channel, texts.encode("text", text))
+
+    async def artifact_get(self, ref: str, offset: int = 0) -> str:
+        """The text under `ref`, from its character `offset` to its end."""
+        return (await texts.download(self._channel, ref)).decode()[offset:]
+
+
+@asynccontextmanager
+async def connect(
+    token: str | None = None,
+    *,
+    join: bool = True,
+    url: str | None = None,
+    patience_s: float = PATIENCE_S,
+    load_texts: bool = True,
+) -> AsyncIterator[Agent]:
+    """Connects as the token's agent: joins, heartbeats, and on the way out leaves.
+
+    Without a token it uses `FELIX_TOKEN` or `FELIX_TOKEN_FILE`. With `join=False` it opens no session, so it can claim
+    and lease nothing, and never collides with the agent's own process. A command is retried through an outage for
+    `patience_s`. With `load_texts=False` a text over 4 KiB stays behind its `_ref`, `_bytes` and `_preview` fields.
+    """
+    agent = Agent(find_token() if token is None else token, url=url, patience_s=patience_s, load_texts=load_texts)
+    if agent.identity.kind == "admin":
+        raise Refused(
+            "invalid", "That is an admin token, which belongs to no run. Use one from `agents-tool agent add`."
+        )
+    try:
+        await agent.open(join=join)
+        yield agent
+    finally:
+        await agent.close()

@@ -1,0 +1,64 @@
+"""What the client's methods return. Each shows an answer's fields as attributes; `vars()` gives them as JSON data."""
+
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Fields:
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.__dict__ = fields
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r:.80}' for name, value in vars(self).items())})"
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+
+class Task(Fields):
+    id: str
+    title: str
+    status: str
+    """`blocked`, `ready`, `claimed`, `done`, `dead` or `cancelled`."""
+    queue: str
+    priority: str
+    result: str | None = None
+    agent: str | None = None
+    """Who holds it, or who finished it."""
+    why: str | None = None
+    """Why it is blocked."""
+    stuck_on: str | None = None
+    """The dependency that keeps it blocked until somebody requeues it."""
+    body: str | None = None
+    """Present when the task was asked for by id."""
+    meta: dict[str, Any] | None = None
+
+    @property
+    def attempts(self) -> list[dict[str, Any]]:
+        """The claims that ended without a result: each one's `agent`, `cause`, `reason` and `fence`."""
+        return list(vars(self).get("attempts", ()))
+
+
+class Claim(Fields):
+    task: str
+    attempt: int
+    fence: int
+    """Grows with every claim. Give it to an outside system that should turn away a worker which was superseded."""
+    title: str
+    body: str
+    queue: str
+    priority: str
+    deadline_ms: int
+    meta: dict[str, Any] | None = None
+
+    @property
+    def dependencies(self) -> list[Task]:
+        """The tasks that this one came after, with their results."""
+        return [Task(each) for each in vars(self).get("dependencies", ())]
+
+
+class Page(list[T], Generic[T]):
+    """A list that may go on: unless `cursor` is None, pass it back for the rest."""
+
+    cursor: Any = None

@@ -1,0 +1,45 @@
+"""The client's methods for looking after a run."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+from broker.client.channel import Answer
+from broker.client.connection import Connection
+
+_FOLLOW_WAIT_S = 60
+
+
+class OperatorMethods(Connection):
+    async def run_show(self) -> Answer:
+        return await self.call("run_show")
+
+    async def run_end(self) -> Answer:
+        """Ends the run for good. It can still be read."""
+        return await self.call("run_end")
+
+    async def agent_add(self, name: str, role: str, *, expires_s: float | None = None) -> Answer:
+        """Returns the new agent's `name`, `role`, `token` and `runtime_token`."""
+        return await self.call("agent_add", name=name, role=role, expires_s=expires_s)
+
+    async def agent_rotate(self, name: str, *, expires_s: float | None = None) -> Answer:
+        """Voids an agent's tokens and returns new ones. It also brings a revoked agent back."""
+        return await self.call("agent_rotate", name=name, expires_s=expires_s)
+
+    async def agent_revoke(self, name: str) -> Answer:
+        return await self.call("agent_revoke", name=name)
+
+    async def agent_list(self) -> list[Answer]:
+        return list((await self.call("agent_list"))["agents"])
+
+    async def log(self, start: int = 1, *, follow: bool = False) -> AsyncIterator[dict[str, Any]]:
+        """The run's records from offset `start`: to the present end, or with `follow` until the run ends."""
+        end = None
+        while True:
+            answer = await self.call("log_read", start=start, wait_s=_FOLLOW_WAIT_S if follow else 0)
+            for record in answer["records"]:
+                start = record["offset"] + 1
+                yield record
+            if end is None and (not follow or answer["ended"]):
+                end = answer["offset"]
+            if end is not None and start > end:
+                return

@@ -1,0 +1,111 @@
+"""Posts a list of tasks of any length."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from broker.client.channel import Channel
+from broker.client.texts import text_argument
+from broker.core import limits
+from broker.core.errors import Refused
+from broker.core.ordering import dependency_order
+from broker.wire.envelopes import pack
+
+Spec = dict[str, Any]
+
+# The most that a task's record and its place in the receipt add to its arguments, beside a second copy of its id.
+_RECORD_OVERHEAD_BYTES = 230
+_PREVIEW_OVERHEAD_BYTES = 4 * limits.PREVIEW_CHARS + 40
+
+
+async def post(channel: Channel, tasks: Sequence[Mapping[str, Any]]) -> list[str]:
+    """One post if the list fits in a commit. Else every part is checked first, so that a mistake posts nothing."""
+    if isinstance(tasks, str | bytes | Mapping):
+        raise Refused("invalid", 'tasks: it must be a list, such as [{"title": "..."}].')
+    if len(tasks) > limits.OPEN_TASKS:
+        raise Refused("too_large", f"A run may have at most {limits.OPEN_TASKS:,} open tasks; this is {len(tasks):,}.")
+    specs = [await _spec(channel, index, task) for index, task in enumerate(tasks)]
+    sizes = [_size(index, spec) for index, spec in enumerate(specs)]
+    parts = list(_parts(range(len(specs)), sizes))
+    if len(parts) <= 1:
+        return list((await channel.call("task_post", {"tasks": specs}))["tasks"])
+
+    links = [(_id(spec), _after(spec)) for spec in specs]
+    order = dependency_order(links)
+    await _check(channel, specs, parts, {task_id for task_id, _ in links})
+    ids = [""] * len(specs)
+    for part in _parts(order, sizes):
+        answer = await channel.call("task_post", {"tasks": [specs[index] for index in part]})
+        for index, task_id in zip(part, answer["tasks"], strict=True):
+            ids[index] = task_id
+    return ids
+
+
+async def _spec(channel: Channel, index: int, task: Mapping[str, Any]) -> Spec:
+    if not isinstance(task, Mapping):
+        raise Refused("invalid", f'tasks[{index}]: it must be an object, such as {{"title": "..."}}.')
+    spec = {name: value for name, value in task.items() if value is not None}
+    if "body" in spec:
+        spec.update(await text_argument(channel, "body", spec.pop("body")))
+    return spec
+
+
+def _size(index: int, spec: Spec) -> int:
+    try:
+        size = len(pack(spec)) + len(pack(spec.get("id"))) + _RECORD_OVERHEAD_BYTES
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Refused("invalid", f"tasks[{index}]: it is not plain JSON data: {error}.") from None
+    return size + _PREVIEW_OVERHEAD_BYTES if "body_ref" in spec else size
+
+
+def _parts(order: Sequence[int], sizes: list[int]) -> Iterator[list[int]]:
+    part: list[int] = []
+    total = 0
+    for index in order:
+        if part and (len(part) == limits.TASKS_PER_POST or total + sizes[index] > limits.COMMAND_BYTES):
+            yield part
+            part, total = [], 0
+        part.append(index)
+        total += sizes[index]
+    if part:
+        yield part
+
+
+async def _check(channel: Channel, specs: list[Spec], parts: list[list[int]], listed: set[str | None]) -> None:
+    new = 0
+    for part in parts:
+        tasks = [specs[index] for index in part]
+        unlisted = list({each: None for task in tasks for each in _after(task) if each not in listed})
+        check = {"tasks": tasks, "check_only": True, "must_exist": unlisted}
+        try:
+            answer = await channel.call("task_post", check)
+        except Refused as refusal:
+            raise _renumbered(refusal, part[0]) from None
+        new += answer["new"]
+        if new > answer["room"]:
+            raise Refused(
+                "too_large", f"A run may have at most {limits.OPEN_TASKS:,} open tasks. Wait for some to end."
+            )
+
+
+def _renumbered(refusal: Refused, first: int) -> Refused:
+    def shift(text: str) -> str:
+        return re.sub(r"^tasks\[(\d+)]", lambda match: f"tasks[{int(match[1]) + first}]", text)
+
+    details = {name: shift(value) if name == "field" else value for name, value in refusal.details.items()}
+    return Refused(refusal.code, shift(refusal.message), details)
+
+
+def _id(spec: Spec) -> str | None:
+    return canonical(spec["id"]) if "id" in spec else None
+
+
+def _after(spec: Spec) -> list[str]:
+    after = spec.get("after", ())
+    return [canonical(each) for each in (after if isinstance(after, list | tuple) else [after])]
+
+
+def canonical(task_id: Any) -> str:
+    """An id as the broker will read it."""
+    return unicodedata.normalize("NFC", str(task_id))

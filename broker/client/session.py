@@ -1,0 +1,91 @@
+"""Keeps a session alive, and keeps track of what this process knows it holds."""
+
+import asyncio
+import contextlib
+import random
+import secrets
+from collections.abc import Callable
+
+from broker.client.answers import Claim
+from broker.client.channel import REFRESH_S, Channel
+from broker.core import limits
+from broker.core.errors import Refused, Unavailable
+
+_LAPSE_SLACK_S = 0.5
+
+
+class Session:
+    def __init__(self, channel: Channel) -> None:
+        self.claims: dict[int, Claim] = {}
+        """By fence. Heartbeats name these."""
+        self.fences: dict[str, int] = {}
+        """By task, the latest claim's fence, kept even after the claim is lost."""
+        self.on_claim_lost: list[Callable[[Claim, str], None]] = []
+        """Called with the claim and the reason, once finishing it can no longer count."""
+        self._channel = channel
+        self._beating: asyncio.Task[None] | None = None
+
+    async def join(self) -> None:
+        self._channel.session = secrets.token_hex(8)
+        answer = await self._channel.call("join", {})
+        if not answer["joined"] and not answer["ended"]:
+            # Another process has the session. If it is dead, that shows within one TTL.
+            answer = await self._channel.call(
+                "join", {"wait_s": answer["ttl_ms"] / 1000 + _LAPSE_SLACK_S, "last": True}
+            )
+        if not answer["ended"]:
+            self._beating = asyncio.create_task(self._beat(min(answer["ttl_ms"] / 3000, REFRESH_S)))
+
+    async def leave(self, patience_s: float) -> None:
+        if self._beating is not None:
+            self._beating.cancel()
+        if self._channel.session is not None:
+            with contextlib.suppress(Refused, Unavailable):
+                await self._channel.call("leave", {}, patience_s=patience_s)
+
+    def hold(self, claims: list[Claim]) -> None:
+        for claim in claims:
+            self.claims[claim.fence] = claim
+            self.fences[claim.task] = claim.fence
+        while len(self.fences) > 2 * limits.CLAIMS_PER_AGENT:
+            del self.fences[next(iter(self.fences))]
+        self._channel.notify("confirm", {"fences": [claim.fence for claim in claims]})
+
+    def forget(self, task: str, fence: int | None) -> None:
+        if fence is not None:
+            self.claims.pop(fence, None)
+            if self.fences.get(task) == fence:
+                del self.fences[task]
+
+    async def _beat(self, interval_s: float) -> None:
+        loop = asyncio.get_running_loop()
+        # Spread out, so that agents which started together do not all call together.
+        due = loop.time() + interval_s * random.uniform(0.5, 1)
+        while True:
+            await asyncio.sleep(due - loop.time())
+            due = loop.time() + interval_s
+            try:
+                await self._beat_once(interval_s)
+            except Unavailable:
+                continue
+            except Refused as refusal:
+                for claim in list(self.claims.values()):
+                    self._lose(claim, refusal.message)
+                return
+
+    async def _beat_once(self, patience_s: float) -> None:
+        self._channel.refresh_waits()
+        answer = await self._channel.call("heartbeat", {"fences": list(self.claims)}, patience_s=patience_s)
+        lost = [self.claims[fence] for fence in answer["lost"] if fence in self.claims]
+        await asyncio.gather(*(self._check(claim, patience_s) for claim in lost))
+
+    async def _check(self, claim: Claim, patience_s: float) -> None:
+        about = {"task": claim.task, "fence": claim.fence}
+        verdict = await self._channel.call("claim_check", about, patience_s=patience_s)
+        if not verdict["worth_finishing"] and claim.fence in self.claims:
+            self._lose(claim, verdict["message"])
+
+    def _lose(self, claim: Claim, reason: str) -> None:
+        del self.claims[claim.fence]
+        for callback in self.on_claim_lost:
+            callback(claim, reason)

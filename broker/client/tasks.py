@@ -1,0 +1,148 @@
+"""The client's methods for tasks."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+
+from broker.client import posting
+from broker.client.answers import Claim, Page, Task
+from broker.client.channel import Answer
+from broker.client.connection import Connection, given
+from broker.client.texts import text_argument
+from broker.core import limits
+from broker.core.errors import Refused
+
+
+class TaskMethods(Connection):
+    async def task_post(self, tasks: Sequence[Mapping[str, Any]]) -> list[str]:
+        """Posts tasks and returns their ids, in the order given."""
+        return await posting.post(self._channel, tasks)
+
+    async def task_claim(self, queue: str | None = None, task: str | None = None, wait_s: float = 0) -> Claim | None:
+        """Claims the next ready task of any queue, of one queue, or one task by its id."""
+        claims = await self._claim({"queue": queue, "task": task, "wait_s": wait_s})
+        return claims[0] if claims else None
+
+    async def task_claim_many(
+        self, limit: int, queue: str | None = None, wait_s: float = 0, *, until_idle: bool = False
+    ) -> list[Claim] | None:
+        """Claims up to `limit` tasks, as soon as there is one. With `until_idle`, None says that none can come."""
+        limit = min(limit, limits.CLAIMS_PER_CALL)
+        claims = await self._claim({"queue": queue, "limit": limit, "wait_s": wait_s, "until_idle": until_idle})
+        return claims if until_idle else claims or []
+
+    async def task_complete(self, task: Claim | str, result: str = "") -> Answer:
+        """Records the result. Raises `Refused("claim_lost")` if the claim was superseded."""
+        return await self._end("task_complete", task, await text_argument(self._channel, "result", result))
+
+    async def task_fail(self, task: Claim | str, reason: str = "", retry: bool = True) -> Answer:
+        """Uses up an attempt, or with `retry=False` all of them."""
+        return await self._end(
+            "task_fail", task, await text_argument(self._channel, "reason", reason) | {"retry": retry}
+        )
+
+    async def task_release(self, task: Claim | str) -> Answer:
+        """Hands a task back without using an attempt."""
+        return await self._end("task_release", task, {})
+
+    async def task_extend(self, task: Claim | str, seconds: float | None = None, note: str | None = None) -> Answer:
+        """Moves the claim's timeout to `seconds` from now (by default the task's own timeout), and notes progress."""
+        return await self.call("task_extend", **self._about(task), seconds=seconds, note=note)
+
+    async def task_cancel(self, task: str) -> Answer:
+        return await self.call("task_cancel", task=task)
+
+    async def task_requeue(self, task: str) -> Answer:
+        """Gives a dead or cancelled task all its attempts again."""
+        return await self.call("task_requeue", task=task)
+
+    async def task_list(
+        self,
+        status: str | None = None,
+        tasks: Sequence[str] | None = None,
+        cursor: int | None = None,
+        *,
+        queue: str | None = None,
+        limit: int | None = None,
+        brief: bool = False,
+    ) -> Page[Task]:
+        """One page of tasks, oldest first. Those named in `tasks` come with their bodies; `brief` omits all texts."""
+        page = Page[Task]()
+        page.cursor = cursor or 0
+        while not page and page.cursor is not None:
+            filters = {"status": status, "tasks": tasks, "queue": queue, "limit": limit, "brief": brief}
+            answer = await self.call("task_list", cursor=page.cursor, **filters)
+            page += await self._tasks(answer)
+            page.cursor = answer["cursor"]
+        return page
+
+    async def all_tasks(
+        self, status: str | None = None, *, queue: str | None = None, brief: bool = False
+    ) -> AsyncIterator[Task]:
+        cursor = 0
+        while cursor is not None:
+            page = await self.task_list(status, cursor=cursor, queue=queue, brief=brief)
+            for task in page:
+                yield task
+            cursor = page.cursor
+
+    async def task_wait(self, tasks: Sequence[str] | str | None = None, wait_s: float = 60) -> list[Task]:
+        """Waits until none of these tasks (by default all) can still move, or time is up, and returns them."""
+        if tasks is None:
+            await self.call("task_wait", wait_s=wait_s)
+            return [task async for task in self.all_tasks()]
+        ids = [tasks] if isinstance(tasks, str) else list(tasks)
+        loop, found = asyncio.get_running_loop(), list[Task]()
+        deadline = loop.time() + wait_s
+        for start in range(0, len(ids), limits.PAGE_ITEMS):
+            page, left_s = ids[start : start + limits.PAGE_ITEMS], max(deadline - loop.time(), 0) if start else wait_s
+            found += await self._tasks(await self.call("task_wait", tasks=page, wait_s=left_s))
+        return found
+
+    async def _tasks(self, answer: Answer) -> list[Task]:
+        await self._load(answer["tasks"], "body", "result")
+        return [Task(each) for each in answer["tasks"]]
+
+    async def _claim(self, arguments: dict[str, Any]) -> list[Claim] | None:
+        answer = await self._channel.call("task_claim", given(arguments), undo=self._hand_back)
+        claims = [Claim(each) for each in answer["claims"]]
+        if not claims:
+            return None if answer["idle"] else []
+        self.session.hold(claims)
+        try:
+            await self._load(answer["claims"], "body")
+            for claim in answer["claims"]:
+                if "dependencies" in claim and self._load_texts:
+                    await self._load_dependencies(claim)
+        except BaseException:
+            self._hand_back(answer)
+            raise
+        return claims
+
+    async def _load_dependencies(self, claim: Answer) -> None:
+        loaded = claim["dependencies"]
+        while len(loaded) < claim["dependency_count"]:
+            loaded += (await self.call("task_dependencies", task=claim["task"], cursor=len(loaded)))["tasks"]
+        await self._load(loaded, "result")
+
+    def _hand_back(self, answer: Answer) -> None:
+        for claim in answer["claims"]:
+            self._in_background(self.task_release(Claim(claim)))
+
+    def _about(self, task: Claim | str) -> dict[str, Any]:
+        if isinstance(task, Claim):
+            return {"task": task.task, "fence": task.fence}
+        return {"task": task, "fence": self.session.fences.get(posting.canonical(task))}
+
+    async def _end(self, op: str, task: Claim | str, arguments: dict[str, Any]) -> Answer:
+        about = self._about(task)
+        # No longer named from here on: a heartbeat that overtakes the answer must not report the claim as lost.
+        claim = self.session.claims.pop(about["fence"], None)
+        try:
+            answer = await self._channel.call(op, about | arguments)
+        except Refused as refusal:
+            if claim is not None and refusal.code in ("invalid", "too_large", "not_found"):
+                self.session.claims[claim.fence] = claim
+            raise
+        self.session.forget(answer["task"], about["fence"])
+        return answer

@@ -1,0 +1,145 @@
+"""Agents and their credentials. A token is valid for as long as the log says that its credential is."""
+
+import hashlib
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from broker.core import limits
+from broker.core.commands import AnyCase, Command, Name
+from broker.core.errors import Refused
+from broker.core.names import suggest
+from broker.core.roles import OPERATOR, starting_grants
+from broker.core.rules import TOKENS, Answer, Decision, Record, Turn, decides, folds
+from broker.core.state import EVERYTHING, Agent, Credential, State
+
+Expiry = Annotated[float, Field(ge=1, le=100 * 365 * 86_400)]
+
+
+class AboutAgent(Command):
+    name: Name
+
+    def resource(self) -> str:
+        return self.name
+
+
+class RotateAgent(AboutAgent):
+    expires_s: Expiry | None = None
+
+
+class AddAgent(RotateAgent):
+    role: Annotated[Literal["worker", "planner", "viewer", "operator"], AnyCase]
+
+
+def find_agent(state: State, name: str) -> Agent:
+    if name not in state.agents:
+        raise Refused("not_found", f"This run has no agent {name!r}.{suggest(name, state.agents)}", {"agent": name})
+    return state.agents[name]
+
+
+def describe_agent(agent: Agent) -> Answer:
+    return {
+        "name": agent.name,
+        "role": agent.role,
+        "state": agent.state,
+        "revoked": agent.revoked,
+        "tasks": [task for task, _ in zip(agent.claims, range(3), strict=False)],
+        "claims": len(agent.claims),
+    }
+
+
+def added(name: str, role: str, credentials: dict[str, str]) -> Record:
+    grants = starting_grants(role, name)
+    return {"kind": "agent_added", "agent": name, "role": role, "grants": grants, "credentials": credentials}
+
+
+@decides("run.manage")
+def agent_add(turn: Turn, command: AddAgent) -> Decision:
+    if command.name in turn.state.agents:
+        raise Refused(
+            "conflict",
+            f"This run already has an agent {command.name!r}. Pick another name, "
+            f"or get a new token with `agents-tool agent rotate {turn.state.name} {command.name}`.",
+        )
+    if len(turn.state.agents) > limits.AGENTS:
+        raise Refused("too_large", f"A run may have at most {limits.AGENTS:,} agents.")
+    credentials = _new_credentials(turn)
+    return Decision([added(command.name, command.role, credentials)], _tokens(command, command.role, credentials))
+
+
+@decides("run.manage", "closes")
+def agent_rotate(turn: Turn, command: RotateAgent) -> Decision:
+    agent = _managed(turn, command.name)
+    credentials = _new_credentials(turn)
+    rotated = {"kind": "agent_rotated", "agent": agent.name, "credentials": credentials}
+    return Decision([rotated, *_eviction(agent, "rotated")], _tokens(command, agent.role, credentials))
+
+
+@decides("run.manage", "closes")
+def agent_revoke(turn: Turn, command: AboutAgent) -> Decision:
+    agent = _managed(turn, command.name)
+    records = [] if agent.revoked else [{"kind": "agent_revoked", "agent": agent.name}, *_eviction(agent, "revoked")]
+    return Decision(records, {"name": agent.name, "revoked": True})
+
+
+@decides(None, "reads")
+def agent_list(turn: Turn, command: Command) -> Decision:
+    return Decision([], {"agents": [describe_agent(each) for each in members(turn.state)]})
+
+
+def members(state: State) -> list[Agent]:
+    return [agent for agent in state.agents.values() if agent.name != OPERATOR]
+
+
+def _managed(turn: Turn, name: str) -> Agent:
+    if name == OPERATOR:
+        raise Refused("invalid", "name: `operator` is the command line's own identity, which cannot be changed.")
+    return find_agent(turn.state, name)
+
+
+def _eviction(agent: Agent, cause: str) -> list[Record]:
+    return [{"kind": "agent_left", "agent": agent.name, "cause": cause}] if agent.session else []
+
+
+def _new_credentials(turn: Turn) -> dict[str, str]:
+    # Not secret, but never repeated: a run restored from a backup must not give an old token a new owner.
+    seed = f"{turn.state.offset} {turn.now_ms} {turn.command_id}"
+    return {kind: hashlib.sha256(f"{kind} {seed}".encode()).hexdigest()[:12] for kind in ("agent", "runtime")}
+
+
+def _tokens(command: RotateAgent, role: str, credentials: dict[str, str]) -> Answer:
+    return {"name": command.name, "role": role, TOKENS: {"credentials": credentials, "expires_s": command.expires_s}}
+
+
+def _void_credentials(state: State, name: str) -> None:
+    for key, credential in state.credentials.items():
+        if credential.agent == name:
+            state.credentials[key] = credential._replace(valid=False)
+    state.live.stir(EVERYTHING)
+
+
+def _admit_credentials(state: State, record: Record) -> None:
+    for kind, key in record["credentials"].items():
+        state.credentials[key] = Credential(record["agent"], kind, valid=True)
+
+
+@folds
+def agent_added(state: State, record: Record) -> None:
+    grants = {action: list(patterns) for action, patterns in record["grants"].items()}
+    state.agents[record["agent"]] = Agent(record["agent"], record["role"], grants, changed=record["offset"])
+    _admit_credentials(state, record)
+
+
+@folds
+def agent_rotated(state: State, record: Record) -> None:
+    _void_credentials(state, record["agent"])
+    _admit_credentials(state, record)
+    agent = state.agents[record["agent"]]
+    agent.revoked, agent.changed = False, record["offset"]
+
+
+@folds
+def agent_revoked(state: State, record: Record) -> None:
+    _void_credentials(state, record["agent"])
+    agent = state.agents[record["agent"]]
+    agent.revoked, agent.changed = True, record["offset"]

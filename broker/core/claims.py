@@ -1,0 +1,226 @@
+"""What happens to a claim: it ends with a result, a failure, a release or a lapse. The first result wins."""
+
+import sys
+from collections.abc import Iterator
+
+from broker.core import limits
+from broker.core.artifacts import preview, text_fields, text_names
+from broker.core.commands import Command, Count, InlineText, Key, Line, Ref, Timeout
+from broker.core.errors import Refused
+from broker.core.lifecycle import find_task, move
+from broker.core.rules import CARRIED, Decision, Record, Turn, decides, folds, present, ticks
+from broker.core.state import Agent, Attempt, State, Task
+
+CARRIED["task_done"] = text_names("result")
+
+_FIRST_BACK_OFF_MS = 1_000
+_LONGEST_BACK_OFF_MS = 60_000
+_ENDINGS = {
+    "lost": "its holder was not heard from for a whole TTL",
+    "timeout": "it ran past the task's timeout",
+    "failed": "it was reported as failed",
+    "released": "it was released",
+    "cancelled": "the task was cancelled",
+}
+
+
+class AboutClaim(Command):
+    task: Key
+    fence: Count | None = None
+    """Absent when the sender has only the task's id, and means its latest claim."""
+
+    def resource(self) -> str:
+        return self.task
+
+
+class CompleteTask(AboutClaim):
+    result: InlineText = ""
+    result_ref: Ref | None = None
+
+
+class FailTask(AboutClaim):
+    reason: InlineText = ""
+    reason_ref: Ref | None = None
+    retry: bool = True
+
+
+class ExtendTask(AboutClaim):
+    seconds: Timeout | None = None
+    note: Line | None = None
+
+
+def held_fences(agent: Agent) -> set[int]:
+    return {task.fence for task in agent.claims.values()}
+
+
+@decides(None, "closes")
+def task_complete(turn: Turn, command: CompleteTask) -> Decision:
+    task, fence = _own_claim(turn, command)
+    report = {"task": task.id, "fence": fence, **text_fields(turn.state, "result", command.result, command.result_ref)}
+    if fence == task.fence and task.status != "done":
+        return Decision([{"kind": "task_done", **report}], {"task": task.id, "status": "done"})
+    # One late result is kept for each claim, so that a lost claim is no way to fill the log.
+    records = [] if fence in task.duplicates else [{"kind": "task_duplicate", **report}]
+    return Decision(records, _claim_lost(task, fence))
+
+
+@decides(None, "closes")
+def task_fail(turn: Turn, command: FailTask) -> Decision:
+    task = _held(turn, command)
+    failed = _about(task, "task_failed") | text_fields(turn.state, "reason", command.reason, command.reason_ref)
+    if not command.retry or task.used + 1 >= task.max_attempts:
+        return Decision([failed, _dead(task)], {"task": task.id, "status": "dead"})
+    retry = {"retry_ms": turn.now_ms + min(_FIRST_BACK_OFF_MS << task.used, _LONGEST_BACK_OFF_MS)}
+    return Decision([failed | retry], {"task": task.id, "status": "blocked", **retry})
+
+
+@decides(None, "closes")
+def task_release(turn: Turn, command: AboutClaim) -> Decision:
+    task = _held(turn, command)
+    return Decision([released(task, "released")], {"task": task.id, "status": "ready"})
+
+
+@decides("task.claim")
+def task_extend(turn: Turn, command: ExtendTask) -> Decision:
+    task = _held(turn, command)
+    more_ms = task.timeout_ms if command.seconds is None else round(command.seconds * 1000)
+    terms = {"task": task.id, "deadline_ms": turn.now_ms + more_ms}
+    return Decision([present(kind="task_extended", **terms, fence=task.fence, note=command.note)], terms)
+
+
+@decides(None, "reads")
+def claim_check(turn: Turn, command: AboutClaim) -> Decision:
+    """Why a claim that a heartbeat reported as lost has ended, and whether finishing the work is still worth it."""
+    task, fence = _own_claim(turn, command)
+    if fence == task.fence and task.status == "claimed":
+        return Decision([], {"worth_finishing": True})
+    refusal = _claim_lost(task, fence)
+    worth_finishing = fence == task.fence and refusal.details["cause"] == "lost"
+    return Decision([], {"worth_finishing": worth_finishing, "message": refusal.message})
+
+
+def released(task: Task, cause: str) -> Record:
+    return _about(task, "task_released") | {"cause": cause}
+
+
+def lapsed(task: Task, cause: str) -> list[Record]:
+    lapse = _about(task, "task_lapsed") | {"cause": cause}
+    return [lapse, _dead(task)] if task.used + 1 >= task.max_attempts else [lapse]
+
+
+def _about(task: Task, kind: str) -> Record:
+    return {"kind": kind, "task": task.id, "agent": task.holder, "attempt": task.used + 1, "fence": task.fence}
+
+
+def _dead(task: Task) -> Record:
+    return {"kind": "task_dead", "task": task.id, "attempts": task.used + 1}
+
+
+def _own_claim(turn: Turn, command: AboutClaim) -> tuple[Task, int]:
+    """The sender's claim on the task, whether or not it still holds."""
+    task, name = find_task(turn.state, command.task), turn.agent.name
+    if task.holder == name and task.fence and command.fence in (None, task.fence):
+        return task, task.fence
+    for attempt in reversed(task.attempts):
+        if attempt.agent == name and command.fence in (None, attempt.fence):
+            return task, attempt.fence
+    message = f"{name} has no claim on {task.id!r}, which is {task.status}. Only the agent that claimed it may do this."
+    raise Refused("denied", message, {"resource": task.id})
+
+
+def _held(turn: Turn, command: AboutClaim) -> Task:
+    task, fence = _own_claim(turn, command)
+    if task.status != "claimed" or fence != task.fence:
+        raise _claim_lost(task, fence)
+    return task
+
+
+def _claim_lost(task: Task, fence: int) -> Refused:
+    cause = next((attempt.cause for attempt in task.attempts if attempt.fence == fence), "done")
+    ending = _ENDINGS.get(cause, "it already has a result")
+    holder = task.holder if task.status in ("claimed", "done") else None
+    now = f"{task.status} by {holder}" if holder else task.status
+    return Refused(
+        "claim_lost",
+        f"Your claim on {task.id!r} ended: {ending}. The task is now {now}. Stop working on it and claim another.",
+        present(task=task.id, status=task.status, cause=cause, holder=holder),
+    )
+
+
+@ticks
+def end_timeouts_and_back_offs(state: State, now_ms: int) -> Iterator[list[Record]]:
+    in_grace = now_ms < state.live.resumed_ms + state.ttl_ms
+    for task in [task for task in state.timed.values() if task.due_ms <= now_ms]:
+        if task.status == "blocked":
+            yield [{"kind": "task_ready", "task": task.id}]
+        elif not (in_grace and task.changed <= state.live.resumed_offset):
+            yield lapsed(task, "timeout")
+
+
+def end_claim(state: State, task: Task, record: Record, cause: str | None) -> None:
+    assert task.holder is not None
+    agent = state.agents[task.holder]
+    del agent.claims[task.id]
+    agent.changed = record["offset"]
+    state.live.granted_ms.pop(task.fence, None)
+    if cause is not None:
+        attempt = Attempt(task.fence, task.holder, cause, preview(record, "reason"))
+        task.attempts = (*task.attempts[-2 * limits.ATTEMPTS_PER_TASK :], attempt)
+
+
+@folds
+def task_claimed(state: State, record: Record) -> None:
+    task, agent = state.tasks[record["task"]], state.agents[record["by"]]
+    task.holder = agent.name
+    task.fence = agent.changed = record["offset"]
+    agent.claims[task.id] = task
+    move(state, task, "claimed", record["offset"], due_ms=record["deadline_ms"])
+
+
+@folds
+def task_extended(state: State, record: Record) -> None:
+    state.tasks[record["task"]].due_ms = record["deadline_ms"]
+
+
+@folds
+def task_done(state: State, record: Record) -> None:
+    task = state.tasks[record["task"]]
+    if task.status == "claimed":
+        end_claim(state, task, record, None)
+    move(state, task, "done", record["offset"])
+
+
+@folds
+def task_duplicate(state: State, record: Record) -> None:
+    task = state.tasks[record["task"]]
+    task.duplicates += (record["fence"],)
+
+
+@folds
+def task_failed(state: State, record: Record) -> None:
+    task = state.tasks[record["task"]]
+    end_claim(state, task, record, "failed")
+    task.used, task.fence = record["attempt"], 0
+    move(state, task, "blocked", record["offset"], due_ms=record.get("retry_ms", 0))
+
+
+@folds
+def task_released(state: State, record: Record) -> None:
+    task = state.tasks[record["task"]]
+    end_claim(state, task, record, "released")
+    task.fence = 0
+    move(state, task, "ready", record["offset"])
+
+
+@folds
+def task_lapsed(state: State, record: Record) -> None:
+    """The fence stays: until something else happens to the task, this claim may still finish."""
+    task = state.tasks[record["task"]]
+    end_claim(state, task, record, sys.intern(record["cause"]))
+    task.used = record["attempt"]
+    move(state, task, "ready", record["offset"])
+
+
+@folds
+def task_dead(state: State, record: Record) -> None:
+    move(state, state.tasks[record["task"]], "dead", record["offset"])

@@ -1,0 +1,102 @@
+"""The types of a command's arguments, and how bad ones become a refusal that names the field."""
+
+import json
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
+from pydantic_core import ErrorDetails
+
+from broker.core import limits
+from broker.core.errors import Refused
+from broker.core.names import TooLargeError, check_key, check_name, check_size, suggest
+
+MAX_SAFE_INTEGER = 2**53 - 1
+
+
+class Command(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
+
+    def resource(self) -> str | None:
+        """What the command is aimed at, for the record of its refusal."""
+        return None
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _check_line(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it must not be empty")
+    return check_size(text, limits.LINE_BYTES)
+
+
+def _check_integer(digits: str) -> None:
+    if abs(int(digits)) > MAX_SAFE_INTEGER:
+        raise ValueError(f"{digits} is too large for JSON readers; put it in a string")
+
+
+def _check_meta(meta: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    text = json.dumps(meta, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+    json.loads(check_size(text, limits.META_BYTES), parse_int=_check_integer)
+    return meta
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+Key = Annotated[str, AfterValidator(check_key)]
+Line = Annotated[str, AfterValidator(_check_line)]
+Meta = Annotated[dict[str, JsonValue], AfterValidator(_check_meta)]
+Count = Annotated[int, Field(ge=0, le=MAX_SAFE_INTEGER)]
+WaitSeconds = Annotated[float, Field(ge=0, le=limits.WAIT_S)]
+Timeout = Annotated[float, Field(ge=0.001, le=limits.TIMEOUT_S)]
+Ref = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+InlineText = Annotated[str, AfterValidator(lambda text: check_size(text, limits.INLINE_TEXT_BYTES))]
+OneOrMany = BeforeValidator(_as_list)
+AnyCase = BeforeValidator(_lower)
+
+
+class WaitingCommand(Command):
+    wait_s: WaitSeconds = 0
+
+
+C = TypeVar("C", bound=Command)
+
+
+def parse(model: type[C], arguments: Any) -> C:
+    try:
+        return model.model_validate(arguments)
+    except ValidationError as error:
+        problems = error.errors(include_url=False, include_input=False)
+    # A misspelt field also shows as a missing one, and the misspelling is the better clue.
+    problem = next((each for each in problems if each["type"] == "extra_forbidden"), problems[0])
+    raise _refusal(model, problem)
+
+
+def _refusal(model: type[Command], problem: ErrorDetails) -> Refused:
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:64]}" for part in problem["loc"][:6])
+    field = path.lstrip(".") or "arguments"
+    context = problem.get("ctx", {})
+    code, reason = "invalid", problem["msg"]
+    if problem["type"] == "extra_forbidden":
+        reason = f"there is no such field.{suggest(str(problem['loc'][-1]), _field_names(model))}"
+    elif problem["type"] == "too_long":
+        code, reason = "too_large", f"it may have at most {context['max_length']:,} items"
+    elif problem["type"] in ("model_type", "dict_type"):
+        reason = "it must be an object with named fields"
+    elif "error" in context:
+        code = "too_large" if isinstance(context["error"], TooLargeError) else "invalid"
+        reason = str(context["error"])
+    return Refused(code, f"{field}: {reason}{'' if reason.endswith(('.', '?')) else '.'}", {"field": field})
+
+
+def _field_names(model: type[Command]) -> list[str]:
+    names = list(model.model_fields)
+    for field in model.model_fields.values():
+        for inner in get_args(field.annotation):
+            if isinstance(inner, type) and issubclass(inner, Command):
+                names += inner.model_fields
+    return names

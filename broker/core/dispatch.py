@@ -1,0 +1,94 @@
+"""Which tasks a claim gets: by priority, then in the order in which they became ready."""
+
+import heapq
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import Field
+
+from broker.core import limits
+from broker.core.commands import Key, Name, WaitingCommand
+from broker.core.errors import Refused
+from broker.core.lifecycle import CLAIMABLE, find_task
+from broker.core.rules import FROM_RECORDS, Answer, Decision, Record, Turn, Wait, decides
+from broker.core.state import PRIORITIES, State, Task
+from broker.core.task_reads import describe_dependency, why
+
+# A claim brings this many of its dependencies' results along; the client fetches the rest.
+_DEPENDENCIES_INLINE = 50
+
+
+class ClaimTasks(WaitingCommand):
+    queue: Name | None = None
+    task: Key | None = None
+    limit: Annotated[int, Field(ge=1, le=limits.CLAIMS_PER_CALL)] = 1
+    until_idle: bool = False
+    """Stop waiting once no task in these queues can still move."""
+
+    def resource(self) -> str | None:
+        return self.task or self.queue
+
+
+@decides("task.claim")
+def task_claim(turn: Turn, command: ClaimTasks) -> Decision | Wait:
+    if turn.session is None:
+        raise Refused("invalid", "A claim needs a session. Connect with join=True.")
+    room = min(command.limit, limits.CLAIMS_PER_AGENT - len(turn.agent.claims))
+    if not room:
+        raise Refused("too_large", f"An agent may hold at most {limits.CLAIMS_PER_AGENT:,} claims. Finish some first.")
+    if command.task is not None:
+        return _claim_named(turn, find_task(turn.state, command.task))
+    if command.queue is not None:
+        turn.require("task.claim", command.queue)
+    queues = [command.queue] if command.queue else [q for q in turn.state.movable if turn.may("task.claim", q)]
+    peers = (command.queue, command.until_idle, *turn.agent.grants["task.claim"]) if turn.may_wait else None
+
+    chosen: list[Task] = []
+    results = 0
+    for task in _ready(turn.state, queues):
+        if turn.offered is not None and task.changed not in turn.offered:
+            if chosen:
+                break
+            return Wait(CLAIMABLE, peers, for_offer=True)
+        chosen.append(task)
+        results += min(len(task.after), _DEPENDENCIES_INLINE)
+        if len(chosen) == room or results >= limits.PAGE_ITEMS:
+            break
+    if chosen:
+        return _grant(turn, chosen)
+    idle = not any(turn.state.movable[queue] for queue in queues)
+    if turn.may_wait and not (idle and command.until_idle):
+        return Wait(CLAIMABLE, peers)
+    return Decision([], {"claims": [], "idle": idle})
+
+
+def _ready(state: State, queues: list[str]) -> Iterator[Task]:
+    for priority in PRIORITIES:
+        groups = [group.values() for queue in queues if (group := state.ready.get((queue, priority)))]
+        yield from groups[0] if len(groups) == 1 else heapq.merge(*groups, key=lambda task: task.changed)
+
+
+def _claim_named(turn: Turn, task: Task) -> Decision | Wait:
+    turn.require("task.claim", task.queue)
+    if task.status == "ready":
+        return _grant(turn, [task])
+    if task.movable and turn.may_wait:
+        return Wait(("status", task.id))
+    return Decision([], {"claims": [], "idle": False, "why": why(turn.state, task) or f"It is {task.status}."})
+
+
+def _grant(turn: Turn, tasks: list[Task]) -> Decision:
+    state = turn.state
+    records: list[Record] = []
+    claims: list[Answer] = []
+    for task in tasks:
+        fence = state.offset + len(records) + 1
+        terms = {"task": task.id, "attempt": task.used + 1, "deadline_ms": turn.now_ms + task.timeout_ms}
+        records.append({"kind": "task_claimed", **terms})
+        claim = {**terms, "fence": fence, FROM_RECORDS: [task.posted]}
+        if task.after:
+            claim["dependencies"] = [describe_dependency(state, each) for each in task.after[:_DEPENDENCIES_INLINE]]
+            claim["dependency_count"] = len(task.after)
+        claims.append(claim)
+        state.live.granted_ms[fence] = turn.now_ms
+    return Decision(records, {"claims": claims})

@@ -1,0 +1,128 @@
+"""The shape of a rule, and the tables in which each concern lists its own.
+
+A rule (`@decides`) looks at the state and returns records with an answer, asks to wait, or refuses. It changes nothing
+that the log holds. A fold (`@folds`) applies one record, whatever it says. A follow-up is the writer's own command:
+`@follows` runs after every change and `@ticks` as time passes. Each list that one yields is folded before it resumes.
+"""
+
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar, get_type_hints
+
+from broker.core import globs
+from broker.core.commands import Command
+from broker.core.errors import Refused
+from broker.core.state import Agent, State
+
+Record = dict[str, Any]
+Answer = dict[str, Any]
+
+# Marks in an answer, which the service replaces on the way out. No name or key can start with a NUL.
+FROM_RECORDS = "\0from"
+"""A list of offsets: add the fields that `CARRIED` lists for each of those records."""
+RECORD_RANGE = "\0range"
+"""A first and a last offset: add those records, or as many as fit in a page, as `records`."""
+TOKENS = "\0tokens"
+"""An agent's credentials: add its signed tokens, which must never enter the log."""
+
+CARRIED: dict[str, tuple[str, ...]] = {}
+
+
+class Decision(NamedTuple):
+    records: list[Record]
+    answer: Answer | Refused
+
+
+class Wait(NamedTuple):
+    """Decide again when `topic` is stirred, and a last time when the caller's patience ends."""
+
+    topic: Hashable
+    peers: Hashable = None
+    """Calls with the same peers are served in order: while one must wait, so must those behind it."""
+    for_offer: bool = False
+    """A task is claimable and its offer is on the way, so this wait outlasts the caller's."""
+
+
+@dataclass(slots=True)
+class Turn:
+    """Everything that a rule may look at."""
+
+    state: State
+    now_ms: int
+    agent: Agent
+    token_kind: str
+    session: str | None
+    command_id: str
+    may_wait: bool
+    offered: Container[int] | None
+    """The offers that have come through the task stream, or None to go by the state alone."""
+
+    def may(self, action: str, resource: str) -> bool:
+        patterns = self.agent.grants.get(action, ())
+        return "**" in patterns or any(globs.covers(pattern, resource) for pattern in patterns)
+
+    def require(self, action: str, resource: str) -> None:
+        if not self.may(action, resource):
+            raise denial(self.agent, action, resource)
+
+
+def denial(agent: Agent, action: str, resource: str | None) -> Refused:
+    patterns = agent.grants.get(action)
+    if patterns:
+        message = f"{agent.name} has {action} only on {', '.join(patterns[:8])}, not on {resource!r}."
+    else:
+        message = f"{agent.name} ({agent.role}) does not have {action}."
+    return Refused("denied", f"{message} Only an operator can grant it.", {"action": action, "resource": resource})
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    model: type[Command]
+    decide: Callable[[Turn, Any], Decision | Wait]
+    action: str | None
+    """A grant that the sender needs on something. The rule itself checks on what."""
+    effect: str
+    """`opens` is under every limit; `closes` winds something up and is exempt; `reads` also works after the end."""
+    tokens: Sequence[str]
+
+
+Fold = Callable[[State, Record], None]
+FollowUp = Callable[[State, int], Iterator[list[Record]]]
+
+RULES: dict[str, Rule] = {}
+FOLDS: dict[str, Fold] = {}
+FOLLOW_UPS: list[FollowUp] = []
+TICKS: list[FollowUp] = []
+
+D = TypeVar("D", bound=Callable[[Turn, Any], Decision | Wait])
+
+
+def decides(action: str | None, effect: str = "opens", tokens: Sequence[str] = ("agent",)) -> Callable[[D], D]:
+    """Registers a rule under its function's name, for the type of its `command` argument."""
+
+    def register(decide: D) -> D:
+        RULES[decide.__name__] = Rule(get_type_hints(decide)["command"], decide, action, effect, tokens)
+        return decide
+
+    return register
+
+
+def folds(fold: Fold) -> Fold:
+    """Registers a fold for the kind of record that its function is named after."""
+    FOLDS[fold.__name__] = fold
+    return fold
+
+
+def follows(follow_up: FollowUp) -> FollowUp:
+    FOLLOW_UPS.append(follow_up)
+    return follow_up
+
+
+def ticks(follow_up: FollowUp) -> FollowUp:
+    TICKS.append(follow_up)
+    return follow_up
+
+
+def present(**fields: Any) -> Record:
+    """The fields that have a value."""
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,149 @@
+"""What is known about a run. Folds change it and rules read it; replaying the log gives the same state again."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Container, Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+STATUSES = ("blocked", "ready", "claimed", "done", "dead", "cancelled")
+PRIORITIES = ("high", "normal", "low")
+
+EVERYTHING = "everything"
+"""The topic that makes every waiting call look again."""
+
+
+class Attempt(NamedTuple):
+    """A claim that ended without a result."""
+
+    fence: int
+    agent: str
+    cause: str
+    reason: str
+
+
+@dataclass(slots=True)
+class Task:
+    """Bodies and results stay in the log; `posted` and `changed` say where."""
+
+    id: str
+    title: str
+    queue: str
+    priority: str
+    after: tuple[str, ...]
+    max_attempts: int
+    timeout_ms: int
+    digest: str | None
+    posted: int
+    changed: int
+    """The offset of the last change of status. It identifies a ready task's offer, and locates a done one's result."""
+    status: str = "blocked"
+    unmet: int = 0
+    """Dependencies that are not done."""
+    hopeless: int = 0
+    """Dependencies that are dead, cancelled or stuck."""
+    stuck_on: str | None = None
+    due_ms: int = 0
+    """When the claim times out, or the back-off ends."""
+    used: int = 0
+    holder: str | None = None
+    fence: int = 0
+    """The latest claim, for as long as it may still finish."""
+    attempts: tuple[Attempt, ...] = ()
+    duplicates: tuple[int, ...] = ()
+
+    @property
+    def movable(self) -> bool:
+        """Whether it can still change without an operator."""
+        return self.status in ("ready", "claimed") or (self.status == "blocked" and self.stuck_on is None)
+
+    @property
+    def failed(self) -> bool:
+        return self.status in ("dead", "cancelled") or self.stuck_on is not None
+
+
+@dataclass(slots=True)
+class Agent:
+    name: str
+    role: str
+    grants: dict[str, list[str]]
+    changed: int
+    revoked: bool = False
+    presence: str = "new"
+    """`new`, `present`, `left` or `lost`."""
+    session: str | None = None
+    """The open session, or the lost one that may still come back."""
+    claims: dict[str, Task] = field(default_factory=dict)
+    records: int = 0
+    artifact_bytes: int = 0
+
+    @property
+    def state(self) -> str:
+        if self.presence != "present":
+            return self.presence
+        return "busy" if self.claims else "idle"
+
+
+class Credential(NamedTuple):
+    agent: str
+    kind: str
+    """`agent` or `runtime`."""
+    valid: bool
+
+
+class Artifact(NamedTuple):
+    bytes: int
+    preview: str
+
+
+@dataclass(slots=True)
+class Live:
+    """What the writer knows beyond the log. It is lost on a restart, and nothing acknowledged depends on it."""
+
+    heard_ms: dict[str, int] = field(default_factory=dict)
+    resumed_ms: int = 0
+    """When the writer last started or woke from a stall. Nothing lapses within one TTL of it."""
+    resumed_offset: int = 0
+    granted_ms: dict[int, int] = field(default_factory=dict)
+    """By fence, when each claim was granted that its holder has yet to name."""
+    refusals: dict[str, list[int]] = field(default_factory=dict)
+    """By agent: when its current second began, and how many denials fell in it."""
+    unsettled: OrderedDict[str, None] = field(default_factory=OrderedDict)
+    """Blocked tasks whose dependencies changed."""
+    departed: dict[str, None] = field(default_factory=dict)
+    """Agents whose session ended, and who may still hold something."""
+    watched: Container[Hashable] = frozenset()
+    stirred: dict[Hashable, None] = field(default_factory=dict)
+
+    def stir(self, topic: Hashable) -> None:
+        """Notes that calls which wait on `topic` may now get further."""
+        if topic in self.watched:
+            self.stirred[topic] = None
+
+
+@dataclass(slots=True)
+class State:
+    offset: int = 0
+    time_ms: int = 0
+    name: str = ""
+    goal: str = ""
+    created_ms: int = 0
+    ttl_ms: int = 0
+    rate_per_s: int = 0
+    ended: bool = False
+
+    agents: dict[str, Agent] = field(default_factory=dict)
+    credentials: dict[str, Credential] = field(default_factory=dict)
+    artifacts: dict[str, Artifact] = field(default_factory=dict)
+
+    tasks: dict[str, Task] = field(default_factory=dict)
+    posted: list[Task] = field(default_factory=list)
+    dependents: dict[str, list[str]] = field(default_factory=dict)
+    ready: dict[tuple[str, str], OrderedDict[str, Task]] = field(default_factory=dict)
+    """By queue and priority, oldest first."""
+    timed: dict[str, Task] = field(default_factory=dict)
+    """Tasks that are claimed or backing off."""
+    counts: Counter[str] = field(default_factory=Counter)
+    movable: Counter[str] = field(default_factory=Counter)
+    """By queue. Every queue that was ever used has an entry."""
+
+    live: Live = field(default_factory=Live, compare=False, repr=False)

@@ -1,0 +1,134 @@
+"""Looking at tasks, and waiting for them."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from broker.core import limits
+from broker.core.commands import AnyCase, Command, Count, Key, Name, OneOrMany, WaitingCommand
+from broker.core.lifecycle import SETTLED, find_task
+from broker.core.rules import FROM_RECORDS, Answer, Decision, Turn, Wait, decides, denial
+from broker.core.state import STATUSES, State, Task
+
+# A filter that matches nothing must not hold up the writer, so one page looks at no more tasks than this.
+_SCAN_TASKS = 20_000
+
+TaskIds = Annotated[list[Key], Field(max_length=limits.PAGE_ITEMS), OneOrMany]
+
+
+class ListTasks(Command):
+    status: Annotated[Literal["blocked", "ready", "claimed", "done", "dead", "cancelled"] | None, AnyCase] = None
+    queue: Name | None = None
+    tasks: TaskIds | None = None
+    cursor: Count = 0
+    limit: Annotated[int, Field(ge=1, le=limits.PAGE_ITEMS)] = limits.PAGE_ITEMS
+    brief: bool = False
+    """Leave out bodies and results."""
+
+
+class WaitForTasks(WaitingCommand):
+    tasks: TaskIds | None = None
+
+
+class ListDependencies(Command):
+    task: Key
+    cursor: Count = 0
+
+
+def task_counts(state: State) -> dict[str, int]:
+    return {status: state.counts[status] for status in STATUSES}
+
+
+def why(state: State, task: Task) -> str | None:
+    """Why a blocked task is blocked."""
+    if task.status != "blocked":
+        return None
+    if task.stuck_on is not None:
+        culprit = state.tasks[task.stuck_on]
+        if culprit.status == "blocked":
+            return f"It needs {culprit.id!r}, which is stuck behind {culprit.stuck_on!r}."
+        return f"It needs {culprit.id!r}, which is {culprit.status}. Requeue that task to let this one run."
+    if task.due_ms:
+        return f"It is backing off after attempt {task.used} failed."
+    first = next(each for each in reversed(task.after) if state.tasks[each].status != "done")
+    return f"It waits for {first!r}" + (f" and {task.unmet - 1:,} more." if task.unmet > 1 else ".")
+
+
+def describe_task(state: State, task: Task, *, body: bool = False, result: bool = False) -> Answer:
+    described: Answer = {
+        "id": task.id,
+        "title": task.title,
+        "status": task.status,
+        "queue": task.queue,
+        "priority": task.priority,
+    }
+    if task.status in ("claimed", "done"):
+        described["agent"] = task.holder
+    elif task.status == "blocked":
+        described["why"] = why(state, task)
+        if task.stuck_on is not None:
+            described["stuck_on"] = task.stuck_on
+    if task.attempts:
+        described["attempts"] = [attempt._asdict() for attempt in task.attempts]
+    sources = []
+    if body:
+        described |= {"after": list(task.after), "max_attempts": task.max_attempts}
+        sources.append(task.posted)
+    if result and task.status == "done":
+        sources.append(task.changed)
+    if sources:
+        described[FROM_RECORDS] = sources
+    return described
+
+
+def describe_dependency(state: State, task_id: str) -> Answer:
+    task = state.tasks[task_id]
+    return {"id": task.id, "title": task.title, "status": "done", "agent": task.holder, FROM_RECORDS: [task.changed]}
+
+
+@decides("task.read", "reads")
+def task_list(turn: Turn, command: ListTasks) -> Decision:
+    state, named = turn.state, command.tasks is not None
+    source = state.posted if command.tasks is None else _readable(turn, command.tasks)
+    page: list[Answer] = []
+    cursor = command.cursor
+    for task in source[cursor : cursor + _SCAN_TASKS]:
+        wanted = command.status in (None, task.status) and command.queue in (None, task.queue)
+        if wanted and turn.may("task.read", task.queue):
+            if len(page) == command.limit:
+                break
+            page.append(describe_task(state, task, body=named and not command.brief, result=not command.brief))
+        cursor += 1
+    return Decision([], {"tasks": page, "cursor": cursor if cursor < len(source) else None})
+
+
+@decides("task.read", "reads")
+def task_wait(turn: Turn, command: WaitForTasks) -> Decision | Wait:
+    state = turn.state
+    may_wait = turn.may_wait and not state.ended
+    if command.tasks is None:
+        moving = any(count and turn.may("task.read", queue) for queue, count in state.movable.items())
+        return Wait(SETTLED) if moving and may_wait else Decision([], {"settled": not moving})
+    tasks = _readable(turn, command.tasks)
+    # Tasks tend to end in the order given, so watching the last one wakes this call least often.
+    last = next((task for task in reversed(tasks) if task.movable), None)
+    if last is not None and may_wait:
+        return Wait(("status", last.id))
+    return Decision([], {"settled": last is None, "tasks": [describe_task(state, each, result=True) for each in tasks]})
+
+
+@decides("task.claim", "reads")
+def task_dependencies(turn: Turn, command: ListDependencies) -> Decision:
+    """The results that a claim brings with it, for a task that has more than fit in the claim."""
+    task = find_task(turn.state, command.task)
+    if task.holder != turn.agent.name:
+        raise denial(turn.agent, "task.claim", task.id)
+    page = task.after[command.cursor : command.cursor + limits.PAGE_ITEMS]
+    return Decision([], {"tasks": [describe_dependency(turn.state, each) for each in page]})
+
+
+def _readable(turn: Turn, ids: list[str]) -> list[Task]:
+    tasks = [find_task(turn.state, each) for each in ids]
+    for queue in sorted({task.queue for task in tasks}):
+        turn.require("task.read", queue)
+    return tasks
