@@ -1,0 +1,256 @@
+"""Turns a function into a worker: claims tasks, runs it on each, and records what came of them."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+import logging
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from broker.client.agent import Agent, connect
+from broker.client.answers import Claim
+from broker.core import limits
+from broker.core.errors import Refused, Unavailable
+
+log = logging.getLogger("felix_agents.worker")
+
+T = TypeVar("T")
+
+_CLAIM_WAIT_S = 60
+_RETRY_PAUSE_S = 0.5
+_WIND_DOWN_S = 5
+
+
+class AttemptError(Exception):
+    """Fails the attempt with exactly this message as the reason, and logs no traceback."""
+
+
+@dataclass(slots=True)
+class _Job:
+    claim: Claim
+    task: asyncio.Task[None] = field(init=False)
+    handled: bool = False
+    """The handler has ended, and only the report is left."""
+    interrupted: bool = False
+    """The claim is lost or about to be handed back, so a failure is no fault of the task's."""
+
+
+class Worker:
+    """Runs `handle(claim)` for up to `concurrency` tasks at once, from `queue` or from every queue.
+
+    `handle` is a coroutine function, or a plain one that runs in a thread. A string that it returns is the result, None
+    is an empty result, and anything else is recorded as JSON. An exception fails the attempt.
+    """
+
+    def __init__(
+        self,
+        token: str | None,
+        handle: Callable[[Claim], object],
+        concurrency: int = 1,
+        queue: str | None = None,
+        until_idle: bool = False,
+    ) -> None:
+        if not callable(handle):
+            raise TypeError("handle must be a function that takes a claim.")
+        if not isinstance(concurrency, int) or not 1 <= concurrency <= limits.CLAIMS_PER_AGENT:
+            raise ValueError(f"concurrency must be a whole number from 1 to {limits.CLAIMS_PER_AGENT:,}.")
+        self._token = token
+        self._handle = handle
+        self._concurrency = concurrency
+        self._queue = queue
+        self._until_idle = until_idle
+        self._stopping = False
+        self._shift: _Shift | None = None
+
+    @property
+    def agent(self) -> Agent:
+        """The connected client, through which a handler can post tasks or extend its claim."""
+        if self._shift is None:
+            raise RuntimeError("This worker is not connected: `agent` exists only while `run` runs.")
+        return self._shift.agent
+
+    async def run(self) -> None:
+        """Works until `stop`, the run's end or, with `until_idle`, until no task can come.
+
+        Once connected it outlasts any outage. It raises `Refused` if its token or its session is no longer good.
+        Cancelling it interrupts the handlers and hands their tasks back without using an attempt.
+        """
+        # Within the retry window a command keeps its id, so a result whose answer got lost is not sent as a new one.
+        async with connect(self._token, patience_s=limits.RETRY_WINDOW_S) as agent:
+            self._shift = _Shift(agent, self._handle, self._concurrency)
+            try:
+                if not self._stopping:
+                    await self._shift.work(self._queue, self._until_idle)
+            except Refused as refusal:
+                if refusal.code != "run_ended":
+                    raise
+            finally:
+                self._shift = None
+
+    def stop(self) -> None:
+        """Claims nothing more: `run` returns once the tasks in hand are finished. Any thread may call this."""
+        self._stopping = True
+        if shift := self._shift:
+            shift.stop()
+
+
+class _Shift:
+    """A worker's time on one connection. A job keeps its slot until the broker has answered its report."""
+
+    def __init__(self, agent: Agent, handle: Callable[[Claim], object], slots: int) -> None:
+        self.agent = agent
+        self._handle = handle
+        self._slots = slots
+        self._loop = asyncio.get_running_loop()
+        is_async = inspect.iscoroutinefunction(handle) or inspect.iscoroutinefunction(type(handle).__call__)
+        self._threads = None if is_async else ThreadPoolExecutor(slots, "felix-worker")
+        self._jobs: dict[int, _Job] = {}
+        self._slot_freed = asyncio.Event()
+        self._outcome: asyncio.Future[BaseException | None] = self._loop.create_future()
+        self._claiming: asyncio.Task[None] | None = None
+        agent.session.on_claim_lost.append(self._claim_lost)
+
+    async def work(self, queue: str | None, until_idle: bool) -> None:
+        self._claiming = asyncio.create_task(self._claim(queue, until_idle))
+        self._claiming.add_done_callback(self._note_end)
+        try:
+            if error := await self._outcome:
+                raise error
+        finally:
+            await self._wind_down(self._claiming)
+
+    def stop(self) -> None:
+        if self._claiming is not None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed meanwhile
+                self._loop.call_soon_threadsafe(self._claiming.cancel)
+
+    async def _claim(self, queue: str | None, until_idle: bool) -> None:
+        while True:
+            while not (free := self._slots - len(self._jobs)):
+                self._slot_freed.clear()
+                await self._slot_freed.wait()
+            claims = await _insist(self.agent.task_claim_many, free, queue, _CLAIM_WAIT_S, until_idle=until_idle)
+            if claims is None:
+                return
+            for claim in claims:
+                self._start(claim)
+
+    def _start(self, claim: Claim) -> None:
+        def finished(task: asyncio.Task[None]) -> None:
+            del self._jobs[claim.fence]
+            self._slot_freed.set()
+            self._note_end(task)
+
+        job = self._jobs[claim.fence] = _Job(claim)
+        job.task = self._loop.create_task(self._attempt(job))
+        job.task.add_done_callback(finished)
+
+    def _note_end(self, task: asyncio.Task[None]) -> None:
+        error = None if task.cancelled() else task.exception()
+        drained = not self._jobs and self._claiming is not None and self._claiming.done()
+        if (error or drained) and not self._outcome.done():
+            self._outcome.set_result(error)
+
+    async def _attempt(self, job: _Job) -> None:
+        claim = job.claim
+        if not self._holds(claim):
+            return  # lost while its texts were loading
+        try:
+            value = self._handle(claim) if self._threads is None else await self._in_thread(claim)
+            result = _as_text(await value if inspect.isawaitable(value) else value)
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            job.handled = True
+            if not job.interrupted and self._holds(claim):
+                await self._fail(claim, error)
+            return
+        job.handled = True
+        # A late result is still sent, since the log keeps it. Otherwise a claim that is gone was ended by its handler.
+        if job.interrupted or self._holds(claim):
+            try:
+                await _insist(self.agent.task_complete, claim, result)
+            except Refused as refusal:
+                if refusal.code in ("invalid", "too_large"):
+                    await self._fail(claim, AttemptError(f"The result was refused: {refusal.message}"))
+                elif refusal.code != "claim_lost":
+                    raise
+
+    def _in_thread(self, claim: Claim) -> Awaitable[object]:
+        def call() -> object:
+            try:
+                return self._handle(claim)
+            except StopIteration as error:
+                # A future cannot carry this one, and whoever awaits it would wait for ever.
+                raise RuntimeError("the handler raised StopIteration") from error
+
+        return self._loop.run_in_executor(self._threads, call)
+
+    async def _fail(self, claim: Claim, error: BaseException) -> None:
+        reason, trace = _reason(error), None if isinstance(error, AttemptError) else error
+        log.warning("Attempt %d at task %r failed: %r", claim.attempt, claim.task, reason, exc_info=trace)
+        try:
+            await _insist(self.agent.task_fail, claim, reason)
+        except Refused as refusal:
+            if refusal.code != "claim_lost":
+                raise
+
+    def _holds(self, claim: Claim) -> bool:
+        return claim.fence in self.agent.session.claims
+
+    def _claim_lost(self, claim: Claim, reason: str) -> None:
+        job = self._jobs.get(claim.fence)
+        if job is not None and not job.handled:
+            log.info("Task %r is no longer this worker's: %r", claim.task, reason)
+            job.interrupted = True
+            # A thread cannot be stopped, so it keeps its slot until it returns.
+            if self._threads is None:
+                job.task.cancel()
+
+    async def _wind_down(self, claiming: asyncio.Task[None]) -> None:
+        """Handlers stop before the session's end hands their tasks back, and finished results get time to land."""
+        tasks = [claiming, *(job.task for job in self._jobs.values())]
+        claiming.cancel()
+        for job in self._jobs.values():
+            if not job.handled:
+                job.interrupted = True
+                job.task.cancel()
+        try:
+            await asyncio.wait(tasks, timeout=_WIND_DOWN_S)
+        finally:
+            for task in tasks:
+                task.cancel()
+            if self._threads is not None:
+                self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+async def _insist(call: Callable[..., Awaitable[T]], *arguments: Any, **options: Any) -> T:
+    while True:
+        try:
+            return await call(*arguments, **options)
+        except Unavailable as error:
+            log.warning("%s Trying again.", error)
+        except Refused as refusal:
+            if refusal.code != "rate_limited":
+                raise
+        await asyncio.sleep(_RETRY_PAUSE_S)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    try:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise AttemptError(f"The handler must return a string, None or JSON data: {error}.") from None
+
+
+def _reason(error: BaseException) -> str:
+    """Always valid text that fits in a record, so that reporting a failure cannot fail in turn."""
+    text = str(error)
+    if not isinstance(error, AttemptError):
+        text = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    return text.encode(errors="backslashreplace")[: limits.INLINE_TEXT_BYTES].decode(errors="ignore")
