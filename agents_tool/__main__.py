@@ -1,0 +1,3 @@
+from agents_tool.cli import main
+
+main(prog_name="agents-tool")

@@ -1,0 +1,155 @@
+"""Starts and stops a home's stack in the background."""
+
+import http.client
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from filelock import FileLock
+
+from agents_tool.serve_log import NOTE
+from broker.core.errors import Refused, Unavailable
+from broker.local.files import open_private
+from broker.local.home import Home, Running
+from broker.local.settings import Settings
+from broker.local.supervisor import server_pid
+
+_START_S = 900  # the first start may download a server
+_ANSWER_S = 20
+_HEALTH_S = 3
+_STOP_S = 20
+_KILL_S = 10
+_POLL_S = 0.02
+
+
+def ensure_up(home: Home, *, port: int | None = None, nats_port: int | None = None) -> Running:
+    """The home's stack once it answers, started if need be. What start-up has to say goes to stderr."""
+    home.prepare()
+    with home.explaining_errors(), FileLock(home.runtime / "up.lock"):
+        running = _await_holder(home)
+        if running is None:
+            _start(home, port, nats_port)
+            running = _await_holder(home)
+    if running is None:
+        raise Unavailable(f"The stack stopped right after it started. See {home.serve_log}.")
+    for option, asked, url in (("--port", port, running.http_url), ("--nats-port", nats_port, running.nats_url)):
+        if asked and asked != urlsplit(url).port:
+            raise Refused(
+                "conflict", f"This home is already served at {url}. For {option} {asked}, run `agents-tool down` first."
+            )
+    return running
+
+
+def ensure_down(home: Home) -> int | None:
+    """Returns the pid of the serve that was stopped, or None if there was none."""
+    pid = _stop(home.serve_pid)
+    # A killed serve's watchdog ends the server, unless it was killed too.
+    _stop(lambda: server_pid(home))
+    return pid
+
+
+def health(running: Running) -> int | None:
+    """The status of `/healthz`, or None if it does not answer."""
+    # Not urllib, which would send a loopback request through the user's HTTP proxy.
+    with closing(http.client.HTTPConnection(urlsplit(running.http_url).netloc, timeout=_HEALTH_S)) as connection:
+        try:
+            connection.request("GET", "/healthz")
+            return connection.getresponse().status
+        except (OSError, http.client.HTTPException):
+            return None
+
+
+def _await_holder(home: Home) -> Running | None:
+    """Waits until the serve that holds the home answers or is gone."""
+    began = last_starting = time.monotonic()
+    while pid := home.serve_pid():
+        running = home.running()
+        if running is None:
+            last_starting = time.monotonic()
+        elif health(running) == 200 and home.running() == running:
+            return running
+        if time.monotonic() > min(began + _START_S, last_starting + _ANSWER_S):
+            raise Unavailable(
+                f"The broker (pid {pid}) runs but does not answer. See {home.serve_log}, "
+                "or restart it with `agents-tool down` and `agents-tool up`."
+            )
+        time.sleep(_POLL_S)
+    return None
+
+
+def _start(home: Home, port: int | None, nats_port: int | None) -> None:
+    serve = _spawn(home, port, nats_port)
+    with home.startup_log.open(encoding="utf-8", errors="replace") as said:
+        reason = "it gave no reason"
+
+        def settled() -> bool:
+            nonlocal reason
+            # Look first and read second, or the last lines could be missed.
+            done = serve.poll() is not None or home.running() is not None
+            for line in said.read().splitlines():
+                if line.startswith(NOTE):
+                    print(line, file=sys.stderr)
+                elif line.strip():
+                    reason = line.removeprefix("Error: ").removeprefix("error: ")
+            return done
+
+        if not _within(_START_S, settled):
+            serve.terminate()
+            raise Unavailable(f"The stack did not start within {_START_S} s. See {home.serve_log}.")
+    # If ours lost the home to a `serve` in some terminal, that one will do.
+    if serve.returncode is not None and home.serve_pid() is None:
+        raise Unavailable(f"The stack did not start: {reason.rstrip('.')}. Its logs are in {home.logs}.")
+
+
+def _spawn(home: Home, port: int | None, nats_port: int | None) -> subprocess.Popen[bytes]:
+    # It runs in the home so that it pins no working folder, and with -P so that nothing there is imported.
+    command = [sys.executable, "-P", "-m", "agents_tool", "serve", "--detached"]
+    for option, value in (("--port", port), ("--nats-port", nats_port)):
+        if value is not None:
+            command += [option, str(value)]
+    env = {name: value for name, value in os.environ.items() if name != "FELIX_TOKEN"}
+    env["FELIX_HOME"] = str(home.path)
+    if (server := Settings().nats_server) and Path(server).expanduser().exists():
+        env["FELIX_NATS_SERVER"] = str(Path(server).expanduser().absolute())
+    with os.fdopen(open_private(home.startup_log, os.O_WRONLY | os.O_TRUNC), "wb") as stderr:
+        return subprocess.Popen(
+            command,
+            cwd=home.path,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+            start_new_session=True,
+        )
+
+
+def _stop(holder: Callable[[], int | None]) -> int | None:
+    """The pid comes from a held lock, so it cannot be one that a stranger has reused."""
+    pid = holder()
+    if pid is None:
+        return None
+    for number, patience_s in ((signal.SIGTERM, _STOP_S), (signal.SIGKILL, _KILL_S)):
+        try:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+                os.kill(pid, signal.SIGCONT)  # a suspended process would never see SIGTERM
+        except PermissionError:
+            raise Refused("denied", f"Process {pid} is another user's. Run `agents-tool down` as that user.") from None
+        if _within(patience_s, lambda: holder() != pid):
+            return pid
+    raise Unavailable(f"Process {pid} outlived SIGKILL, so it probably waits for a disk. Check the home's disk.")
+
+
+def _within(seconds: float, condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL_S)
+    return True

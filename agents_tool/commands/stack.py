@@ -1,0 +1,98 @@
+"""`serve`, `up`, `down` and `doctor`. Imports wait inside the commands, so that `--help` stays quick."""
+
+import dataclasses
+import logging
+from typing import TYPE_CHECKING
+
+import click
+
+from agents_tool.output import json_option, print_json
+
+if TYPE_CHECKING:
+    from broker.local.home import Running
+
+_PORT = click.IntRange(0, 65535)
+_port_option = click.option(
+    "--port", type=_PORT, metavar="N", help="HTTP port; 0 picks a free one. [default: as last time, else 4621]"
+)
+_nats_port_option = click.option(
+    "--nats-port", type=_PORT, metavar="N", help="NATS port; 0 picks a free one. [default: as last time, else 4620]"
+)
+_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+
+
+@click.command()
+@_port_option
+@_nats_port_option
+@click.option("--detached", is_flag=True, hidden=True, help="Started by `up`: once ready, log only to the home.")
+@json_option
+def serve(port: int | None, nats_port: int | None, detached: bool, as_json: bool) -> None:
+    """Run the broker, its gateway and NATS in the foreground."""
+    from agents_tool.serve_log import start_logging
+    from agents_tool.stack import Stack
+    from broker.local.home import Home
+
+    home = Home.default()
+    stack = Stack(home, http_port=port, nats_port=nats_port)
+    stderr = start_logging(home)
+
+    def on_ready(running: "Running") -> None:
+        if detached:
+            logging.getLogger().removeHandler(stderr)
+        _show(running, as_json, "Stop it with Ctrl-C.")
+
+    stack.serve(on_ready)
+
+
+@click.command()
+@_port_option
+@_nats_port_option
+@json_option
+def up(port: int | None, nats_port: int | None, as_json: bool) -> None:
+    """Start the broker in the background, unless it runs already."""
+    from agents_tool.background import ensure_up
+    from broker.local.home import Home
+
+    _show(ensure_up(Home.default(), port=port, nats_port=nats_port), as_json, "Stop it with `agents-tool down`.")
+
+
+@click.command()
+@json_option
+def down(as_json: bool) -> None:
+    """Stop the broker and its NATS. Runs are kept."""
+    from agents_tool.background import ensure_down
+    from broker.local.home import Home
+
+    pid = ensure_down(Home.default())
+    if as_json:
+        print_json({"stopped": pid is not None, "broker_pid": pid})
+    else:
+        click.echo(f"Stopped the broker (pid {pid})." if pid else "No broker was running.")
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Say what is wrong with this installation, and how to mend it."""
+    from agents_tool.doctor import examine
+    from broker.local.home import Home
+
+    findings = examine(Home.default())
+    ok = all(finding.status != "problem" for finding in findings)
+    if as_json:
+        print_json({"ok": ok, "checks": [dataclasses.asdict(finding) for finding in findings]})
+    else:
+        for finding in findings:
+            status = click.style(f"{finding.status:8}", fg=_COLOURS[finding.status])
+            click.echo(f"{status} {finding.check:7} {finding.message}")
+    if not ok:
+        raise SystemExit(1)
+
+
+def _show(running: "Running", as_json: bool, how_to_stop: str) -> None:
+    if as_json:
+        print_json(dataclasses.asdict(running))
+    else:
+        click.echo(f"The broker is up. {how_to_stop}")
+        click.echo(f"  HTTP  {running.http_url}  (pid {running.broker_pid})")
+        click.echo(f"  NATS  {running.nats_url}  (pid {running.nats_pid})")
