@@ -1,0 +1,50 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.stack import Stack  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the tests marked long")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        for item in items:
+            if item.get_closest_marker("long"):
+                item.add_marker(pytest.mark.skip(reason="runs with --long"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_the_developers_own_stack(tmp_path_factory):
+    """FELIX_NATS_SERVER stays, so that the whole suite can be run against another version."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("FELIX_") and name != "FELIX_NATS_SERVER"]:
+            patch.delenv(name)
+        patch.setenv("FELIX_HOME", str(tmp_path_factory.mktemp("default-home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    """A running stack that many tests share. Give each test a run of its own, and break nothing."""
+    with Stack(tmp_path_factory.mktemp("stack")) as shared:
+        shared.start()
+        yield shared
+
+
+@pytest.fixture
+def idle_stack(tmp_path_factory):
+    """A new home with nothing started. Whatever the test starts on it is stopped afterwards."""
+    with Stack(tmp_path_factory.mktemp("stack")) as idle:
+        yield idle
+
+
+@pytest.fixture
+def own_stack(idle_stack):
+    """A running stack that this test may kill."""
+    idle_stack.start()
+    return idle_stack
