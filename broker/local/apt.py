@@ -24,8 +24,8 @@ class _Archive:
     """Newest first. The machine's own release is tried after these."""
 
 
-_DEBIAN = _Archive(Path("/usr/share/keyrings/debian-archive-keyring.gpg"), "main", ("testing", "stable"))
-_UBUNTU = _Archive(Path("/usr/share/keyrings/ubuntu-archive-keyring.gpg"), "universe", ("devel",))
+DEBIAN = _Archive(Path("/usr/share/keyrings/debian-archive-keyring.gpg"), "main", ("testing", "stable"))
+UBUNTU = _Archive(Path("/usr/share/keyrings/ubuntu-archive-keyring.gpg"), "universe", ("devel",))
 
 
 def available() -> bool:
@@ -38,7 +38,7 @@ def unpack(target: Path, suite: str | None = None) -> Binary:
         system = platform.freedesktop_os_release()
     except OSError:
         raise AptError("this machine has no os-release file to name its release") from None
-    archive = _UBUNTU if "UBUNTU_CODENAME" in system else _DEBIAN
+    archive = UBUNTU if "UBUNTU_CODENAME" in system else DEBIAN
     release = system.get("UBUNTU_CODENAME") or system.get("DEBIAN_CODENAME") or system.get("VERSION_CODENAME", "sid")
     mirrors = _mirrors(release)
     failures = []
