@@ -11,6 +11,8 @@ from broker.client.tasks import TaskMethods
 from broker.core.errors import Refused
 from broker.wire.tokens import find_token
 
+__all__ = ["Agent", "connect", "find_token"]
+
 
 class Agent(TaskMethods, OperatorMethods):
     """One member of a run. A method returns once the log holds what it did, or raises `Refused` or `Unavailable`."""

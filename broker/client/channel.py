@@ -82,7 +82,7 @@ class Channel:
         now, wait_s = self._loop.time(), arguments.get("wait_s")
         wait_until = now + wait_s if isinstance(wait_s, int | float) and 0 < wait_s <= limits.WAIT_S else None
         give_up_at = (wait_until or now) + (patience_s or self._patience_s)
-        packed, future = envelopes.pack_arguments(arguments), self._loop.create_future()
+        packed, future = envelopes.pack_arguments(arguments), asyncio.Future[Answer]()
         key = f"{self._nonce}{next(self._counter):x}"
         pending = self._pending[key] = _Pending(key, op, arguments, packed, future, give_up_at, wait_until, undo)
         if wait_until is None and op != "heartbeat":

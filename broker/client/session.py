@@ -65,7 +65,7 @@ class Session:
             await asyncio.sleep(due - loop.time())
             due = loop.time() + interval_s
             try:
-                await self._beat_once(interval_s)
+                await self.beat(interval_s)
             except Unavailable:
                 continue
             except Refused as refusal:
@@ -73,7 +73,8 @@ class Session:
                     self._lose(claim, refusal.message)
                 return
 
-    async def _beat_once(self, patience_s: float) -> None:
+    async def beat(self, patience_s: float) -> None:
+        """One heartbeat, which also finds out about lost claims."""
         self._channel.refresh_waits()
         answer = await self._channel.call("heartbeat", {"fences": list(self.claims)}, patience_s=patience_s)
         lost = [self.claims[fence] for fence in answer["lost"] if fence in self.claims]

@@ -1,0 +1,97 @@
+"""Commands on runs as a whole, sent with an admin token."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from broker.core.agents import Expiry
+from broker.core.commands import Command, parse
+from broker.core.errors import Refused
+from broker.core.names import suggest
+from broker.core.roles import OPERATOR
+from broker.core.rules import Answer
+from broker.core.runs import AboutRun, CreateRun
+from broker.service.outbox import Outbox, open_envelope
+from broker.service.registry import Registry
+from broker.store.commits import DamagedLog
+from broker.wire.envelopes import Request, Status, pack, replies_to, unpack
+from broker.wire.link import OUTAGES
+
+_COMMANDS_AT_ONCE = 256
+
+log = logging.getLogger(__name__)
+
+
+class OpenRun(AboutRun):
+    expires_s: Expiry | None = None
+
+
+class Admin:
+    def __init__(self, registry: Registry, outbox: Outbox, now_ms: Callable[[], int]) -> None:
+        self._registry = registry
+        self._outbox = outbox
+        self._now_ms = now_ms
+        self._under_way: dict[str, asyncio.Task[None]] = {}
+        self._commands: dict[str, tuple[type[Command], Callable[[str, str, Any], Awaitable[Answer]]]] = {
+            "run_create": (CreateRun, self._create),
+            "run_list": (Command, self._list),
+            "run_open": (OpenRun, self._open),
+            "run_delete": (AboutRun, self._delete),
+        }
+
+    def receive(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
+        with contextlib.suppress(ValueError):
+            reply_to, _, requests = open_envelope(subject.decode(), reply, data)
+            _, _, tenant, credential = subject.decode().split(".")
+            for request in requests:
+                key = f"{credential} {request.id}"
+                if request.expires_ms < self._now_ms():
+                    self._outbox.send_now(reply_to, [(request.id, Status.AGAIN, pack(None))])
+                elif key not in self._under_way and len(self._under_way) < _COMMANDS_AT_ONCE:
+                    self._under_way[key] = asyncio.create_task(self._answer(tenant, key, request, reply_to))
+
+    def close(self) -> None:
+        for task in self._under_way.values():
+            task.cancel()
+
+    async def _answer(self, tenant: str, key: str, request: Request, reply_to: str) -> None:
+        try:
+            replies = replies_to(request.id, await self._carry_out(tenant, key, request))
+        except Refused as refusal:
+            replies = replies_to(request.id, refusal)
+        except DamagedLog as damage:
+            replies = [(request.id, Status.FAILED, pack(f"The run is damaged. {damage}"))]
+        except OUTAGES as error:
+            log.warning("%s was left for its sender to repeat, after: %r", request.op, error)
+            return
+        finally:
+            del self._under_way[key]
+        self._outbox.send_now(reply_to, replies)
+
+    async def _carry_out(self, tenant: str, key: str, request: Request) -> Answer:
+        if request.op not in self._commands:
+            raise Refused("invalid", f"There is no admin command {request.op!r}.{suggest(request.op, self._commands)}")
+        model, handle = self._commands[request.op]
+        try:
+            arguments = unpack(request.arguments)
+        except ValueError:
+            raise Refused("invalid", "The arguments are not JSON data.") from None
+        return await handle(tenant, key, parse(model, arguments))
+
+    async def _create(self, tenant: str, key: str, command: CreateRun) -> Answer:
+        listing = await self._registry.create(tenant, key, command)
+        return {"run": listing.name, "run_id": listing.run_id}
+
+    async def _list(self, tenant: str, key: str, command: Command) -> Answer:
+        runs = [host.summary | {"run_id": host.listing.run_id} for host in self._registry.hosts(tenant)]
+        return {"runs": sorted(runs, key=lambda run: run["created_ms"])}
+
+    async def _open(self, tenant: str, key: str, command: OpenRun) -> Answer:
+        listing = self._registry.find(tenant, command.run).listing
+        return {"token": self._registry.mint(listing, "agent", OPERATOR, OPERATOR, command.expires_s)}
+
+    async def _delete(self, tenant: str, key: str, command: AboutRun) -> Answer:
+        await self._registry.delete(tenant, key, command.run)
+        return {"run": command.run, "deleted": True}

@@ -1,0 +1,201 @@
+"""What the writer does with one call: screen it, decide it, park it or answer it. Nothing here waits."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+
+from broker.core import limits, machine
+from broker.core.artifacts import GetArtifact, PutArtifact
+from broker.core.commands import WaitingCommand
+from broker.core.errors import Refused
+from broker.core.machine import Call
+from broker.core.rules import RULES, Answer, Decision, Record, Wait
+from broker.core.state import State
+from broker.service import receipts
+from broker.service.batch import Batch
+from broker.service.filling import Filler
+from broker.service.intake import Arrival, Intake
+from broker.service.outbox import Outbox
+from broker.service.rates import Rates
+from broker.service.receipts import Receipts
+from broker.service.transfers import Transfers
+from broker.service.waits import Job, Waits
+from broker.store.commits import DamagedLog
+from broker.store.log import RunLog
+from broker.store.task_queue import TaskQueue
+from broker.wire.envelopes import Status, pack, replies_to, unpack
+from broker.wire.link import OUTAGES
+
+_SLOW_ANSWERS_PER_CREDENTIAL = 16
+_UNMETERED = ("join", "claim_check")
+
+log = logging.getLogger(__name__)
+
+
+class Desk:
+    def __init__(
+        self,
+        state: State,
+        run_log: RunLog,
+        *,
+        intake: Intake,
+        outbox: Outbox,
+        queue: TaskQueue,
+        filler: Filler,
+        transfers: Transfers,
+    ) -> None:
+        self.state = state
+        self.now_ms = 0
+        self.batch = Batch()
+        self.waits = Waits()
+        self.receipts = Receipts()
+        self._log = run_log
+        self._intake = intake
+        self._outbox = outbox
+        self._queue = queue
+        self._filler = filler
+        self._transfers = transfers
+        self._rates = Rates()
+        self._slow: set[asyncio.Task[None]] = set()
+        self._slow_count = Counter[str]()
+        state.live.watched = self.waits.topics
+
+    def receive(self, arrival: Arrival) -> None:
+        credential, reply_to, session, (command_id, op, arguments, expires_ms) = arrival
+        if expires_ms < self.now_ms:
+            self._outbox.add(reply_to, [(command_id, Status.AGAIN, pack(None))])
+            self._intake.note_waste(credential)
+            return
+        try:
+            job = Job(Call(credential, command_id, op, unpack(arguments), session), reply_to, self.now_ms)
+        except ValueError:
+            self._outbox.add(reply_to, replies_to(command_id, Refused("invalid", "The arguments are not JSON data.")))
+            self._intake.note_waste(credential, 1 + len(arguments) // limits.KIB)
+            return
+        self.apply_all([machine.hear(self.state, job.call, self.now_ms)])
+        if (offset := self.receipts.find(credential, command_id)) is not None and self.state.credentials[
+            credential
+        ].valid:
+            self._answer_slowly(job, partial(self._first_answer, offset))
+        elif original := self.waits.jobs.get(job.key):
+            self._replace(original, job)
+        elif refusal := self._meter(job.call):
+            self._answer(job, refusal)
+        else:
+            self.decide(job)
+        self.stir()
+
+    def decide(self, job: Job) -> None:
+        call = job.call
+        patient = job.deadline_ms is None or self.now_ms < job.deadline_ms
+        try:
+            outcome = machine.decide(self.state, call, self.now_ms, patient=patient, offered=self._queue.offered)
+        except Exception:
+            # Deciding changes nothing that is logged, so a fault here costs one command and not the run.
+            log.exception("Run %s could not decide %s", self.state.name, call.op)
+            outcome = Decision([], Refused("internal", f"The broker failed on this {call.op}. Its log has the cause."))
+        if isinstance(outcome, Wait):
+            self._park(job, outcome)
+            return
+        self.waits.remove(job)
+        records, answer = outcome
+        if records:
+            first = records[0]["offset"]
+            if too_large := self.batch.add(records, receipts.receipt(call, first, answer)):
+                answer = too_large
+            else:
+                if call.id:
+                    self.receipts.add(call.credential, call.id, first, self.now_ms)
+                machine.fold(self.state, records)
+                self.apply_all(machine.follow_up(self.state, self.now_ms))
+        self._answer(job, answer)
+
+    def apply_all(self, changes: Iterable[list[Record]]) -> None:
+        for records in changes:
+            if records:
+                self.batch.add(records)
+                machine.fold(self.state, records)
+
+    def stir(self) -> None:
+        stirred = self.state.live.stirred
+        while stirred:
+            topic = next(iter(stirred))
+            del stirred[topic]
+            self.waits.stir(topic, self.decide)
+
+    def close(self) -> None:
+        for task in self._slow:
+            task.cancel()
+
+    def _meter(self, call: Call) -> Refused | None:
+        rule = RULES.get(call.op)
+        if not self.state.rate_per_s or call.op in _UNMETERED or (rule is not None and rule.effect == "closes"):
+            return None
+        return self._rates.take(self.state.credentials[call.credential].agent, self.state.rate_per_s, self.now_ms)
+
+    def _park(self, job: Job, wait: Wait) -> None:
+        if job.wait is None:
+            if self.waits.count[job.call.credential] >= limits.WAITS_PER_AGENT or not job.call.id:
+                message = f"An agent may have at most {limits.WAITS_PER_AGENT:,} calls waiting."
+                self._answer(job, Refused("too_large", message))
+                return
+            assert isinstance(job.call.command, WaitingCommand)
+            job.deadline_ms = self.now_ms + round(job.call.command.wait_s * 1000)
+        self.waits.park(job, wait, self.now_ms)
+
+    def _replace(self, original: Job, retry: Job) -> None:
+        """A retry keeps its original's place in line. One that has no time left ends the wait."""
+        original.reply_to, original.heard_ms = retry.reply_to, retry.heard_ms
+        if not (isinstance(retry.call.arguments, dict) and retry.call.arguments.get("wait_s")):
+            original.deadline_ms = self.now_ms
+            self.decide(original)
+
+    def _answer(self, job: Job, answer: Answer | Refused) -> None:
+        call = job.call
+        if isinstance(answer, Refused):
+            self._intake.note_waste(call.credential)
+        elif isinstance(call.command, GetArtifact):
+            return self._answer_slowly(job, partial(self._transfers.get, call.command, answer["bytes"]))
+        elif isinstance(call.command, PutArtifact) and not answer["stored"]:
+            agent = self.state.credentials[call.credential].agent
+            return self._answer_slowly(job, partial(self._transfers.put, agent, call.command))
+        elif (filled := self._filler.at_once(answer, self.batch.records)) is None:
+            return self._answer_slowly(job, partial(self._filler.from_log, answer))
+        else:
+            answer = filled
+        return self._outbox.add(job.reply_to, replies_to(call.id, answer))
+
+    def _answer_slowly(self, job: Job, work: Callable[[], Awaitable[Answer | Refused]]) -> None:
+        """For an answer that needs the store. It starts after this turn's commit, on which it may depend."""
+        credential = job.call.credential
+        if self._slow_count[credential] >= _SLOW_ANSWERS_PER_CREDENTIAL:
+            self._answer(job, Refused("rate_limited", "Too many reads are under way.", {"retry_ms": 20}))
+            return
+        self._slow_count[credential] += 1
+
+        def start() -> None:
+            task = asyncio.create_task(self._work_and_answer(job, work))
+            self._slow.add(task)
+            task.add_done_callback(self._slow.discard)
+
+        self.batch.afterwards.append(start)
+
+    async def _work_and_answer(self, job: Job, work: Callable[[], Awaitable[Answer | Refused]]) -> None:
+        try:
+            replies = replies_to(job.call.id, await work())
+        except Refused as refusal:
+            replies = replies_to(job.call.id, refusal)
+        except DamagedLog as damage:
+            replies = [(job.call.id, Status.FAILED, pack(f"Run {self.state.name} is damaged. {damage}"))]
+        except OUTAGES as error:
+            log.warning("Run %s left %s for its sender to repeat, after: %r", self.state.name, job.call.op, error)
+            return
+        finally:
+            self._slow_count[job.call.credential] -= 1
+        self._outbox.send_now(job.reply_to, replies)
+
+    async def _first_answer(self, offset: int) -> Answer | Refused:
+        answer = receipts.answer_in(await self._log.commit_at(offset), offset)
+        return answer if isinstance(answer, Refused) else await self._filler.from_log(answer)

@@ -1,0 +1,84 @@
+"""Fills in what the core leaves out of an answer: texts, which stay in the log, and tokens, which never enter it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from broker.core import limits
+from broker.core.rules import CARRIED, FROM_RECORDS, RECORD_RANGE, TOKENS, Answer, Record
+from broker.store.log import RunLog
+
+Mint = Callable[[str, str, str, float | None], str]
+"""Signs a token, given its kind, credential, agent and seconds of life."""
+
+_RANGE_BYTES = 400 * limits.KIB
+
+
+class Filler:
+    """Answers are copied rather than changed, because a receipt shares them."""
+
+    def __init__(self, run_log: RunLog, mint: Mint) -> None:
+        self._log = run_log
+        self._mint = mint
+
+    def at_once(self, answer: Answer, unlogged: dict[int, Record]) -> Answer | None:
+        """The whole answer, or None if that takes a read of the log."""
+        if RECORD_RANGE in answer:
+            return None
+        try:
+            return self._fill(answer, lambda offset: unlogged.get(offset) or self._cached(offset))
+        except _NotAtHand:
+            return None
+
+    async def from_log(self, answer: Answer) -> Answer:
+        if RECORD_RANGE in answer:
+            rest = {name: value for name, value in answer.items() if name != RECORD_RANGE}
+            return rest | {"records": await self._range(*answer[RECORD_RANGE])}
+        records = {offset: await self._log.record(offset) for offset in sorted(_offsets(answer))}
+        return self._fill(answer, records.__getitem__)
+
+    def _cached(self, offset: int) -> Record:
+        if record := self._log.cached(offset):
+            return record
+        raise _NotAtHand
+
+    def _fill(self, fields: Answer, find: Callable[[int], Record]) -> Answer:
+        filled: Answer = {}
+        for name, value in fields.items():
+            if name == FROM_RECORDS:
+                for record in map(find, value):
+                    for carried in CARRIED[record["kind"]]:
+                        if carried in record:
+                            filled[carried] = record[carried]
+            elif name == TOKENS:
+                for kind, label in (("agent", "token"), ("runtime", "runtime_token")):
+                    filled[label] = self._mint(kind, value["credentials"][kind], fields["name"], value["expires_s"])
+            elif _holds_answers(value):
+                filled[name] = [self._fill(item, find) for item in value]
+            else:
+                filled[name] = value
+        return filled
+
+    async def _range(self, first: int, last: int) -> list[Record]:
+        records: list[Record] = []
+        size = 0
+        while (offset := first + len(records)) <= last and size < _RANGE_BYTES:
+            commit = await self._log.commit_at(offset)
+            records += commit.records[offset - commit.first : last - commit.first + 1]
+            size += len(commit.data)
+        return records
+
+
+class _NotAtHand(Exception):
+    pass
+
+
+def _holds_answers(value: Any) -> bool:
+    return type(value) is list and bool(value) and type(value[0]) is dict
+
+
+def _offsets(fields: Answer) -> set[int]:
+    offsets = set(fields.get(FROM_RECORDS, ()))
+    for value in fields.values():
+        if _holds_answers(value):
+            offsets.update(*map(_offsets, value))
+    return offsets

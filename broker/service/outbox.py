@@ -1,0 +1,39 @@
+"""Sends answers, one message for each client that has any."""
+
+from collections.abc import Callable
+
+from broker.wire import envelopes, subjects
+from broker.wire.envelopes import Reply, Request
+from broker.wire.link import Link
+
+
+class Outbox:
+    def __init__(self, link: Link, now_ms: Callable[[], int]) -> None:
+        self._link = link
+        self._now_ms = now_ms
+        self._replies: dict[str, list[Reply]] = {}
+
+    def add(self, reply_to: str, replies: list[Reply]) -> None:
+        if replies[0][0]:
+            self._replies.setdefault(reply_to, []).extend(replies)
+
+    def send(self) -> None:
+        held, self._replies = self._replies, {}
+        for reply_to, replies in held.items():
+            for envelope in envelopes.pack_replies(self._now_ms(), replies):
+                self._link.send(reply_to, envelope)
+        self._link.flush()
+
+    def send_now(self, reply_to: str, replies: list[Reply]) -> None:
+        """Sends these alone. What `add` holds may still be waiting for its commit."""
+        if replies[0][0]:
+            for envelope in envelopes.pack_replies(self._now_ms(), replies):
+                self._link.send(reply_to, envelope)
+
+
+def open_envelope(subject: str, reply: bytes, data: bytes) -> tuple[str, str | None, list[Request]]:
+    """The reply subject, session and commands of a message. Raises `ValueError` if it is malformed."""
+    reply_to = reply.decode("ascii")
+    if not subjects.is_own_reply(subject, reply_to):
+        raise ValueError("the reply subject is not in the sender's inbox")
+    return reply_to, *envelopes.unpack_requests(data)

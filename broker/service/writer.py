@@ -1,0 +1,231 @@
+"""A run's one writer: decide what has arrived, append it, and only then answer.
+
+There is one append in flight. What arrives meanwhile goes into the next, so one fsync serves many commands. Any error
+ends the writer, because its state may then be ahead of the log; the next one starts from the log.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from broker.core import artifacts, machine
+from broker.core.lifecycle import CLAIMABLE
+from broker.core.rules import Answer
+from broker.core.runs import describe_run
+from broker.core.state import State
+from broker.service.batch import Batch
+from broker.service.clock import Clock
+from broker.service.desk import Desk
+from broker.service.filling import Filler, Mint
+from broker.service.intake import Intake
+from broker.service.outbox import Outbox
+from broker.service.transfers import Transfers
+from broker.store.artifacts import Artifacts
+from broker.store.log import RunLog
+from broker.store.streams import RunAddress
+from broker.store.task_queue import TaskQueue
+from broker.store.views import Views
+from broker.wire.link import Link
+
+_TICK_MS = 200
+_TURN_S = 0.02
+_OFFER_PATIENCE_MS = 1_000
+_UNLOAD_AFTER_MS = 300_000
+
+
+class Links(NamedTuple):
+    """Agents' bytes arrive on a connection of their own, so that no flood can delay an append."""
+
+    commands: Link
+    store: Link
+
+
+class Writer:
+    def __init__(self, links: Links, run: RunAddress, clock: Clock, mint: Mint) -> None:
+        self.summary: Answer = {}
+        """The run as far as the log has acknowledged it."""
+        self._state = State()
+        self._clock = clock
+        self._wake = asyncio.Event()
+        self._log = RunLog(links.store, run)
+        self.views = Views(links.store, run, self._log)
+        self.queue = TaskQueue(links.store, run, self._offer_arrived)
+        self.intake = Intake(links.commands, run, self._wake.set)
+        self._outbox = Outbox(links.commands, clock.now_ms)
+        self._transfers = Transfers(Artifacts(links.store, run), self._announce_artifact)
+        self._desk = Desk(
+            self._state,
+            self._log,
+            intake=self.intake,
+            outbox=self._outbox,
+            queue=self.queue,
+            filler=Filler(self._log, mint),
+            transfers=self._transfers,
+        )
+        self._errands: list[tuple[Callable[[], None], asyncio.Future[None]]] = []
+        self._ticked_ms = self._used_ms = 0
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_ms = 0
+        self._stopping = False
+
+    async def load(self) -> None:
+        state, receipts = self._state, self._desk.receipts
+        async for commit in self._log.replay():
+            machine.fold(state, commit.records)
+            for credential, command_id, offset, *_ in commit.receipts:
+                if command_id:
+                    receipts.add(credential, command_id, offset, state.time_ms)
+            receipts.forget_old(state.time_ms)
+        self._ticked_ms = self._used_ms = self._clock.now_ms()
+        machine.resume(state, self._ticked_ms)
+        self.summary = describe_run(state)
+        self.queue.load(state)
+        self.intake.admit(state.credentials)
+
+    async def run(self) -> None:
+        """Returns after `stop`, or once the run has been idle for long."""
+        async with asyncio.TaskGroup() as group:
+            helpers = [group.create_task(self.views.run()), group.create_task(self.queue.run())]
+            while not self._stopping:
+                self._wake.clear()
+                self._decide()
+                await self._commit()
+                self._set_alarm()
+                await (asyncio.sleep(0) if self.intake else self._wake.wait())
+            async with self.views.held():
+                for helper in helpers:
+                    helper.cancel()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+
+    def close(self) -> None:
+        self.intake.close()
+        self._desk.close()
+        if self._alarm is not None:
+            self._alarm.cancel()
+        for _, done in self._errands:
+            done.cancel()
+
+    async def mend_views(self, *, thorough: bool) -> None:
+        """Returns once the writer has begun a turn, in which it rebuilds its views if `thorough`."""
+
+        def mend() -> None:
+            if thorough:
+                self.views.reconcile(self._state, thorough=True)
+                self.queue.rebuild()
+
+        await self._errand(lambda: self._desk.batch.afterwards.append(mend))
+
+    def _decide(self) -> None:
+        desk, state = self._desk, self._state
+        desk.now_ms = now_ms = self._clock.now_ms()
+        if self.views.stale:
+            self.views.reconcile(state)
+        if now_ms - self._ticked_ms >= _TICK_MS:
+            self._tick(now_ms)
+        desk.apply_all(machine.follow_up(state, now_ms))
+        for errand, _ in self._errands:
+            errand()
+        desk.batch.afterwards.append(partial(self._errands_done, len(self._errands)))
+        desk.stir()
+        for job in desk.waits.expired(now_ms):
+            desk.decide(job)
+            desk.stir()
+        turn_ends = time.perf_counter() + _TURN_S
+        while self.intake and not desk.batch.full and time.perf_counter() < turn_ends:
+            self._used_ms = now_ms
+            if arrival := self.intake.take():
+                desk.receive(arrival)
+
+    async def _commit(self) -> None:
+        batch, self._desk.batch = self._desk.batch, Batch()
+        for draft in batch.drafts:
+            await self._log.append(draft)
+        # Nothing is decided while an append is in flight, so the state is now exactly what the log holds.
+        if len(self.intake) != len(self._state.credentials):
+            self.intake.admit(self._state.credentials)
+        self._outbox.send()
+        if batch.records:
+            records = list(batch.records.values())
+            self.queue.feed(records, self._state)
+            self.views.feed(records, self._state)
+            self.summary = describe_run(self._state)
+        for step in batch.afterwards:
+            step()
+
+    def _tick(self, now_ms: int) -> None:
+        desk, state = self._desk, self._state
+        if now_ms - self._ticked_ms > _TICK_MS + state.ttl_ms // 3:
+            machine.resume(state, now_ms)
+            for job in desk.waits.jobs.values():
+                job.heard_ms = now_ms
+        if now_ms // 1000 != self._ticked_ms // 1000:
+            self._tidy(now_ms)
+        self._ticked_ms = now_ms
+        desk.apply_all(machine.tick(state, now_ms))
+
+    def _tidy(self, now_ms: int) -> None:
+        desk, state = self._desk, self._state
+        desk.receipts.forget_old(now_ms)
+        self._transfers.drop_idle()
+        for job in desk.waits.abandoned(now_ms):
+            desk.waits.remove(job)
+            state.live.stir(CLAIMABLE)
+        if self._offers_are_overdue(now_ms):
+            self.queue.rebuild()
+        if self.queue.offered is None:
+            state.live.stir(CLAIMABLE)
+        in_use = not state.ended and (
+            state.timed or any(agent.presence == "present" for agent in state.agents.values())
+        )
+        if not in_use and now_ms - self._used_ms > _UNLOAD_AFTER_MS:
+            self.stop()
+
+    def _offers_are_overdue(self, now_ms: int) -> bool:
+        if self.queue.offered is None or time.monotonic() - self.queue.delivered_at < _OFFER_PATIENCE_MS / 1000:
+            return False
+        jobs = self._desk.waits.jobs.values()
+        return any(job.wait and job.wait.for_offer and now_ms - job.since_ms > _OFFER_PATIENCE_MS for job in jobs)
+
+    def _set_alarm(self) -> None:
+        due_ms = self._ticked_ms + _TICK_MS
+        if (deadline_ms := self._desk.waits.next_deadline_ms) is not None:
+            due_ms = min(due_ms, deadline_ms)
+        if self._alarm is None or due_ms < self._alarm_ms:
+            if self._alarm is not None:
+                self._alarm.cancel()
+            delay_s = (due_ms - self._clock.now_ms() + 1) / 1000
+            self._alarm, self._alarm_ms = asyncio.get_running_loop().call_later(delay_s, self._ring), due_ms
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self._wake.set()
+
+    def _offer_arrived(self) -> None:
+        self._state.live.stir(CLAIMABLE)
+        if self._state.live.stirred:
+            self._wake.set()
+
+    async def _announce_artifact(self, agent: str, ref: str, size: int, start: str) -> None:
+        def announce() -> None:
+            records = artifacts.stored(self._state, ref, size, start)
+            self._desk.apply_all([machine.stamp(self._state, records, agent, self._desk.now_ms)])
+
+        await self._errand(announce)
+
+    async def _errand(self, errand: Callable[[], None]) -> None:
+        """Runs `errand` in the writer's next turn, and returns once that turn is on the log."""
+        done = asyncio.Future[None]()
+        self._errands.append((errand, done))
+        self._wake.set()
+        await done
+
+    def _errands_done(self, count: int) -> None:
+        for _, done in self._errands[:count]:
+            if not done.done():
+                done.set_result(None)
+        del self._errands[:count]

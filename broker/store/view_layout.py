@@ -1,0 +1,77 @@
+"""What each view holds, as a function of a run's state. `docs/views.md` describes the same for their readers."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from nats.js import api
+
+from broker.core.roles import OPERATOR
+from broker.core.rules import Record
+from broker.core.state import State
+from broker.store import streams
+
+LAYOUT = 1
+
+Entry = int | dict[str, Any] | None
+"""The offset of the record that is the value, or the value itself, or None for a key that is gone."""
+Entries = Iterable[tuple[str, Entry]]
+
+_UNSAFE = re.compile(r"[^A-Za-z0-9_/-]")
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    everything: Callable[[State], Entries]
+    changes: Callable[[list[Record], State], Entries]
+    in_memory: bool = False
+    append_only: bool = False
+    """No entry ever changes, so catching up needs only those after the last one written."""
+
+    def bucket(self, tenant: str) -> str:
+        return f"felix_{self.name}_{tenant}"
+
+    def stream(self, tenant: str) -> str:
+        return f"KV_{self.bucket(tenant)}"
+
+    def prefix(self, tenant: str) -> str:
+        return f"$KV.{self.bucket(tenant)}"
+
+    def config(self, tenant: str) -> api.StreamConfig:
+        if self.in_memory:
+            return streams.bucket_config(self.bucket(tenant), storage=api.StorageType.MEMORY)
+        return streams.bucket_config(self.bucket(tenant), persist_mode=api.PersistMode.ASYNC)
+
+
+def escape(key: str) -> str:
+    """Any key as one token of a subject: each other byte of its UTF-8 becomes `=` and two hex digits."""
+    return _UNSAFE.sub(lambda match: "".join(f"={byte:02X}" for byte in match[0].encode()), key)
+
+
+def _all_results(state: State) -> Entries:
+    return ((escape(task.id), task.changed) for task in state.posted if task.status == "done")
+
+
+def _new_results(records: list[Record], state: State) -> Entries:
+    return ((escape(record["task"]), record["offset"]) for record in records if record["kind"] == "task_done")
+
+
+def _presence(state: State, names: Iterable[str], since: int = 0) -> Entries:
+    for agent in map(state.agents.__getitem__, names):
+        if agent.changed >= since and agent.name != OPERATOR:
+            fields = {"name": agent.name, "role": agent.role, "state": agent.state, "revoked": agent.revoked}
+            yield agent.name, fields | {"offset": agent.changed}
+
+
+def _new_presence(records: list[Record], state: State) -> Entries:
+    names = {record.get("agent") or record["by"] for record in records}
+    names.update(state.tasks[record["task"]].holder for record in records if record["kind"] == "task_cancelled")
+    return _presence(state, names & state.agents.keys(), since=records[0]["offset"])
+
+
+VIEWS = (
+    View("results", _all_results, _new_results, append_only=True),
+    View("presence", lambda state: _presence(state, state.agents), _new_presence, in_memory=True),
+)
