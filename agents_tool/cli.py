@@ -1,21 +1,90 @@
-"""The `agents-tool` program."""
+"""The `agents-tool` program: its commands, and how each of them can end.
 
-from typing import Any
+To add commands, write a module in `commands/` and list them in `_COMMANDS`. Those modules load for `--help` too, so
+they import the client, rich and the like inside their functions.
+"""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any, NoReturn
 
 import click
 
-from agents_tool.commands import stack
+from agents_tool.commands import agent, demo, log, run, stack, task
+from agents_tool.output import print_json, warn
 from broker.core.errors import Refused, Unavailable
 
+_COMMANDS: list[click.Command] = [
+    demo.demo,
+    stack.up,
+    stack.down,
+    stack.serve,
+    stack.doctor,
+    run.group,
+    agent.group,
+    task.group,
+    log.log,
+]
+_INTERRUPTED = 130
 
-class _Group(click.Group):
+
+class _Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> NoReturn:
+        args = sys.argv[1:] if args is None else args
+        # Read here, not from the command, because wrong usage must come out as JSON too.
+        as_json = "--json" in takewhile(lambda word: word != "--", args)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        options["standalone_mode"] = False
+        try:
+            sys.exit(super().main(args, *rest, **options))
+        except (click.Abort, KeyboardInterrupt):
+            sys.exit(_INTERRUPTED)
+        except click.ClickException as error:
+            error.show()
+            code = "usage" if isinstance(error, click.UsageError) else "failed"
+            _exit(error.exit_code, as_json, code, error.format_message(), {})
+        except Refused as refusal:
+            warn(f"Error ({refusal.code}): {refusal.message}")
+            _exit(1, as_json, refusal.code, refusal.message, refusal.details)
+        except (Unavailable, OSError) as error:
+            warn(f"Error: {error}")
+            _exit(1, as_json, "unavailable" if isinstance(error, Unavailable) else "failed", str(error), {})
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (Refused, Unavailable) as error:
-            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            # The reader has all it wanted, as with `| head`.
+            _drop_output()
+            return 0
 
 
-@click.group(cls=_Group, commands=[stack.serve, stack.up, stack.down, stack.doctor])
+def _exit(status: int, as_json: bool, code: str, message: str, details: dict[str, Any]) -> NoReturn:
+    try:
+        if as_json:
+            print_json({"error": {"code": code, "message": message, "details": details}})
+        sys.stdout.flush()
+    except OSError:
+        _drop_output()
+    sys.exit(status)
+
+
+def _drop_output() -> None:
+    """Keeps Python from complaining at exit about what it could not flush."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@click.group(cls=_Program, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="felix-agents")
 def main() -> None:
-    """Run and inspect swarms of agents."""
+    """Run and inspect swarms of agents.
+
+    Every command takes --json. Exit codes: 0 done, 1 refused or failed, 2 wrong usage.
+    """

@@ -1,0 +1,117 @@
+"""`agent add`, `list`, `revoke` and `rotate`."""
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from agents_tool import display
+from agents_tool.options import asynchronous, expires_option, run_argument, tenant_option
+from agents_tool.output import Styled, json_option, print_json, say
+from broker.core.roles import ROLES
+
+if TYPE_CHECKING:
+    from broker.local.home import Home
+    from broker.wire.tokens import Identity
+
+
+@click.group("agent")
+def group() -> None:
+    """Add agents to a run, and manage their tokens."""
+
+
+@group.command()
+@run_argument
+@click.argument("name")
+@click.option("--role", required=True, type=click.Choice(ROLES, case_sensitive=False), help="What the agent may do.")
+@expires_option
+@tenant_option
+@json_option
+@asynchronous
+async def add(run: str, name: str, role: str, expires_s: float | None, tenant: str | None, as_json: bool) -> None:
+    """Add an agent, and save its token to a private file."""
+    from agents_tool.access import open_run
+
+    async with open_run(run, tenant) as client:
+        home = _writable_home()
+        added = await client.agent_add(name, role, expires_s=expires_s)
+    _hand_over(added, f"Added {added['name']} with the role {role}.", home, client.identity, as_json)
+
+
+@group.command("list")
+@run_argument
+@tenant_option
+@json_option
+@asynchronous
+async def list_agents(run: str, tenant: str | None, as_json: bool) -> None:
+    """List a run's agents and what they are doing."""
+    from agents_tool.access import open_run
+
+    async with open_run(run, tenant) as client:
+        agents = await client.agent_list()
+    if as_json:
+        print_json(agents)
+    elif agents:
+        display.show_agents(agents)
+    else:
+        display.show_no_agents(client.identity)
+
+
+@group.command()
+@run_argument
+@click.argument("name")
+@tenant_option
+@json_option
+@asynchronous
+async def revoke(run: str, name: str, tenant: str | None, as_json: bool) -> None:
+    """Void an agent's tokens, and hand back what it holds."""
+    from agents_tool.access import open_run
+
+    async with open_run(run, tenant) as client:
+        revoked = await client.agent_revoke(name)
+    if as_json:
+        print_json(revoked)
+    else:
+        undo = display.command_line(client.identity, "agent rotate", revoked["name"])
+        say(f"Revoked {revoked['name']}. To bring it back with a new token: {undo}")
+
+
+@group.command()
+@run_argument
+@click.argument("name")
+@expires_option
+@tenant_option
+@json_option
+@asynchronous
+async def rotate(run: str, name: str, expires_s: float | None, tenant: str | None, as_json: bool) -> None:
+    """Replace an agent's tokens, or bring a revoked one back."""
+    from agents_tool.access import open_run
+
+    async with open_run(run, tenant) as client:
+        home = _writable_home()
+        rotated = await client.agent_rotate(name, expires_s=expires_s)
+    _hand_over(rotated, f"The old tokens of {rotated['name']} no longer work.", home, client.identity, as_json)
+
+
+def _writable_home() -> "Home":
+    """Called before a token is made, since one that cannot be saved is lost."""
+    from agents_tool.access import local_home
+
+    home = local_home()
+    home.prepare()
+    return home
+
+
+def _hand_over(agent: dict[str, Any], news: str, home: "Home", identity: "Identity", as_json: bool) -> None:
+    assert identity.run is not None
+    path = str(home.save_token(identity.tenant, identity.run, agent["name"], agent["token"]))
+    if as_json:
+        print_json(agent | {"token_file": path})
+        return
+    say(f"{news} To act as {agent['name']}:")
+    say("  ", Styled(f"export FELIX_TOKEN_FILE={shlex.quote(path)}", "bold"))
+    uses = {"felix-mcp": "give it to an MCP host", "agents-tool ...": "use this command line"}
+    if agent["role"] == "worker":
+        uses = {"agents-run exec -- COMMAND": "run a program on each task"} | uses
+    for command, purpose in uses.items():
+        say(f"  {command:28}", Styled(f"# {purpose}", "dim"))

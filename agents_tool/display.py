@@ -1,0 +1,191 @@
+"""Runs, agents and tasks as a person reads them."""
+
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from agents_tool.durations import format_duration
+from agents_tool.output import Part, Styled, print_table, say, say_block
+from agents_tool.sentences import counted, excerpt
+
+if TYPE_CHECKING:
+    from broker.wire.tokens import Identity
+
+Fields = Mapping[str, Any]
+
+_STATUS_STYLES = {
+    "done": "green",
+    "claimed": "cyan",
+    "ready": "",
+    "blocked": "yellow",
+    "dead": "red",
+    "cancelled": "dim",
+}
+_STATE_STYLES = {"busy": "cyan", "idle": "green", "lost": "red", "revoked": "yellow"}
+_CAUSES = {
+    "failed": "failed",
+    "lost": "went silent",
+    "timeout": "ran out of time",
+    "released": "handed it back",
+    "cancelled": "held it when it was cancelled",
+}
+_BAR_CELLS = 24
+_AGENTS_IN_SUMMARY = 12
+_ATTEMPTS_IN_SUMMARY = 3
+
+
+def command_line(identity: "Identity", command: str, *arguments: str, options: str = "") -> str:
+    """A command about the identity's run that is safe to paste into a shell, whatever a task is called."""
+    words = ["agents-tool", command]
+    words += [] if identity.tenant == "default" else [f"--tenant={identity.tenant}"]
+    positional = [identity.run or "", *arguments]
+    if any(each.startswith("-") for each in positional):
+        words += [options, "--", shlex.join(positional)]
+    else:
+        words += [shlex.join(positional), options]
+    return " ".join(filter(None, words))
+
+
+def show_runs(runs: Sequence[Fields]) -> None:
+    rows: list[list[Part]] = []
+    for run in runs:
+        counts = run["tasks"]
+        done, dead = f"{counts['done']:,}/{sum(counts.values()):,}", f"{counts['dead']:,}"
+        state = Styled("ended", "dim") if run["ended"] else Styled("open", "green")
+        cells: list[Part] = [run["run"], state, done, Styled(dead, "red" if counts["dead"] else "")]
+        rows.append([*cells, _ago(run["created_ms"]), excerpt(run["goal"], 60)])
+    print_table(["RUN", "STATE", "DONE", "DEAD", "CREATED", "GOAL"], rows)
+
+
+def show_run(run: Fields, identity: "Identity") -> None:
+    facts = f"created {_ago(run['created_ms'])}, {counted(run['offset'], 'record')}, the last {_ago(run['time_ms'])}"
+    say(Styled(run["run"], "bold"), " has ended" if run["ended"] else " is open", Styled(f"  {facts}", "dim"))
+    if run["goal"]:
+        say_block(run["goal"])
+    say()
+    _show_progress(run["tasks"])
+    say()
+    agents = sorted(run["agents"], key=lambda each: each["state"] not in ("busy", "lost"))
+    if agents:
+        show_agents(agents[:_AGENTS_IN_SUMMARY])
+        _more(len(agents) > _AGENTS_IN_SUMMARY, command_line(identity, "agent list"))
+    else:
+        show_no_agents(identity)
+    _show_dead(run, identity)
+    _show_stuck(run, identity)
+
+
+def show_agents(agents: Sequence[Fields]) -> None:
+    rows: list[list[Part]] = []
+    for agent in agents:
+        state = "revoked" if agent["revoked"] else agent["state"]
+        unnamed = agent["claims"] - len(agent["tasks"])
+        work = ", ".join(agent["tasks"]) + (f" and {unnamed:,} more" if unnamed else "")
+        rows.append([agent["name"], agent["role"], Styled(state, _STATE_STYLES.get(state, "dim")), work])
+    print_table(["AGENT", "ROLE", "STATE", "WORKING ON"], rows)
+
+
+def show_no_agents(identity: "Identity") -> None:
+    say("No agents yet. Add one: ", command_line(identity, "agent add", "NAME", options="--role worker"))
+
+
+def show_tasks(tasks: Sequence[Fields]) -> None:
+    rows = [[task["id"], _status(task), task["queue"], task["title"], _note(task)] for task in tasks]
+    print_table(["TASK", "STATUS", "QUEUE", "TITLE", "NOTE"], rows)
+
+
+def show_task(task: Fields, identity: "Identity") -> None:
+    say(Styled(task["id"], "bold"), "  ", task["title"])
+    _field("Status", _status(task), f" by {task['agent']}" if "agent" in task else "")
+    if "why" in task:
+        _field("Why", task["why"])
+    _field("Queue", f"{task['queue']}, {task['priority']} priority, up to {counted(task['max_attempts'], 'attempt')}")
+    if task["after"]:
+        _field("After", ", ".join(task["after"]))
+    for name, value in (task.get("meta") or {}).items():
+        _field("Meta", f"{name}: {value}")
+    for attempt in task.get("attempts", ()):
+        _field("Attempt", _attempt(attempt))
+    if task["status"] in ("dead", "cancelled"):
+        _field("Retry", command_line(identity, "task requeue", task["id"]))
+    for name in ("body", "result"):
+        if task.get(name):
+            say()
+            say(Styled(name.capitalize(), "dim"))
+            say_block(task[name])
+
+
+def _show_progress(counts: Mapping[str, int]) -> None:
+    total = sum(counts.values())
+    if not total:
+        say("No tasks yet.")
+        return
+    filled = _BAR_CELLS * counts["done"] // total
+    parts: list[Part] = [Styled("█" * filled, "green"), Styled("░" * (_BAR_CELLS - filled), "dim")]
+    parts.append(f"  {counts['done']:,} of {counted(total, 'task')} done")
+    for status, style in _STATUS_STYLES.items():
+        if status != "done" and counts[status]:
+            parts += [", ", Styled(f"{counts[status]:,} {status}", style)]
+    say(*parts)
+
+
+def _show_dead(run: Fields, identity: "Identity") -> None:
+    dead, count = run["dead_tasks"], run["tasks"]["dead"]
+    if not dead:
+        return
+    say()
+    say(Styled(counted(count, "dead task"), "bold red"))
+    for task in dead:
+        say("  ", Styled(task["id"], "bold"), "  ", excerpt(task["title"]))
+        for attempt in task.get("attempts", ())[-_ATTEMPTS_IN_SUMMARY:]:
+            say("    ", _attempt(attempt))
+    _more(count > len(dead), command_line(identity, "task list", options="--status dead"))
+    if not run["ended"]:
+        one = command_line(identity, "task requeue", dead[0]["id"])
+        every = command_line(identity, "task requeue", options="--dead")
+        say("  To try again: ", Styled(one if count == 1 else every, "bold"))
+
+
+def _show_stuck(run: Fields, identity: "Identity") -> None:
+    stuck = run["stuck_tasks"]
+    if not stuck:
+        return
+    say()
+    say(Styled("Stuck", "bold yellow"))
+    for task in stuck:
+        say("  ", Styled(task["id"], "bold"), "  ", task["why"])
+    _more(run["more_stuck"], command_line(identity, "task list", options="--status blocked"))
+    if not run["ended"] and run["stuck_behind"]:
+        say("  To free them: ", Styled(command_line(identity, "task requeue", *run["stuck_behind"]), "bold"))
+
+
+def _more(there_is_more: bool, command: str) -> None:
+    if there_is_more:
+        say(Styled(f"  For the rest: {command}", "dim"))
+
+
+def _field(name: str, *value: Part) -> None:
+    say(Styled(f"{name:9}", "dim"), *value)
+
+
+def _status(task: Fields) -> Styled:
+    return Styled(task["status"], _STATUS_STYLES.get(task["status"], ""))
+
+
+def _note(task: Fields) -> str:
+    if "agent" in task:
+        return f"by {task['agent']}"
+    if task["status"] == "dead" and task.get("attempts"):
+        return excerpt(_attempt(task["attempts"][-1]))
+    return str(task.get("why", ""))
+
+
+def _attempt(attempt: Fields) -> str:
+    reason = f": {attempt['reason']}" if attempt["reason"].strip() else "."
+    return f"{attempt['agent']} {_CAUSES.get(attempt['cause'], attempt['cause'])}{reason}".rstrip()
+
+
+def _ago(time_ms: int) -> str:
+    elapsed_s = round(time.time() - time_ms / 1000)
+    return f"{format_duration(elapsed_s * 1000)} ago" if elapsed_s > 0 else "just now"

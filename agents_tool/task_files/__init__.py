@@ -1,0 +1,1 @@
+"""Reads files of tasks, and says on which line a mistake is."""

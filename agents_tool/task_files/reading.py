@@ -1,0 +1,98 @@
+"""Reads a file of tasks in whichever format it has."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agents_tool.task_files.json_values import read_json
+from agents_tool.task_files.specs import Batch, Spec, items
+from agents_tool.task_files.values import FileError, Scalar
+from broker.core import limits
+from broker.core.errors import Refused
+
+_FILE_BYTES = 128 * limits.MIB
+_FORMATS = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".yaml": "yaml", ".yml": "yaml"}
+# Read as one title a line, these would turn into nonsense without a word.
+_OTHER_FORMATS = (".csv", ".tsv", ".toml", ".xml")
+_JSON_START = re.compile(r'\s*+(\{\s*+["}]|\[\s*+[{"]|\[\s*+]\s*+\Z)')
+_YAML_START = re.compile(r"(?:\s*+#.*+)*+\s*+(---|%YAML|-\s|(tasks|title|id|x-[\w-]+):\s)", re.IGNORECASE)
+
+
+def read_text(path: str) -> str:
+    """The text of a file, or of stdin for `-`, with `\\n` at the ends of its lines."""
+    name = _name(path)
+    try:
+        with click.open_file(path if path == "-" else Path(path).expanduser(), "rb") as file:
+            data: bytes = file.read(_FILE_BYTES + 1)
+        if len(data) > _FILE_BYTES:
+            raise Refused("too_large", f"{name} may have at most {_FILE_BYTES:,} bytes. Split it.")
+        text = data.decode("utf-8-sig")
+    except OSError as error:
+        raise Refused("invalid", f"{name} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise _refusal(name, FileError(line, "this is not UTF-8 text. Save the file as UTF-8.")) from None
+    if "\0" in text:
+        raise Refused("invalid", f"{name} holds NUL bytes, so it is binary or UTF-16. Save it as UTF-8 text.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_tasks(path: str, file_format: str | None, defaults: Spec) -> Batch:
+    name, text = _name(path), read_text(path)
+    batch = Batch(file=name)
+    try:
+        found = list(islice(items(_documents(text, file_format or _format(path, text))), limits.OPEN_TASKS + 1))
+        if len(found) > limits.OPEN_TASKS:
+            raise Refused(
+                "too_large", f"{name} has more than the {limits.OPEN_TASKS:,} open tasks that a run may have."
+            )
+        for item in found:
+            batch.add(item, defaults)
+    except FileError as error:
+        raise _refusal(name, error) from None
+    if not batch.tasks:
+        raise Refused("invalid", f"{name} holds no tasks.")
+    return batch
+
+
+def _format(path: str, text: str) -> str:
+    extension = Path(path).suffix.lower()
+    if extension in _OTHER_FORMATS:
+        message = f"{path}: {extension} files are not read. Use JSON or YAML, or --format lines for one title a line."
+        raise Refused("invalid", message)
+    if extension in _FORMATS:
+        return _FORMATS[extension]
+    if _JSON_START.match(text):
+        return "json"
+    return "yaml" if extension != ".txt" and _YAML_START.match(text) else "lines"
+
+
+def _documents(text: str, file_format: str) -> Iterable[Any]:
+    if file_format == "lines":
+        titles = enumerate(map(str.strip, text.split("\n")), start=1)
+        return (Scalar(title, title, line) for line, title in titles if title)
+    if file_format == "yaml":
+        from agents_tool.task_files.yaml_values import read_yaml
+
+        return _without_prose(read_yaml(text))
+    return read_json(text)
+
+
+def _without_prose(documents: Iterable[Any]) -> Iterable[Any]:
+    """YAML folds lines that have no dashes into one text, which would be posted as a single task."""
+    for document in documents:
+        if isinstance(document, Scalar) and document.text:
+            raise FileError(document.line or 1, "start each task with `- `, or pass --format lines.")
+        yield document
+
+
+def _name(path: str) -> str:
+    return "stdin" if path == "-" else path
+
+
+def _refusal(name: str, error: FileError) -> Refused:
+    return Refused(error.code, f"{name}, line {error.line}: {error.message}", {"file": name, "line": error.line})
