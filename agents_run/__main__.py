@@ -1,0 +1,3 @@
+from agents_run.cli import main
+
+main(prog_name="agents-run")

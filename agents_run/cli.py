@@ -1,0 +1,47 @@
+"""The `agents-run` program."""
+
+from typing import Any
+
+import click
+
+from broker.core import limits
+from broker.core.errors import Refused, Unavailable
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (Refused, Unavailable) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="felix-agents")
+def main() -> None:
+    """Run workers for a swarm."""
+
+
+@main.command("exec", context_settings={"allow_interspersed_args": False})
+@click.option("--token-file", metavar="FILE", help="The worker's token. Default: FELIX_TOKEN or FELIX_TOKEN_FILE.")
+@click.option(
+    "--jobs", type=click.IntRange(1, limits.CLAIMS_PER_AGENT), default=1, metavar="N", help="Tasks at once. Default: 1."
+)
+@click.option("--queue", metavar="NAME", help="Take tasks from this queue only.")
+@click.option("--until-idle", is_flag=True, help="Exit once no task is left that can still run.")
+@click.argument("command", nargs=-1, required=True, metavar="-- CMD...")
+def exec_(token_file: str | None, jobs: int, queue: str | None, until_idle: bool, command: tuple[str, ...]) -> None:
+    """Run CMD once for each task, with no shell.
+
+    The task's body is on stdin, and FELIX_TASK_ID and FELIX_TASK_TITLE are set. Stdout is the result, and a non-zero
+    exit fails the attempt. Ctrl-C stops the commands and hands their tasks back.
+    """
+    import asyncio
+    import logging
+
+    from agents_run.command_worker import work
+    from broker.client.agent import find_token
+
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("felix_agents").setLevel(logging.INFO)
+    asyncio.run(work(find_token(token_file), command, jobs=jobs, queue=queue, until_idle=until_idle))

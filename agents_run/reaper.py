@@ -1,0 +1,61 @@
+"""Kills a worker's commands if the worker dies, even by SIGKILL, so that no task's old attempt runs beside its new one.
+
+This file is also the helper process, which runs without site-packages: import only the standard library.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Self
+
+
+class Reaper:
+    def __enter__(self) -> Self:
+        self._helper = subprocess.Popen(
+            [sys.executable, "-I", "-S", __file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+            env={name: value for name, value in os.environ.items() if not name.startswith("FELIX_")},
+            start_new_session=True,
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._helper.communicate()
+
+    def watch(self, group: int) -> None:
+        self._tell(group)
+
+    def forget(self, group: int) -> None:
+        self._tell(-group)
+
+    def _tell(self, number: int) -> None:
+        assert self._helper.stdin is not None
+        # The helper may have been killed or dismissed. Work goes on without it.
+        with suppress(BrokenPipeError, ValueError):
+            self._helper.stdin.write(b"%d\n" % number)
+
+
+def signal_group(group: int, number: signal.Signals) -> None:
+    # macOS answers EPERM for a group that holds only zombies.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)
+
+
+def _reap() -> None:
+    groups: set[int] = set()
+    # The input ends when the worker's end of the pipe closes, which the kernel does however the worker dies.
+    for number in map(int, sys.stdin):
+        if number > 0:
+            groups.add(number)
+        else:
+            groups.discard(-number)
+    for group in groups:
+        signal_group(group, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    _reap()

@@ -1,0 +1,1 @@
+"""`agents-tool demo`: a swarm reviews a folder of code, with no model and no key."""
