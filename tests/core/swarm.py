@@ -1,0 +1,172 @@
+"""A run with no I/O: drives the core as the writer does, on a clock that the test moves."""
+
+import itertools
+import json
+from types import SimpleNamespace
+
+from broker.core import machine, runs
+from broker.core.errors import Refused
+from broker.core.roles import OPERATOR
+from broker.core.rules import CARRIED, FROM_RECORDS, TOKENS, Wait
+from broker.core.state import State
+
+TTL_MS = 15_000
+START_MS = 1_800_000_000_000
+
+
+class Swarm:
+    """`send` takes any command by name, and returns its answer, a `Refused` or a `Wait`. The rest is shorthand."""
+
+    def __init__(self, commits=None, now_ms=START_MS):
+        self.now_ms = now_ms
+        self.state = State()
+        self.commits = []
+        """Each list of records as the core gave it. A crash can fall between any two."""
+        self.log = []
+        self.tokens = {OPERATOR: {"agent": OPERATOR}}
+        self.sessions = {}
+        self.fences = {}
+        """By agent, the claims that its process knows of."""
+        self._ids = itertools.count(1)
+        if commits is None:
+            created = runs.created(runs.CreateRun(run="test", ttl_s=TTL_MS / 1000))
+            commits = [machine.stamp(self.state, created, None, now_ms)]
+        for records in commits:
+            self._apply(records)
+        self.restart()
+
+    def send(self, who, op, *, token="agent", session=..., patient=True, offered=None, **arguments):
+        return self.send_raw(who, op, arguments, token=token, session=session, patient=patient, offered=offered)
+
+    def send_raw(self, who, op, arguments, *, token="agent", session=..., patient=True, offered=None):
+        session = self.sessions.get(who) if session is ... else session
+        call = machine.Call(self.tokens[who][token], f"c{next(self._ids)}", op, arguments, session)
+        self._apply(machine.hear(self.state, call, self.now_ms))
+        outcome = machine.decide(self.state, call, self.now_ms, patient=patient, offered=offered)
+        if isinstance(outcome, Wait):
+            return outcome
+        self._apply(outcome.records)
+        self._follow_up()
+        if isinstance(outcome.answer, Refused):
+            return outcome.answer
+        if TOKENS in outcome.answer:
+            self.tokens[outcome.answer["name"]] = outcome.answer[TOKENS]["credentials"]
+        return self._filled(outcome.answer)
+
+    def must(self, who, op, **arguments):
+        answer = self.send(who, op, **arguments)
+        assert isinstance(answer, dict), f"{op} by {who} gave {answer!r}"
+        return answer
+
+    def jump(self, ms):
+        """Time passes, and nobody is heard from."""
+        self.now_ms += ms
+        for records in machine.tick(self.state, self.now_ms):
+            self._apply(records)
+
+    def advance(self, ms, silent=()):
+        """Time passes while every present agent but the `silent` heartbeats."""
+        while ms > 0:
+            for name in self.sessions:
+                if name not in silent and self.state.agents[name].presence == "present":
+                    self.heartbeat(name)
+            step_ms = min(ms, TTL_MS // 3)
+            self.jump(step_ms)
+            ms -= step_ms
+
+    def restart(self, down_ms=0):
+        """The writer loses all but the log."""
+        self.now_ms += down_ms
+        self.state = self.replayed()
+        machine.resume(self.state, self.now_ms)
+        self._follow_up()
+
+    def replayed(self):
+        state = State()
+        machine.fold(state, self.log)
+        return state
+
+    def add(self, name, role="worker"):
+        if name not in self.tokens:
+            self.must(OPERATOR, "agent_add", name=name, role=role)
+
+    def join(self, name, **arguments):
+        """Starts a new process for an agent, which is added as a worker if need be."""
+        self.add(name)
+        session = f"s{next(self._ids)}"
+        answer = self.send(name, "join", session=session, **arguments)
+        if isinstance(answer, dict) and answer["joined"]:
+            self.sessions[name], self.fences[name] = session, set()
+        return answer
+
+    def heartbeat(self, name):
+        return self.send(name, "heartbeat", fences=sorted(self.fences.get(name, ())))
+
+    def let_lapse(self, name):
+        self.advance(TTL_MS, silent=[name])
+        assert self.state.agents[name].state == "lost"
+
+    def post(self, task, **fields):
+        return self.send(OPERATOR, "task_post", tasks=[{"id": task, "title": task, **fields}])
+
+    def claim(self, name, *, arrives=True, **arguments):
+        """One claim or None. Unless it `arrives`, the answer is lost on the way and the process never knows."""
+        if name not in self.sessions:
+            self.join(name)
+        claims = self.must(name, "task_claim", **arguments)["claims"]
+        if claims and arrives:
+            self.fences[name].add(claims[0]["fence"])
+            self.must(name, "confirm", fences=[claims[0]["fence"]])
+        return SimpleNamespace(agent=name, **claims[0]) if claims else None
+
+    def about(self, claim, op, **arguments):
+        return self.send(claim.agent, op, task=claim.task, fence=claim.fence, **arguments)
+
+    def complete(self, claim, result=""):
+        return self.about(claim, "task_complete", result=result)
+
+    def fail(self, claim, reason="", **arguments):
+        return self.about(claim, "task_fail", reason=reason, **arguments)
+
+    def cancel(self, task):
+        return self.send(OPERATOR, "task_cancel", task=task)
+
+    def requeue(self, task):
+        return self.send(OPERATOR, "task_requeue", task=task)
+
+    def task(self, task):
+        return self.must(OPERATOR, "task_list", tasks=[task])["tasks"][0]
+
+    def status(self, task):
+        return self.task(task)["status"]
+
+    def records(self, kind):
+        return [record for record in self.log if record["kind"] == kind]
+
+    @property
+    def results(self):
+        return {record["task"]: record.get("result") for record in self.records("task_done")}
+
+    def _follow_up(self):
+        for records in machine.follow_up(self.state, self.now_ms):
+            self._apply(records)
+
+    def _apply(self, records):
+        if records:
+            # The live state folds the originals and a replay folds the copies, so what JSON changes shows.
+            logged = json.loads(json.dumps(records, allow_nan=False))
+            assert logged == records
+            self.commits.append(logged)
+            self.log += logged
+            machine.fold(self.state, records)
+
+    def _filled(self, value):
+        if isinstance(value, list):
+            return [self._filled(each) for each in value]
+        if not isinstance(value, dict):
+            return value
+        filled = {name: self._filled(each) for name, each in value.items() if name != FROM_RECORDS}
+        for offset in value.get(FROM_RECORDS, ()):
+            record = self.log[offset - 1]
+            filled |= {name: record[name] for name in CARRIED[record["kind"]] if name in record}
+        return filled

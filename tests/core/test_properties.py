@@ -1,0 +1,81 @@
+"""Random histories. Each is fixed by its seed, which is the test's parameter, so a failure repeats."""
+
+import random
+
+import pytest
+
+from broker.core.roles import OPERATOR
+from broker.core.rules import FOLDS
+from tests.core.invariants import check_all
+from tests.core.moves import make_a_move, new_swarm, send_junk
+from tests.core.swarm import TTL_MS, Swarm
+
+
+def history(seed, moves):
+    swarm, rng = new_swarm(), random.Random(seed)
+    for _ in range(moves):
+        make_a_move(swarm, rng)
+    return swarm
+
+
+def check_every_step(seed, moves):
+    swarm, rng = new_swarm(), random.Random(seed)
+    for _ in range(moves):
+        make_a_move(swarm, rng)
+        check_all(swarm)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_invariants_hold_after_every_step(seed):
+    check_every_step(seed, 120)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(100, 300, 20))
+def test_invariants_hold_through_long_histories(seed):
+    for each in range(seed, seed + 20):
+        check_every_step(each, 400)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_writer_that_crashed_between_any_two_commits_catches_up(seed):
+    commits = history(seed, 100).commits
+    for count in range(1, len(commits) + 1):
+        recovered = Swarm(commits[:count], commits[count - 1][-1]["time_ms"])
+        check_all(recovered)
+        offset = recovered.state.offset
+        recovered.restart()
+        assert recovered.state.offset == offset
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_whatever_happened_requeueing_and_one_good_worker_finish_every_task_once(seed):
+    swarm = history(seed, 150)
+    if swarm.state.ended:
+        swarm = Swarm(swarm.commits[: [each[0]["kind"] for each in swarm.commits].index("run_ended")], swarm.now_ms)
+    swarm.jump(100 * TTL_MS)
+    for task in list(swarm.state.tasks):
+        swarm.requeue(task)
+    while claim := swarm.claim("finisher"):
+        swarm.complete(claim)
+
+    assert sorted(record["task"] for record in swarm.records("task_done")) == sorted(swarm.state.tasks)
+    assert swarm.must(OPERATOR, "task_wait")["settled"]
+
+
+def test_no_arguments_however_odd_break_the_core():
+    swarm, rng = history(0, 30), random.Random(0)
+    for _ in range(3_000):
+        send_junk(swarm, rng)
+    check_all(swarm)
+
+
+def test_the_same_seed_gives_the_same_log():
+    assert history(1, 150).log == history(1, 150).log
+
+
+def test_random_histories_reach_every_kind_of_record():
+    reached = {record["kind"] for seed in range(25) for record in history(seed, 120).log}
+
+    # The service logs an artifact, once it has the bytes.
+    assert FOLDS.keys() - reached == {"artifact_stored"}
