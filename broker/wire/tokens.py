@@ -45,7 +45,7 @@ def read_token(token: str) -> Identity:
         expired = "exp" in claims and claims["exp"] <= time.time()
     except (ValueError, KeyError, TypeError, AttributeError):
         raise Refused(
-            "invalid", "That is not a Felix token. Use the whole string that `agents-tool agent add` printed."
+            "invalid", "That is not a Felix token. Use the whole string that `agents-tool agent add` saved."
         ) from None
     if expired:
         raise expiry_refusal()
