@@ -9,9 +9,9 @@ from broker.client.connection import PATIENCE_S
 from broker.client.operating import OperatorMethods
 from broker.client.tasks import TaskMethods
 from broker.core.errors import Refused
-from broker.wire.tokens import find_token
+from broker.wire.tokens import find_token, read_token
 
-__all__ = ["Agent", "connect", "find_token"]
+__all__ = ["Agent", "connect", "find_token", "read_token"]
 
 
 class Agent(TaskMethods, OperatorMethods):

@@ -1,0 +1,3 @@
+from felix_mcp.cli import main
+
+main()

@@ -1,0 +1,61 @@
+"""Keeps an answer small enough for every host to show it, without ever cutting a field."""
+
+import bisect
+import json
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+Answer = dict[str, Any]
+T = TypeVar("T")
+
+ANSWER_BYTES = 8_000
+NOTICE_BYTES = 580
+ROOM_BYTES = ANSWER_BYTES - NOTICE_BYTES - 20
+"""What a tool may fill. The rest is kept so that a notice always fits."""
+CONTENT_BYTES = ROOM_BYTES - 400
+"""What a page may fill, beside its counts, its cursor and its `more`."""
+
+_PREVIEW_BYTES = 120
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def size(value: Any) -> int:
+    return len(to_json(value).encode())
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else to_json(value)
+
+
+def leading_text(text: str, room_bytes: int) -> str:
+    """As much of the start of `text` as fits once it is escaped."""
+    lengths = range(1, min(len(text), room_bytes) + 1)
+    return text[: bisect.bisect_right(lengths, room_bytes, key=lambda length: size(text[:length]))]
+
+
+def leading_items(items: Iterable[T], room_bytes: int) -> list[T]:
+    kept = []
+    for item in items:
+        room_bytes -= size(item) + 1
+        if room_bytes < 0:
+            break
+        kept.append(item)
+    return kept
+
+
+def shrunk(item: Answer, fields: Iterable[str], ref_of: Callable[[str], str], room_bytes: int) -> Answer:
+    """`item` with as few of `fields` as need be, largest first, replaced by a `_ref`, `_bytes` and `_preview`."""
+    for field in sorted((each for each in fields if each in item), key=lambda each: -size(item[each])):
+        if size(item) <= room_bytes:
+            break
+        text = as_text(item[field])
+        smaller = {name: value for name, value in item.items() if name != field} | {
+            f"{field}_ref": ref_of(field),
+            f"{field}_bytes": len(text.encode()),
+            f"{field}_preview": leading_text(text, _PREVIEW_BYTES),
+        }
+        item = min(item, smaller, key=size)
+    return item

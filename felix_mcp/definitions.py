@@ -1,0 +1,55 @@
+"""What a tool is: a function of a seat and typed arguments, whose docstring the model reads. No transport is known."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Container
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import create_model
+
+from broker.core.commands import parse
+from felix_mcp.answers import Answer
+from felix_mcp.arguments import Arguments, lean_schema
+
+Run = Callable[..., Awaitable[Answer]]
+Effect = Literal["reads", "adds", "destroys"]
+
+_HINTS: dict[Effect, dict[str, bool]] = {
+    "reads": {"readOnlyHint": True},
+    "adds": {"destructiveHint": False, "openWorldHint": False},
+    "destroys": {"destructiveHint": True, "openWorldHint": False},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    name: str
+    description: str
+    action: str | None
+    """The grant without which the tool is of no use."""
+    hints: dict[str, bool]
+    model: type[Arguments]
+    run: Run
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return lean_schema(self.model)
+
+    def parse(self, given: dict[str, Any]) -> dict[str, Any]:
+        return dict(parse(self.model, given))
+
+    def is_listed_for(self, grants: Container[str] | None) -> bool:
+        # With the grants unknown everything is listed, because a host may never ask again.
+        return self.action is None or grants is None or self.action in grants
+
+
+def tool(action: str | None, effect: Effect) -> Callable[[Run], Definition]:
+    def define(run: Run) -> Definition:
+        _, *parameters = inspect.signature(run).parameters.values()
+        fields: dict[str, Any] = {
+            each.name: (each.annotation, ... if each.default is each.empty else each.default) for each in parameters
+        }
+        model = create_model(run.__name__, __base__=Arguments, **fields)
+        return Definition(run.__name__, " ".join((run.__doc__ or "").split()), action, _HINTS[effect], model, run)
+
+    return define

@@ -1,0 +1,76 @@
+"""Taking a task and reporting on it. The client remembers each claim's fence, so the model gives only the id."""
+
+import asyncio
+from collections.abc import Awaitable
+
+from broker.client.posting import canonical
+from broker.core.errors import Unavailable
+from felix_mcp.answers import CONTENT_BYTES, Answer, leading_items, size
+from felix_mcp.arguments import Text
+from felix_mcp.definitions import tool
+from felix_mcp.refs import shrunk_task
+from felix_mcp.seat import Seat
+from felix_mcp.tools.tasks import overview
+
+_DEPENDENCIES_BYTES = 2_000
+
+
+@tool("task.claim", "adds")
+async def task_claim(seat: Seat, queue: str | None = None, task: str | None = None, wait_s: float = 0) -> Answer:
+    """Take the next ready task, or one by id, with its dependencies' results. `task` is null if there is none.
+    wait_s: default 0, max 50."""
+    claim = await seat.agent.task_claim(queue, task, wait_s)
+    if claim is None:
+        return {"task": None, "counts": (await seat.agent.status()).get("tasks")}
+    # Nothing may be awaited from here on: a cancellation would leave a claim held that the model never saw.
+    answer = dict(vars(claim))
+    dependencies = answer.pop("dependencies", [])
+    answer = shrunk_task(answer, CONTENT_BYTES - min(size(dependencies), _DEPENDENCIES_BYTES))
+    if dependencies:
+        room_bytes = CONTENT_BYTES - size(answer)
+        answer["dependencies"] = leading_items(overview(dependencies, room_bytes), room_bytes)
+        if len(answer["dependencies"]) < answer["dependency_count"]:
+            answer["more"] = (
+                "Not all dependencies fit. task_list with tasks=[this task] gives their ids as `after`, "
+                "and task_list with those ids gives their results."
+            )
+    return answer
+
+
+@tool("task.claim", "adds")
+async def task_complete(seat: Seat, task: str, result: Text) -> Answer:
+    """Finish a task you claimed. The result may be long."""
+    return await _ending(seat, task, seat.agent.task_complete(task, result))
+
+
+@tool("task.claim", "adds")
+async def task_fail(seat: Seat, task: str, reason: Text, retry: bool = True) -> Answer:
+    """Report that your attempt failed. The task is tried again unless retry is false."""
+    return await _ending(seat, task, seat.agent.task_fail(task, reason, retry))
+
+
+@tool("task.claim", "adds")
+async def task_release(seat: Seat, task: str) -> Answer:
+    """Hand a task back without using an attempt."""
+    return await _ending(seat, task, seat.agent.task_release(task))
+
+
+@tool("task.claim", "adds")
+async def task_extend(seat: Seat, task: str, seconds: float | None = None, note: Text | None = None) -> Answer:
+    """Move your claim's deadline to `seconds` from now (default: the task's timeout) and note progress."""
+    return await seat.agent.task_extend(task, seconds, note)
+
+
+async def _ending(seat: Seat, task: str, report: Awaitable[Answer]) -> Answer:
+    session = seat.agent.session
+    claim = session.claims.get(session.fences.get(canonical(task), 0))
+    try:
+        return await report
+    except (Unavailable, asyncio.CancelledError):
+        # The client has stopped naming the claim, but a model tries again, and maybe much later than one TTL.
+        if claim is not None:
+            session.claims[claim.fence] = claim
+        raise
+
+
+TOOLS = (task_claim, task_complete, task_fail, task_release, task_extend)

@@ -1,0 +1,126 @@
+"""Posting, cancelling, listing and waiting for tasks."""
+
+from collections import Counter
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from broker.core import limits
+from broker.core.state import PRIORITIES, STATUSES
+from felix_mcp.answers import CONTENT_BYTES, Answer, leading_items, size
+from felix_mcp.arguments import Arguments, AsList, Object, Position, Strings, Text, one_of
+from felix_mcp.calls import LONGEST_WAIT_S
+from felix_mcp.definitions import tool
+from felix_mcp.refs import shrunk_task
+from felix_mcp.seat import Seat
+
+# About as many of the smallest tasks as fit in an answer.
+_PAGE_TASKS = 80
+_LEAST_SHARE_BYTES = 500
+
+
+class NewTask(Arguments):
+    title: Text
+    body: Text | None = None
+    id: str | None = None
+    queue: str | None = None
+    priority: Annotated[str | None, one_of(*PRIORITIES)] = None
+    after: Strings | None = None
+    max_attempts: int | None = None
+    timeout_s: float | None = None
+    meta: Object | None = None
+
+
+def _titled(task: Any) -> Any:
+    return {"title": task} if isinstance(task, str) else task
+
+
+@tool("task.post", "adds")
+async def task_post(seat: Seat, tasks: Annotated[list[Annotated[NewTask, BeforeValidator(_titled)]], AsList]) -> Answer:
+    """Post tasks, all or none. Put all that a worker needs in body. `after`: ids that must be done first.
+    Giving ids makes a repeat harmless. Defaults: 3 attempts, timeout_s 3600."""
+    ids = await seat.agent.task_post([dict(task) for task in tasks])
+    answer: Answer = {"tasks": leading_items(ids, CONTENT_BYTES), "count": len(ids)}
+    if len(answer["tasks"]) < len(ids):
+        answer["more"] = "All were posted, but not all their ids fit. task_list shows them."
+    return answer
+
+
+@tool("task.manage", "destroys")
+async def task_cancel(seat: Seat, task: str) -> Answer:
+    """Cancel a task, even a claimed one. Tasks that need it stay blocked."""
+    return await seat.agent.task_cancel(task)
+
+
+@tool("task.read", "reads")
+async def task_list(
+    seat: Seat,
+    status: Annotated[str | None, one_of(*STATUSES)] = None,
+    tasks: Strings | None = None,
+    cursor: Position = 0,
+) -> Answer:
+    """List tasks with their results, oldest first. Ids in `tasks` also get their bodies."""
+    page, following = await (_named_page(seat, status, tasks, cursor) if tasks else _page(seat, status, cursor))
+    return _paged(page, following, "the same arguments and ")
+
+
+@tool("task.read", "reads")
+async def task_wait(seat: Seat, tasks: Strings | None = None, wait_s: float = LONGEST_WAIT_S) -> Answer:
+    """Wait until these tasks (default all) are finished or stuck, and get their results. If `settled` is false,
+    call again. wait_s: default and max 50."""
+    if not tasks:
+        # The client's own method would fetch every task of the run, and only one page can be shown.
+        settled = (await seat.agent.call("task_wait", wait_s=wait_s))["settled"]
+        counts = (await seat.agent.run_show())["tasks"]
+        return {"settled": settled, "counts": counts} | _paged(*await _page(seat, None, 0), "")
+    found = await seat.agent.task_wait(tasks, wait_s)
+    settled = all(task.status in ("done", "dead", "cancelled") or task.stuck_on for task in found)
+    page = _whole([vars(task) for task in found])
+    following = len(page) if len(page) < len(found) else None
+    counts = Counter(task.status for task in found)
+    return {"settled": settled, "counts": counts} | _paged(page, following, "the same tasks and ")
+
+
+def overview(tasks: list[Answer], room_bytes: int) -> list[Answer]:
+    """If the tasks do not all fit whole, each gets an equal share, so that one long result hides no other task."""
+    if size(tasks) < room_bytes:
+        return tasks
+    return [shrunk_task(task, max(room_bytes // len(tasks) - 1, _LEAST_SHARE_BYTES)) for task in tasks]
+
+
+def _whole(tasks: list[Answer]) -> list[Answer]:
+    return _at_least_one([shrunk_task(task, CONTENT_BYTES - 1) for task in tasks[:_PAGE_TASKS]])
+
+
+def _at_least_one(tasks: list[Answer]) -> list[Answer]:
+    return leading_items(tasks, CONTENT_BYTES) or tasks[:1]
+
+
+async def _page(
+    seat: Seat, status: str | None, cursor: int, ids: list[str] | None = None
+) -> tuple[list[Answer], int | None]:
+    limit = _PAGE_TASKS
+    while True:
+        found = await seat.agent.task_list(status, ids, cursor, limit=limit)
+        tasks = [vars(task) for task in found]
+        page = _whole(tasks) if ids else _at_least_one(overview(tasks, CONTENT_BYTES))
+        if len(page) == len(found):
+            return page, found.cursor
+        # Only the broker knows the cursor that follows a shorter page.
+        limit = len(page)
+
+
+async def _named_page(seat: Seat, status: str | None, ids: list[str], cursor: int) -> tuple[list[Answer], int | None]:
+    """The broker takes only so many ids at once."""
+    asked = ids[cursor : cursor + limits.PAGE_ITEMS]
+    page, used = await _page(seat, status, 0, asked)
+    following = cursor + (len(asked) if used is None else used)
+    return page, following if following < len(ids) else None
+
+
+def _paged(page: list[Answer], cursor: int | None, arguments: str) -> Answer:
+    more = {} if cursor is None else {"more": f"Call task_list with {arguments}cursor={cursor} for the rest."}
+    return {"tasks": page, "cursor": cursor} | more
+
+
+TOOLS = (task_post, task_cancel, task_list, task_wait)
