@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from agents_tool.task_files.values import FileError, Object, Scalar
+from agents_tool.task_files.values import FileError, Object, Scalar, quote_at
 
 _START = re.compile(r"\S")
 _LANDMARK = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\n]')
@@ -24,14 +24,19 @@ def read_json(text: str) -> Iterator[Any]:
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+            problem = f"{error.msg.removesuffix(' at')} at {quote_at(text, error.pos)} (column {error.colno})"
             began = _line_at(text, start)
             # A line of JSON Lines that lacks its closing brace is only found out on the next line.
             context = f", in the value that starts on line {began}" if began != error.lineno else ""
-            raise FileError(error.lineno, f"this is not valid JSON: {problem}{context}.") from None
+            advice = " Remove the comma before it." if _after_last_comma(text, error.pos) else ""
+            raise FileError(error.lineno, f"this is not valid JSON: {problem}{context}.{advice}") from None
         except (RecursionError, ValueError):
             raise FileError(_line_at(text, start), "a value is nested too deeply or has too many digits.") from None
         yield value
+
+
+def _after_last_comma(text: str, position: int) -> bool:
+    return text.startswith(("]", "}"), position) and text[:position].rstrip().endswith(",")
 
 
 def _line_at(text: str, position: int) -> int:

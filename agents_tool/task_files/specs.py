@@ -101,6 +101,8 @@ def _is_null(value: Any) -> bool:
 def _field(name: str, value: Any) -> Any:
     if name == "after":
         return [_typed(each) for each in (value if isinstance(value, list) else [value])]
+    if name == "timeout_s" and isinstance(value, Scalar) and isinstance(value.value, float):
+        return value.value
     if name == "timeout_s" and isinstance(text := _typed(value), str):
         try:
             return parse_duration_s(text)

@@ -30,6 +30,12 @@ class Object(dict[str, Any]):
         self[key] = value
 
 
+def quote_at(text: str, position: int) -> str:
+    """The rest of a line, quoted so that a tab or a no-break space shows."""
+    rest = text[position : position + 40].partition("\n")[0]
+    return repr(rest) if rest else "the end of the line"
+
+
 def plain(value: Any) -> Any:
     if isinstance(value, Scalar):
         return value.value

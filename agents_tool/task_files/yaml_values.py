@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from agents_tool.task_files.values import FileError, Object, Scalar
+from agents_tool.task_files.values import FileError, Object, Scalar, quote_at
 from broker.core import limits
 
 _DEPTH = 32
@@ -26,8 +26,10 @@ def read_yaml(text: str) -> Iterator[Any]:
     try:
         yield from _Builder(text).documents()
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+        mark = error.problem_mark
+        line, start = (mark.line + 1, mark.index - mark.column) if mark else (1, 0)
+        began = error.context_mark.line + 1 if error.context_mark else line
+        context = f" at {quote_at(text, start)}" + (f", {error.context} from line {began}" if began != line else "")
         advice = "Indent with spaces, and put quotes around text that holds `: ` or starts with a symbol."
         raise FileError(line, f"this is not valid YAML: {error.problem}{context}. {advice}") from None
     except yaml.reader.ReaderError as error:
