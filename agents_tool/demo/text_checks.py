@@ -26,7 +26,8 @@ _ASSIGNED = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_A_SECRET = re.compile(r"(?:file|path|dir|url|uri|name|type|kind|field|header|prefix|env|s|izer)$", re.IGNORECASE)
-_PLACEHOLDER = re.compile(r"[$<{%]|your[_ -]|(?:[x*.]+|changeme|example|password|required|string)$", re.IGNORECASE)
+# A "value" that begins with a comma, bracket or space is the code after a prompt such as "Password: ".
+_PLACEHOLDER = re.compile(r"[$<{%,) ]|your[_ -]|(?:[x*.]+|changeme|example|password|required|string)$", re.IGNORECASE)
 # A snippet is masked on far less evidence than a finding needs.
 _SUSPECT = re.compile(rf"""({_SECRET_NAME}["']?\s{{0,20}}(?:[:=]|is\b|["'])|\bbearer\b).*""", re.IGNORECASE)
 _LONG_WORD = re.compile(r"[\w+/=-]{20,}")
@@ -73,4 +74,5 @@ def _is_plausible(name: str, value: str) -> bool:
         return False
     if is_password:
         return True
-    return " " not in value and (len(value) >= 16 or any(char.isdigit() for char in value))
+    # A generated key has no spaces or brackets, which messages and patterns do.
+    return not re.search(r"[\s\\()\[\]]", value) and (len(value) >= 16 or any(char.isdigit() for char in value))

@@ -1,0 +1,116 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from felix_agents import connect, connect_admin
+from tests.support.stack import AGENTS_TOOL
+from tests.support.waiting import is_alive, until_gone
+
+SECRET = "AKIA" + "Q7ZX91LM" * 2
+
+
+async def records(stack, run):
+    async with connect_admin(stack.home.admin_token("default")) as admin:
+        token = await admin.operator_token(run)
+    async with connect(token, join=False) as operator:
+        return [record async for record in operator.log()]
+
+
+def snapshot(folder):
+    return {path: (path.lstat().st_mtime_ns, path.lstat().st_size) for path in [folder, *folder.rglob("*")]}
+
+
+@pytest.fixture
+def project(tmp_path):
+    files = {
+        "app.py": f"try:\n    key = '{SECRET}'  # TODO: move {SECRET}\nexcept Exception:\n    pass\n".encode(),
+        "broken.py": b"def (",
+        "json.py": b"raise SystemExit('a worker imported the code under review')",
+        "café menu.txt": b"FIXME caf\xe9",
+        "a`b\n# \x1b[2J.txt": b"TODO \x1b[2J``<b>",
+        "image.png": b"\x89PNG\0",
+        "empty.txt": b"",
+        "huge.log": b"x" * 2_000_000,
+        ".git/notes": b"TODO hidden",
+        "node_modules/x.js": b"TODO hidden",
+        "myenv/pyvenv.cfg": b"TODO hidden",
+        "../outside/notes": b"TODO hidden",
+    }
+    if sys.platform == "linux":
+        files[os.fsdecode(b"latin\xe9.txt")] = b"TODO rename"
+    folder = tmp_path / "project"
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    (folder / "link").symlink_to(tmp_path / "outside")
+    os.mkfifo(folder / "pipe")
+    return folder
+
+
+async def test_the_demo_reviews_a_messy_folder_though_a_worker_dies(stack, project):
+    before = snapshot(project)
+    done = stack.cli("demo", project, "--headless", "--json", env={"PYTHONSAFEPATH": "1"}, cwd=project)
+    assert done.returncode == 0, done.stderr
+    outcome = json.loads(done.stdout)
+    report, log = Path(outcome["report"]).read_text(), await records(stack, outcome["run"])
+
+    assert (outcome["tasks"], outcome["done"], outcome["dead"]) == (outcome["files"] + 2, outcome["files"] + 1, 1)
+    results = Counter(record["task"] for record in log if record["kind"] == "task_done")
+    assert list(results.values()) == [1] * outcome["done"]
+    assert any(record["kind"] == "task_lapsed" and record["agent"] == "worker-4" for record in log)
+    for expected in (
+        "`app.py:2` An AWS access key",
+        "`app.py:3` Ignores every error",
+        "`broken.py:1` Syntax error",
+        "`café menu.txt:1`",
+        r"`` a`b\n# \x1b[2J.txt:1 `` ``` TODO \x1b[2J``<b> ```",
+        "`image.png`: binary",
+        "`empty.txt`: empty",
+        "`huge.log`: too large",
+        "`link`: a symbolic link",
+        "`pipe`: not a regular file",
+        "as attempt 2",
+    ):
+        assert expected in report
+    assert (r"`latin\xe9.txt:1` `TODO rename`" in report) == (sys.platform == "linux")
+    for text in (report, done.stderr, str(log)):
+        assert not [unwanted for unwanted in (SECRET, "hidden", "\x1b") if unwanted in text]
+    assert snapshot(project) == before
+
+
+def test_an_empty_folder_still_gets_the_whole_story(stack, tmp_path):
+    (tmp_path / "empty").mkdir()
+    done = stack.cli("demo", tmp_path / "empty", "--report", tmp_path / "report.md")
+    assert done.returncode == 0, done.stderr
+    assert "no files to review" in (tmp_path / "report.md").read_text()
+    for expected in ("declared it lost", "is dead after 3 attempts", "agents-tool run show demo-"):
+        assert expected in done.stdout
+
+
+def test_the_report_never_goes_into_the_reviewed_folder(stack, tmp_path):
+    done = stack.cli("demo", tmp_path, "--report", tmp_path / "report.md")
+    assert done.returncode == 1
+    assert "--report" in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_worker_outlives_the_demo_or_shows_its_token(stack, number):
+    command = [*AGENTS_TOOL, "demo", "--headless"]
+    with subprocess.Popen(command, env=stack.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as demo:
+        next(line for line in demo.stdout if "failed attempt 1" in line)
+        table = subprocess.check_output(["ps", "-Aww", "-o", "ppid=,pid=,args="], text=True).splitlines()
+        workers = {pid: args for ppid, pid, args in (row.split(None, 2) for row in table) if int(ppid) == demo.pid}
+        demo.send_signal(number)
+        assert demo.wait() != 0
+        if number == signal.SIGINT:
+            assert not any(map(is_alive, workers))
+        until_gone(*workers)
+        assert "Traceback" not in demo.stderr.read()
+    assert [args.split()[-1] for args in workers.values()] == ["agents_tool.demo.worker"] * 3
