@@ -1,9 +1,11 @@
 import os
+from contextlib import AsyncExitStack
 
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.run import Run  # noqa: E402
 from tests.support.stack import Stack  # noqa: E402
 
 
@@ -48,3 +50,19 @@ def own_stack(idle_stack):
     """A running stack that this test may kill."""
     idle_stack.start()
     return idle_stack
+
+
+@pytest.fixture
+async def new_run(request):
+    """Creates runs, on the shared stack unless another is given, and closes all that was opened for them."""
+    async with AsyncExitStack() as parts:
+
+        async def create(stack=None, **settings):
+            return await Run(stack or request.getfixturevalue("stack"), parts).create(**settings)
+
+        yield create
+
+
+@pytest.fixture
+async def run(stack, new_run):
+    return await new_run(stack)
