@@ -93,10 +93,9 @@ def _refusal(model: type[Command], problem: ErrorDetails) -> Refused:
     return Refused(code, f"{field}: {reason}{'' if reason.endswith(('.', '?')) else '.'}", {"field": field})
 
 
-def _field_names(model: type[Command]) -> list[str]:
-    names = list(model.model_fields)
-    for field in model.model_fields.values():
-        for inner in get_args(field.annotation):
-            if isinstance(inner, type) and issubclass(inner, Command):
-                names += inner.model_fields
-    return names
+def _field_names(kind: Any) -> list[str]:
+    """Those of a command, and of the commands nested in it."""
+    names, inner = [], list(get_args(kind))
+    if isinstance(kind, type) and issubclass(kind, Command):
+        names, inner = list(kind.model_fields), [field.annotation for field in kind.model_fields.values()]
+    return names + [name for each in inner for name in _field_names(each)]

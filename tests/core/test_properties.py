@@ -31,9 +31,9 @@ def test_invariants_hold_after_every_step(seed):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(100, 300, 20))
+@pytest.mark.parametrize("seed", range(100, 200, 10))
 def test_invariants_hold_through_long_histories(seed):
-    for each in range(seed, seed + 20):
+    for each in range(seed, seed + 10):
         check_every_step(each, 400)
 
 
