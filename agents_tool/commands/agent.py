@@ -25,17 +25,21 @@ def group() -> None:
 @click.argument("name")
 @click.option("--role", required=True, type=click.Choice(ROLES, case_sensitive=False), help="What the agent may do.")
 @expires_option
+@click.option("--quiet", "-q", is_flag=True, help="Print only the token file's path.")
 @tenant_option
 @json_option
 @asynchronous
-async def add(run: str, name: str, role: str, expires_s: float | None, tenant: str | None, as_json: bool) -> None:
+async def add(
+    run: str, name: str, role: str, expires_s: float | None, quiet: bool, tenant: str | None, as_json: bool
+) -> None:
     """Add an agent, and save its token to a private file."""
     from agents_tool.access import open_run
 
     async with open_run(run, tenant) as client:
         home = _writable_home()
         added = await client.agent_add(name, role, expires_s=expires_s)
-    _hand_over(added, f"Added {added['name']} with the role {role}.", home, client.identity, as_json)
+    news = None if quiet else f"Added {added['name']} with the role {role}."
+    _hand_over(added, news, home, client.identity, as_json)
 
 
 @group.command("list")
@@ -102,11 +106,14 @@ def _writable_home() -> "Home":
     return home
 
 
-def _hand_over(agent: dict[str, Any], news: str, home: "Home", identity: "Identity", as_json: bool) -> None:
+def _hand_over(agent: dict[str, Any], news: str | None, home: "Home", identity: "Identity", as_json: bool) -> None:
     assert identity.run is not None
     path = str(home.save_token(identity.tenant, identity.run, agent["name"], agent["token"]))
     if as_json:
         print_json(agent | {"token_file": path})
+        return
+    if news is None:
+        click.echo(path)
         return
     say(f"{news} To act as {agent['name']}:")
     say("  ", Styled(f"export FELIX_TOKEN_FILE={shlex.quote(path)}", "bold"))

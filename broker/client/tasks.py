@@ -140,8 +140,9 @@ class TaskMethods(Connection):
         claim = self.session.claims.pop(about["fence"], None)
         try:
             answer = await self._channel.call(op, about | arguments)
-        except Refused as refusal:
-            if claim is not None and refusal.code in ("invalid", "too_large", "not_found"):
+        except BaseException as error:
+            # The caller may try again much later. If the claim did end, the next heartbeat finds that out.
+            if claim is not None and not (isinstance(error, Refused) and error.code == "claim_lost"):
                 self.session.claims[claim.fence] = claim
             raise
         self.session.forget(answer["task"], about["fence"])

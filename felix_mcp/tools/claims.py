@@ -1,10 +1,5 @@
 """Taking a task and reporting on it. The client remembers each claim's fence, so the model gives only the id."""
 
-import asyncio
-from collections.abc import Awaitable
-
-from broker.client.posting import canonical
-from broker.core.errors import Unavailable
 from felix_mcp.answers import CONTENT_BYTES, Answer, leading_items, size
 from felix_mcp.arguments import Text
 from felix_mcp.definitions import tool
@@ -40,37 +35,25 @@ async def task_claim(seat: Seat, queue: str | None = None, task: str | None = No
 @tool("task.claim", "adds")
 async def task_complete(seat: Seat, task: str, result: Text) -> Answer:
     """Finish a task you claimed. The result may be long."""
-    return await _ending(seat, task, seat.agent.task_complete(task, result))
+    return await seat.agent.task_complete(task, result)
 
 
 @tool("task.claim", "adds")
 async def task_fail(seat: Seat, task: str, reason: Text, retry: bool = True) -> Answer:
     """Report that your attempt failed. The task is tried again unless retry is false."""
-    return await _ending(seat, task, seat.agent.task_fail(task, reason, retry))
+    return await seat.agent.task_fail(task, reason, retry)
 
 
 @tool("task.claim", "adds")
 async def task_release(seat: Seat, task: str) -> Answer:
     """Hand a task back without using an attempt."""
-    return await _ending(seat, task, seat.agent.task_release(task))
+    return await seat.agent.task_release(task)
 
 
 @tool("task.claim", "adds")
 async def task_extend(seat: Seat, task: str, seconds: float | None = None, note: Text | None = None) -> Answer:
     """Move your claim's deadline to `seconds` from now (default: the task's timeout) and note progress."""
     return await seat.agent.task_extend(task, seconds, note)
-
-
-async def _ending(seat: Seat, task: str, report: Awaitable[Answer]) -> Answer:
-    session = seat.agent.session
-    claim = session.claims.get(session.fences.get(canonical(task), 0))
-    try:
-        return await report
-    except (Unavailable, asyncio.CancelledError):
-        # The client has stopped naming the claim, but a model tries again, and maybe much later than one TTL.
-        if claim is not None:
-            session.claims[claim.fence] = claim
-        raise
 
 
 TOOLS = (task_claim, task_complete, task_fail, task_release, task_extend)

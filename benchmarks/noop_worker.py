@@ -1,0 +1,16 @@
+"""A worker process that does no work, so that all the time measured is the broker's and the client's."""
+
+import uvloop
+
+from felix_agents import Claim, Worker
+
+AT_ONCE = 64
+TEXT = "x" * 200
+
+
+async def handle(claim: Claim) -> str:
+    return TEXT
+
+
+if __name__ == "__main__":
+    uvloop.run(Worker(None, handle, concurrency=AT_ONCE).run())

@@ -1,0 +1,49 @@
+"""A throwaway stack with its default durability, and child processes to load it."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any
+
+from broker.local.home import Home
+from felix_agents import Agent, connect, connect_admin
+
+
+@contextmanager
+def child(module: str, *arguments: object, **environment: str) -> Iterator[subprocess.Popen[str]]:
+    """Runs `python -m module` for the length of the block."""
+    command = [sys.executable, "-u", "-m", module, *map(str, arguments)]
+    with subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def next_line(process: subprocess.Popen[str]) -> Any:
+    assert process.stdout is not None
+    return json.loads(process.stdout.readline())
+
+
+@contextmanager
+def fresh_stack() -> Iterator[Home]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        child("agents_tool", "serve", "--port", 0, "--nats-port", 0, "--json", FELIX_HOME=folder) as serve,
+    ):
+        next_line(serve)
+        yield Home(Path(folder))
+
+
+@asynccontextmanager
+async def new_run(home: Home, name: str, **settings: Any) -> AsyncIterator[Agent]:
+    """A run with its rate limit lifted, as its operator."""
+    async with connect_admin(home.admin_token("default")) as admin:
+        await admin.run_create(name, **{"rate": 0, **settings})
+        async with connect(await admin.operator_token(name), join=False) as operator:
+            yield operator
