@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import json
 import logging
+import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -84,11 +85,19 @@ class Worker:
             try:
                 if not self._stopping:
                     await self._shift.work(self._queue, self._until_idle)
+                if self._until_idle and not self._stopping:
+                    await self._note_what_is_left(agent)
             except Refused as refusal:
                 if refusal.code != "run_ended":
                     raise
             finally:
                 self._shift = None
+
+    async def _note_what_is_left(self, agent: Agent) -> None:
+        counts = (await agent.status()).get("tasks", {})
+        if left := ", ".join(f"{count:,} {status}" for status, count in counts.items() if count and status != "done"):
+            where = f"queue {self._queue!r}" if self._queue else "this worker's queues"
+            log.warning("No task in %s can still run. Not done in the run: %s.", where, left)
 
     def stop(self) -> None:
         """Claims nothing more: `run` returns once the tasks in hand are finished. Any thread may call this."""
@@ -188,8 +197,10 @@ class _Shift:
         return self._loop.run_in_executor(self._threads, call)
 
     async def _fail(self, claim: Claim, error: BaseException) -> None:
-        reason, trace = _reason(error), None if isinstance(error, AttemptError) else error
-        log.warning("Attempt %d at task %r failed: %r", claim.attempt, claim.task, reason, exc_info=trace)
+        reason = _reason(error)
+        # Only the frames are logged as they are. The error's own text may be a task's, with escapes for a terminal.
+        frames = "" if isinstance(error, AttemptError) else "\n" + "".join(traceback.format_tb(error.__traceback__))
+        log.warning("Attempt %d at task %r failed: %r%s", claim.attempt, claim.task, reason, frames.rstrip())
         try:
             await _insist(self.agent.task_fail, claim, reason)
         except Refused as refusal:

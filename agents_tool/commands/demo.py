@@ -29,7 +29,6 @@ def demo(path: Path | None, headless: bool, report: Path | None, tenant: str, as
 
     terminal = Terminal(stderr=as_json)
     outcome = run_demo(Home.default(), tenant, path, report, terminal)
-    if not headless:
-        terminal.invite(outcome["run"], tenant)
+    terminal.invite(outcome["run"], tenant)
     if as_json:
         print_json(outcome)

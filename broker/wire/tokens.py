@@ -44,6 +44,8 @@ def read_token(token: str) -> Identity:
         identity = identity_in(claims)
         expired = "exp" in claims and claims["exp"] <= time.time()
     except (ValueError, KeyError, TypeError, AttributeError):
+        if token.endswith(".token"):
+            raise Refused("invalid", "That is a token file's path, not a token. Use the file's content.") from None
         raise Refused(
             "invalid", "That is not a Felix token. Use the whole string that `agents-tool agent add` saved."
         ) from None
