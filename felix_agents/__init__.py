@@ -3,7 +3,21 @@
 from agents_run.worker import Worker
 from broker.client.admin import connect_admin
 from broker.client.agent import Agent, connect
-from broker.client.answers import Claim, Task
+from broker.client.answers import Claim, Entry, Lease, Message, Reservation, Sent, Task
 from broker.core.errors import Refused, Unavailable
 
-__all__ = ["Agent", "Claim", "Refused", "Task", "Unavailable", "Worker", "connect", "connect_admin"]
+__all__ = [
+    "Agent",
+    "Claim",
+    "Entry",
+    "Lease",
+    "Message",
+    "Refused",
+    "Reservation",
+    "Sent",
+    "Task",
+    "Unavailable",
+    "Worker",
+    "connect",
+    "connect_admin",
+]

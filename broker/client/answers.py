@@ -1,5 +1,6 @@
 """What the client's methods return. Each shows an answer's fields as attributes; `vars()` gives them as JSON data."""
 
+from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -51,6 +52,8 @@ class Claim(Fields):
     priority: str
     deadline_ms: int
     meta: dict[str, Any] | None = None
+    leases: Iterable[str] = ()
+    lease_fence: int | None = None
 
     @property
     def dependencies(self) -> list[Task]:
@@ -58,7 +61,58 @@ class Claim(Fields):
         return [Task(each) for each in vars(self).get("dependencies", ())]
 
 
+class Entry(Fields):
+    key: str
+    value: str | None = None
+    version: int
+    """The offset that wrote it, or 0 if it is absent."""
+    author: str | None = None
+
+
+class Lease(Fields):
+    fence: int
+    """Grows with every lease. Give it to an outside system that should turn away a holder which was superseded."""
+    agent: str
+    keys: list[str]
+    shared: bool
+    reason: str | None = None
+    task: str | None = None
+
+
+class Message(Fields):
+    id: int
+    sender: str
+    """Verified by the sender's token."""
+    to: str
+    body: str
+    time_ms: int
+    ask: bool = False
+    """The sender waits for a message with `reply_to` set to this one's id."""
+    reply_to: int | None = None
+
+
+class Sent(Fields):
+    id: int
+    sender: str
+    recipients: list[str]
+    reply: Message | None = None
+
+
+class Reservation(Fields):
+    id: int
+    microusd: int
+    tokens: int
+    deadline_ms: int
+    task: str | None = None
+
+
 class Page(list[T], Generic[T]):
-    """A list that may go on: unless `cursor` is None, pass it back for the rest."""
+    """A list that may go on: unless `cursor` is None, pass it back for what follows."""
 
     cursor: Any = None
+
+    @staticmethod
+    def of(items: Iterable[T], cursor: Any) -> "Page[T]":
+        page = Page(items)
+        page.cursor = cursor
+        return page

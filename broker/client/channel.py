@@ -50,6 +50,7 @@ class _Pending:
 class Channel:
     def __init__(self, link: Link, subject: str, patience_s: float) -> None:
         self.session: str | None = None
+        self.unread = 0
         self.link = link
         self._subject = subject
         self._patience_s = min(patience_s, limits.RETRY_WINDOW_S - _TIME_TO_LIVE_S)
@@ -161,7 +162,8 @@ class Channel:
                 if pending.sends:
                     self._resend_in(pending, min(_NO_BROKER_RESEND_S, pending.resend_at - self._loop.time()))
             return
-        time_ms, replies = envelopes.unpack(data)
+        time_ms, replies, notes = envelopes.unpack(data)
+        self.unread = notes.get("unread", self.unread)
         self._skew_ms = time_ms - time.time() * 1000
         for key, status, content in replies:
             if key in self._pending:

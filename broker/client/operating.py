@@ -17,9 +17,18 @@ class OperatorMethods(Connection):
         """Ends the run for good. It can still be read."""
         return await self.call("run_end")
 
-    async def agent_add(self, name: str, role: str, *, expires_s: float | None = None) -> Answer:
+    async def agent_add(
+        self,
+        name: str,
+        role: str,
+        *,
+        expires_s: float | None = None,
+        budget_microusd: int | None = None,
+        budget_tokens: int | None = None,
+    ) -> Answer:
         """Returns the new agent's `name`, `role`, `token` and `runtime_token`."""
-        return await self.call("agent_add", name=name, role=role, expires_s=expires_s)
+        budget = {"budget_microusd": budget_microusd, "budget_tokens": budget_tokens}
+        return await self.call("agent_add", name=name, role=role, expires_s=expires_s, **budget)
 
     async def agent_rotate(self, name: str, *, expires_s: float | None = None) -> Answer:
         """Voids an agent's tokens and returns new ones. It also brings a revoked agent back."""
@@ -30,6 +39,17 @@ class OperatorMethods(Connection):
 
     async def agent_list(self) -> list[Answer]:
         return list((await self.call("agent_list"))["agents"])
+
+    async def grant_add(self, name: str, action: str, pattern: str | None = None) -> Answer:
+        """Returns the `patterns` that the agent now has for the action."""
+        return await self.call("grant_add", name=name, action=action, pattern=pattern)
+
+    async def grant_remove(self, name: str, action: str, pattern: str | None = None) -> Answer:
+        """Removes one pattern, or with none given the whole action."""
+        return await self.call("grant_remove", name=name, action=action, pattern=pattern)
+
+    async def grant_list(self) -> list[Answer]:
+        return list((await self.call("grant_list"))["grants"])
 
     async def log(self, start: int = 1, *, follow: bool = False) -> AsyncIterator[dict[str, Any]]:
         """The run's records from offset `start`: to the present end, or with `follow` until the run ends."""

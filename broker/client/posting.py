@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from broker.client.channel import Channel
+from broker.client.paths import lease_keys
 from broker.client.texts import text_argument
 from broker.core import limits
 from broker.core.errors import Refused
@@ -16,6 +17,7 @@ Spec = dict[str, Any]
 
 # The most that a task's record and its place in the receipt add to its arguments, beside a second copy of its id.
 _RECORD_OVERHEAD_BYTES = 230
+_BUDGET_OVERHEAD_BYTES = 130
 _PREVIEW_OVERHEAD_BYTES = 4 * limits.PREVIEW_CHARS + 40
 
 
@@ -46,6 +48,8 @@ async def _spec(channel: Channel, index: int, task: Mapping[str, Any]) -> Spec:
     if not isinstance(task, Mapping):
         raise Refused("invalid", f'tasks[{index}]: it must be an object, such as {{"title": "..."}}.')
     spec = {name: value for name, value in task.items() if value is not None}
+    if "leases" in spec:
+        spec["leases"] = lease_keys(spec["leases"])
     if "body" in spec:
         spec.update(await text_argument(channel, "body", spec.pop("body")))
     return spec
@@ -56,6 +60,8 @@ def _size(index: int, spec: Spec) -> int:
         size = len(pack(spec)) + len(pack(spec.get("id"))) + _RECORD_OVERHEAD_BYTES
     except (TypeError, ValueError, OverflowError) as error:
         raise Refused("invalid", f"tasks[{index}]: it is not plain JSON data: {error}.") from None
+    if "budget_microusd" in spec or "budget_tokens" in spec:
+        size += len(pack(spec.get("id"))) + _BUDGET_OVERHEAD_BYTES
     return size + _PREVIEW_OVERHEAD_BYTES if "body_ref" in spec else size
 
 

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import random
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from broker.client.answers import Claim
+from broker.client.answers import Claim, Lease
 from broker.client.channel import REFRESH_S, Channel
 from broker.core import limits
 from broker.core.errors import Refused, Unavailable
@@ -22,6 +22,9 @@ class Session:
         """By task, the latest claim's fence, kept even after the claim is lost."""
         self.on_claim_lost: list[Callable[[Claim, str], None]] = []
         """Called with the claim and the reason, once finishing it can no longer count."""
+        self.leases: dict[int, Lease] = {}
+        self.on_lease_lost: list[Callable[[Lease], None]] = []
+        self._releases = 0
         self._channel = channel
         self._beating: asyncio.Task[None] | None = None
 
@@ -51,6 +54,19 @@ class Session:
             del self.fences[next(iter(self.fences))]
         self._channel.notify("confirm", {"fences": [claim.fence for claim in claims]})
 
+    def hold_lease(self, lease: Lease) -> None:
+        self.leases[lease.fence] = lease
+        self._channel.notify("confirm", {"fences": [lease.fence]})
+
+    @contextlib.contextmanager
+    def releasing(self) -> Iterator[None]:
+        """While a release is under way, a lease that a heartbeat finds gone may just have been released."""
+        self._releases += 1
+        try:
+            yield
+        finally:
+            self._releases -= 1
+
     def forget(self, task: str, fence: int | None) -> None:
         if fence is not None:
             self.claims.pop(fence, None)
@@ -71,12 +87,15 @@ class Session:
             except Refused as refusal:
                 for claim in list(self.claims.values()):
                     self._lose(claim, refusal.message)
+                self._lose_leases(list(self.leases))
                 return
 
     async def beat(self, patience_s: float) -> None:
         """One heartbeat, which also finds out about lost claims."""
         self._channel.refresh_waits()
-        answer = await self._channel.call("heartbeat", {"fences": list(self.claims)}, patience_s=patience_s)
+        answer = await self._channel.call("heartbeat", {"fences": [*self.claims, *self.leases]}, patience_s=patience_s)
+        if not self._releases:
+            self._lose_leases(answer["lost"])
         lost = [self.claims[fence] for fence in answer["lost"] if fence in self.claims]
         await asyncio.gather(*(self._check(claim, patience_s) for claim in lost))
 
@@ -90,3 +109,8 @@ class Session:
         del self.claims[claim.fence]
         for callback in self.on_claim_lost:
             callback(claim, reason)
+
+    def _lose_leases(self, fences: list[int]) -> None:
+        for lease in [self.leases.pop(fence) for fence in fences if fence in self.leases]:
+            for callback in self.on_lease_lost:
+                callback(lease)

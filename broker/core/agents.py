@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from broker.core import limits
-from broker.core.commands import AnyCase, Command, Name
+from broker.core.commands import AnyCase, Command, Name, WithBudget
 from broker.core.errors import Refused
 from broker.core.names import suggest
 from broker.core.roles import OPERATOR, starting_grants
@@ -27,7 +27,7 @@ class RotateAgent(AboutAgent):
     expires_s: Expiry | None = None
 
 
-class AddAgent(RotateAgent):
+class AddAgent(RotateAgent, WithBudget):
     role: Annotated[Literal["worker", "planner", "viewer", "operator"], AnyCase]
 
 
@@ -45,6 +45,8 @@ def describe_agent(agent: Agent) -> Answer:
         "revoked": agent.revoked,
         "tasks": [task for task, _ in zip(agent.claims, range(3), strict=False)],
         "claims": len(agent.claims),
+        "leases": len(agent.leases),
+        "unread": len(agent.unread),
     }
 
 
@@ -64,12 +66,13 @@ def agent_add(turn: Turn, command: AddAgent) -> Decision:
     if len(turn.state.agents) > limits.AGENTS:
         raise Refused("too_large", f"A run may have at most {limits.AGENTS:,} agents.")
     credentials = _new_credentials(turn)
-    return Decision([added(command.name, command.role, credentials)], _tokens(command, command.role, credentials))
+    records = [added(command.name, command.role, credentials), *command.budget_records(f"agent/{command.name}")]
+    return Decision(records, _tokens(command, command.role, credentials))
 
 
 @decides("run.manage", "closes")
 def agent_rotate(turn: Turn, command: RotateAgent) -> Decision:
-    agent = _managed(turn, command.name)
+    agent = managed(turn, command.name)
     credentials = _new_credentials(turn)
     rotated = {"kind": "agent_rotated", "agent": agent.name, "credentials": credentials}
     return Decision([rotated, *_eviction(agent, "rotated")], _tokens(command, agent.role, credentials))
@@ -77,7 +80,7 @@ def agent_rotate(turn: Turn, command: RotateAgent) -> Decision:
 
 @decides("run.manage", "closes")
 def agent_revoke(turn: Turn, command: AboutAgent) -> Decision:
-    agent = _managed(turn, command.name)
+    agent = managed(turn, command.name)
     records = [] if agent.revoked else [{"kind": "agent_revoked", "agent": agent.name}, *_eviction(agent, "revoked")]
     return Decision(records, {"name": agent.name, "revoked": True})
 
@@ -91,7 +94,7 @@ def members(state: State) -> list[Agent]:
     return [agent for agent in state.agents.values() if agent.name != OPERATOR]
 
 
-def _managed(turn: Turn, name: str) -> Agent:
+def managed(turn: Turn, name: str) -> Agent:
     if name == OPERATOR:
         raise Refused("invalid", "name: `operator` is the command line's own identity, which cannot be changed.")
     return find_agent(turn.state, name)

@@ -7,6 +7,7 @@ from broker.core import limits
 from broker.core.artifacts import preview, text_fields, text_names
 from broker.core.commands import Command, Count, InlineText, Key, Line, Ref, Timeout
 from broker.core.errors import Refused
+from broker.core.holds import Hold
 from broker.core.lifecycle import find_task, move
 from broker.core.rules import CARRIED, Decision, Record, Turn, decides, folds, present, ticks
 from broker.core.state import Agent, Attempt, State, Task
@@ -50,7 +51,9 @@ class ExtendTask(AboutClaim):
 
 
 def held_fences(agent: Agent) -> set[int]:
-    return {task.fence for task in agent.claims.values()}
+    """Of its claims, and of the leases that came with none."""
+    leases = {fence for fence, lease in agent.leases.items() if lease.task is None}
+    return leases.union(task.fence for task in agent.claims.values())
 
 
 @decides(None, "closes")
@@ -163,6 +166,8 @@ def end_claim(state: State, task: Task, record: Record, cause: str | None) -> No
     del agent.claims[task.id]
     agent.changed = record["offset"]
     state.live.granted_ms.pop(task.fence, None)
+    if task.lease in state.leases:
+        state.live.loose_leases[task.lease] = cause or "done"
     if cause is not None:
         attempt = Attempt(task.fence, task.holder, cause, preview(record, "reason"))
         task.attempts = (*task.attempts[-2 * limits.ATTEMPTS_PER_TASK :], attempt)
@@ -219,6 +224,8 @@ def task_lapsed(state: State, record: Record) -> None:
     end_claim(state, task, record, sys.intern(record["cause"]))
     task.used = record["attempt"]
     move(state, task, "ready", record["offset"])
+    if task.leases:
+        state.live.holds.add(Hold("lapsed", task.id, task.fence, record["agent"], task.leases, task=task.id))
 
 
 @folds

@@ -63,6 +63,16 @@ class WaitingCommand(Command):
     wait_s: WaitSeconds = 0
 
 
+class WithBudget(Command):
+    budget_microusd: Count | None = None
+    budget_tokens: Count | None = None
+
+    def budget_records(self, scope: str) -> list[dict[str, Any]]:
+        given = {"microusd": self.budget_microusd, "tokens": self.budget_tokens}
+        limit = {unit: amount for unit, amount in given.items() if amount is not None}
+        return [{"kind": "budget_set", "scope": scope, **limit}] if limit else []
+
+
 C = TypeVar("C", bound=Command)
 
 

@@ -9,8 +9,10 @@ from pydantic import Field
 from broker.core import limits
 from broker.core.commands import Key, Name, WaitingCommand
 from broker.core.errors import Refused
+from broker.core.globs import Steps
+from broker.core.lease_conflicts import allowance, blocker_of_task, overlapping, superseded
 from broker.core.lifecycle import CLAIMABLE, find_task
-from broker.core.rules import FROM_RECORDS, Answer, Decision, Record, Turn, Wait, decides
+from broker.core.rules import FROM_RECORDS, Answer, Decision, Record, Turn, Wait, decides, present
 from broker.core.state import PRIORITIES, State, Task
 from broker.core.task_reads import describe_dependency, why
 
@@ -41,25 +43,40 @@ def task_claim(turn: Turn, command: ClaimTasks) -> Decision | Wait:
     if command.queue is not None:
         turn.require("task.claim", command.queue)
     queues = [command.queue] if command.queue else [q for q in turn.state.movable if turn.may("task.claim", q)]
-    peers = (command.queue, command.until_idle, *turn.agent.grants["task.claim"]) if turn.may_wait else None
+    # An agent's own leases do not block its claims, so one that has some may get a task that those before it cannot.
+    kind = (command.queue, command.until_idle, turn.agent.name if turn.agent.leases else None)
+    peers = (*kind, *turn.agent.grants["task.claim"]) if turn.may_wait else None
 
-    chosen: list[Task] = []
-    results = 0
-    for task in _ready(turn.state, queues):
-        if turn.offered is not None and task.changed not in turn.offered:
-            if chosen:
-                break
-            return Wait(CLAIMABLE, peers, for_offer=True)
-        chosen.append(task)
-        results += min(len(task.after), _DEPENDENCIES_INLINE)
-        if len(chosen) == room or results >= limits.PAGE_ITEMS:
-            break
+    chosen = _choose(turn, queues, room)
+    if chosen is None:
+        return Wait(CLAIMABLE, peers, for_offer=True)
     if chosen:
         return _grant(turn, chosen)
     idle = not any(turn.state.movable[queue] for queue in queues)
     if turn.may_wait and not (idle and command.until_idle):
         return Wait(CLAIMABLE, peers)
     return Decision([], {"claims": [], "idle": idle})
+
+
+def _choose(turn: Turn, queues: list[str], room: int) -> list[Task] | None:
+    """None if the next task's offer is still on its way."""
+    chosen, results, offered = list[Task](), 0, turn.offered
+    blocked = set[tuple[str, ...]]()
+    with allowance(turn, resumable=True) as steps:
+        for task in _ready(turn.state, queues):
+            if task.leases and (task.leases in blocked or blocker_of_task(turn, task.leases, steps)):
+                blocked.add(task.leases)
+                # The offers in hand may all be for blocked tasks, so from here on the state alone decides.
+                offered = None
+                continue
+            if offered is not None and task.changed not in offered:
+                return chosen or None
+            chosen.append(task)
+            results += min(len(task.after), _DEPENDENCIES_INLINE)
+            # One task's leases are not in the state yet, and so could not be compared with the next one's.
+            if len(chosen) == room or results >= limits.PAGE_ITEMS or task.leases:
+                break
+    return chosen
 
 
 def _ready(state: State, queues: list[str]) -> Iterator[Task]:
@@ -71,7 +88,13 @@ def _ready(state: State, queues: list[str]) -> Iterator[Task]:
 def _claim_named(turn: Turn, task: Task) -> Decision | Wait:
     turn.require("task.claim", task.queue)
     if task.status == "ready":
-        return _grant(turn, [task])
+        with allowance(turn) as steps:
+            blocker = blocker_of_task(turn, task.leases, steps)
+        if blocker is None:
+            return _grant(turn, [task])
+        if turn.may_wait:
+            return Wait(CLAIMABLE)
+        return Decision([], {"claims": [], "idle": False, "why": f"{blocker.agent} has a lease that it needs."})
     if task.movable and turn.may_wait:
         return Wait(("status", task.id))
     return Decision([], {"claims": [], "idle": False, "why": why(turn.state, task) or f"It is {task.status}."})
@@ -86,9 +109,19 @@ def _grant(turn: Turn, tasks: list[Task]) -> Decision:
         terms = {"task": task.id, "attempt": task.used + 1, "deadline_ms": turn.now_ms + task.timeout_ms}
         records.append({"kind": "task_claimed", **terms})
         claim = {**terms, "fence": fence, FROM_RECORDS: [task.posted]}
+        if task.leases:
+            records.append(_lease(turn, task))
+            claim["lease_fence"] = fence + 1
         if task.after:
             claim["dependencies"] = [describe_dependency(state, each) for each in task.after[:_DEPENDENCIES_INLINE]]
             claim["dependency_count"] = len(task.after)
         claims.append(claim)
         state.live.granted_ms[fence] = turn.now_ms
     return Decision(records, {"claims": claims})
+
+
+def _lease(turn: Turn, task: Task) -> Record:
+    # Not metered: the search for a blocker has just done the same work within the allowance.
+    holds = [hold for hold, _, _ in overlapping(turn.state, task.leases, Steps())]
+    taken = {"kind": "lease_taken", "keys": list(task.leases), "shared": False, "task": task.id}
+    return taken | present(supersedes=superseded(holds, turn.agent.name, task.id) or None)

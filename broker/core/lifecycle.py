@@ -50,6 +50,8 @@ def move(state: State, task: Task, status: str, offset: int, *, due_ms: int = 0,
     task.status, task.changed, task.due_ms, task.stuck_on = status, offset, due_ms, stuck_on
 
     state.live.stir(("status", task.id))
+    if task.leases and (status in ("claimed", "done") or not task.fence):
+        state.live.holds.remove("lapsed", task.id)
     if due_ms:
         state.timed[task.id] = task
     if status == "ready":

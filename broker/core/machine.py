@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from broker.core import dispatch, limits, refusals, runs, sessions, tasks
+from broker.core import board, dispatch, grants, leases, limits, refusals, runs, sessions, tasks
 from broker.core.commands import Command, WaitingCommand, parse
 from broker.core.errors import Refused
 from broker.core.names import suggest
@@ -15,7 +15,7 @@ from broker.core.rules import FOLDS, FOLLOW_UPS, RULES, TICKS, Decision, Record,
 from broker.core.state import Agent, State
 
 # Importing a concern registers its rules and folds. The others come in through these.
-CONCERNS = (dispatch, runs, sessions, tasks)
+CONCERNS = (board, dispatch, grants, runs, sessions, tasks)
 
 
 @dataclass(slots=True)
@@ -72,11 +72,26 @@ def decide(
         turn = Turn(state, now_ms, agent, credential.kind, call.session, call.id, may_wait, offered)
         outcome = rule.decide(turn, command)
     except Refused as refusal:
-        logged = refusal.code == "denied" and not state.ended and _has_records_left(state, agent)
-        outcome = Decision(refusals.refused(state, agent.name, call.op, refusal, now_ms) if logged else [], refusal)
-    if isinstance(outcome, Decision) and outcome.records:
-        return Decision(stamp(state, outcome.records, agent.name, now_ms), outcome.answer)
-    return outcome
+        return refuse(state, call, refusal, now_ms)
+    if isinstance(outcome, Wait):
+        return outcome
+    forget(state, call)
+    return Decision(stamp(state, outcome.records, agent.name, now_ms), outcome.answer) if outcome.records else outcome
+
+
+def refuse(state: State, call: Call, refusal: Refused, now_ms: int) -> Decision:
+    """A refusal, with its record if it is of a kind that is logged."""
+    agent = state.agents[state.credentials[call.credential].agent]
+    forget(state, call)
+    logged = not state.ended and _has_records_left(state, agent)
+    records = refusals.refused(state, agent.name, call.op, refusal, now_ms) if logged else []
+    return Decision(stamp(state, records, agent.name, now_ms), refusal)
+
+
+def forget(state: State, call: Call) -> None:
+    """Notes that a call waits no more."""
+    if call.op == "lease_take":
+        leases.stop_waiting(state, state.credentials[call.credential].agent, call.id)
 
 
 def follow_up(state: State, now_ms: int) -> Iterator[list[Record]]:
@@ -127,7 +142,7 @@ def _admit(state: State, call: Call, agent: Agent) -> tuple[Rule, Command]:
     return rule, call.command
 
 
-_AFTER_THE_END = ("leave", "run_end", "agent_revoke", "agent_rotate", "agent_add")
+_AFTER_THE_END = ("leave", "run_end", "agent_revoke", "agent_rotate", "agent_add", "message_mark_read", "spend_settle")
 
 
 def _aim(rule: Rule, call: Call) -> str | None:

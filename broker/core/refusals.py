@@ -1,4 +1,4 @@
-"""Denied commands go on the log under the sender's name, but not so many that they could fill it."""
+"""Refused attempts go on the log under the sender's name, but never so many that they could fill it."""
 
 from collections.abc import Iterator
 
@@ -7,11 +7,20 @@ from broker.core.errors import Refused
 from broker.core.rules import Record, present, ticks
 from broker.core.state import State
 
+# How many of each code get a record of their own in one second. The rest are counted into one.
+_LOGGED_PER_S = {
+    "denied": limits.REFUSALS_LOGGED_PER_S,
+    "budget_exhausted": limits.REFUSALS_LOGGED_PER_S,
+    "rate_limited": 0,
+}
+
 
 def refused(state: State, name: str, command: str, refusal: Refused, now_ms: int) -> list[Record]:
-    window = state.live.refusals.setdefault(name, [now_ms, 0])
+    if refusal.code not in _LOGGED_PER_S:
+        return []
+    window = state.live.refusals.setdefault((name, refusal.code), [now_ms, 0])
     window[1] += 1
-    if window[1] > limits.REFUSALS_LOGGED_PER_S:
+    if window[1] > _LOGGED_PER_S[refusal.code]:
         return []
     resource = refusal.details.get("resource")
     return [
@@ -28,8 +37,8 @@ def refused(state: State, name: str, command: str, refusal: Refused, now_ms: int
 
 @ticks
 def count_unlogged_refusals(state: State, now_ms: int) -> Iterator[list[Record]]:
-    for name, (since_ms, count) in list(state.live.refusals.items()):
+    for (name, code), (since_ms, count) in list(state.live.refusals.items()):
         if now_ms - since_ms >= 1_000:
-            del state.live.refusals[name]
-            if count > limits.REFUSALS_LOGGED_PER_S:
-                yield [{"by": name, "kind": "refused", "code": "denied", "count": count - limits.REFUSALS_LOGGED_PER_S}]
+            del state.live.refusals[name, code]
+            if count > _LOGGED_PER_S[code]:
+                yield [{"by": name, "kind": "refused", "code": code, "count": count - _LOGGED_PER_S[code]}]

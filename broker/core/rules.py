@@ -108,8 +108,8 @@ def decides(action: str | None, effect: str = "opens", tokens: Sequence[str] = (
 
 
 def folds(fold: Fold) -> Fold:
-    """Registers a fold for the kind of record that its function is named after."""
-    FOLDS[fold.__name__] = fold
+    """Registers a fold under its function's name. A last `_` sets it apart from a rule."""
+    FOLDS[fold.__name__.removesuffix("_")] = fold
     return fold
 
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from broker.core import agents, limits
-from broker.core.commands import Command, Count, InlineText, Name, WaitingCommand
+from broker.core import agents, budgets, leases, limits, messages
+from broker.core.commands import Command, Count, InlineText, Name, WaitingCommand, WithBudget
 from broker.core.roles import OPERATOR
 from broker.core.rules import RECORD_RANGE, Answer, Decision, Record, Turn, Wait, decides, folds
 from broker.core.state import EVERYTHING, State
@@ -23,7 +23,7 @@ class AboutRun(Command):
     run: Name
 
 
-class CreateRun(AboutRun):
+class CreateRun(AboutRun, WithBudget):
     goal: InlineText = ""
     ttl_s: Annotated[float, Field(ge=limits.MIN_TTL_S, le=limits.MAX_TTL_S)] = 15
     rate: Count = limits.COMMANDS_PER_S
@@ -39,6 +39,7 @@ def created(command: CreateRun) -> list[Record]:
     return [
         {"kind": "run_created", "run": command.run, **settings},
         agents.added(OPERATOR, "operator", {"agent": OPERATOR}),
+        *command.budget_records("run"),
     ]
 
 
@@ -53,8 +54,10 @@ def describe_run(state: State) -> Answer:
         "ttl_ms": state.ttl_ms,
         "rate_per_s": state.rate_per_s,
         "tasks": task_counts(state),
-        "spent_microusd": 0,
-        "reserved_microusd": 0,
+        "leases": len(state.leases),
+        "board_entries": len(state.board),
+        "messages": len(state.senders),
+        **{name: amount for name, amount in budgets.describe_pot(state, "run").items() if name != "scope"},
     }
 
 
@@ -102,6 +105,11 @@ def status(turn: Turn, command: Command) -> Decision:
         "grants": {action: list(patterns) for action, patterns in agent.grants.items()},
         "claims": claims,
         "claim_count": len(agent.claims),
+        "leases": [leases.describe_lease(each) for each in islice(agent.leases.values(), _LISTED_IN_STATUS)],
+        "lease_count": len(agent.leases),
+        "unread": len(agent.unread),
+        **messages.open_questions(state, agent, _LISTED_IN_STATUS),
+        "budget": budgets.remaining(state, agent.name),
         "teammates": [
             {"name": each.name, "role": each.role, "state": each.state} for each in others[:_LISTED_IN_STATUS]
         ],

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from broker.core import claims, limits
+from broker.core import budgets, claims, leases, limits
 from broker.core.commands import Command, Count, WaitingCommand
 from broker.core.errors import Refused
 from broker.core.rules import Decision, Record, Turn, Wait, decides, folds, follows, ticks
@@ -18,7 +18,9 @@ class Join(WaitingCommand):
 
 
 class Heartbeat(Command):
-    fences: Annotated[tuple[Count, ...], Field(max_length=2 * limits.CLAIMS_PER_AGENT)] = ()
+    fences: Annotated[
+        tuple[Count, ...], Field(max_length=2 * (limits.CLAIMS_PER_AGENT + limits.LEASE_KEYS_PER_AGENT))
+    ] = ()
     """What the process knows it holds."""
 
 
@@ -66,7 +68,11 @@ def leave(turn: Turn, command: Command) -> Decision:
 @decides(None, "closes")
 def confirm(turn: Turn, command: Heartbeat) -> Decision:
     """Says that a claim arrived. From then on a lapse counts against its task, which may be what killed the process."""
-    _confirm(turn, claims.held_fences(turn.agent).intersection(command.fences))
+    waiting = turn.state.live.granted_ms.keys() & command.fences
+    leased = waiting & turn.agent.leases.keys()
+    _confirm(
+        turn, leased if leased == waiting else waiting.intersection(task.fence for task in turn.agent.claims.values())
+    )
     return Decision([], {})
 
 
@@ -84,6 +90,8 @@ def heartbeat(turn: Turn, command: Heartbeat) -> Decision:
         if state.live.granted_ms.setdefault(fence, turn.now_ms) + state.ttl_ms <= turn.now_ms
     }
     records = [claims.released(task, "unnamed") for task in turn.agent.claims.values() if task.fence in forgotten]
+    # Leases may be many and large, so the writer's own follow-ups release them.
+    state.live.loose_leases.update(dict.fromkeys(sorted(forgotten & turn.agent.leases.keys()), "unnamed"))
     return Decision(records[: limits.PAGE_ITEMS], {"lost": sorted(named - held)})
 
 
@@ -108,6 +116,8 @@ def close_sessions_at_the_end(state: State, now_ms: int) -> Iterator[list[Record
         for agent in state.agents.values():
             if agent.presence == "present":
                 yield [{"kind": "agent_left", "agent": agent.name, "cause": "run_ended"}]
+        for reservation in list(state.reservations.values()):
+            yield [budgets.estimated(reservation, "run_ended")]
 
 
 @follows
@@ -124,6 +134,14 @@ def free_what_the_departed_held(state: State, now_ms: int) -> Iterator[list[Reco
                 yield [claims.released(task, "unnamed")]
             else:
                 yield claims.lapsed(task, "lost")
+        for lease in list(agent.leases.values()):
+            yield [
+                leases.ended(lease, "lease_lapsed" if agent.presence == "lost" else "lease_released", agent.presence)
+            ]
+        # One that left may still settle. The spend proxy may have reserved for a lost one since.
+        for reservation in list(agent.reservations.values()) if agent.presence == "lost" else ():
+            if reservation.id < agent.changed:
+                yield [budgets.estimated(reservation, "lost")]
 
 
 def _depart(state: State, record: Record, presence: str) -> Agent:
@@ -131,6 +149,9 @@ def _depart(state: State, record: Record, presence: str) -> Agent:
     agent.presence, agent.changed = presence, record["offset"]
     state.live.departed[agent.name] = None
     state.live.stir(("session", agent.name))
+    for waiter in state.live.wanted.get(agent.name, ()):
+        # Its calls that wait for a lease must look again, to find their session gone and leave the line.
+        state.live.stir(waiter.behind[-1])
     return agent
 
 

@@ -5,6 +5,9 @@ from collections.abc import Container, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from broker.core.holds import Hold, HoldIndex
+from broker.core.money import UNITS
+
 STATUSES = ("blocked", "ready", "claimed", "done", "dead", "cancelled")
 PRIORITIES = ("high", "normal", "low")
 
@@ -50,6 +53,9 @@ class Task:
     """The latest claim, for as long as it may still finish."""
     attempts: tuple[Attempt, ...] = ()
     duplicates: tuple[int, ...] = ()
+    leases: tuple[str, ...] = ()
+    lease: int = 0
+    """The fence of the lease that came with the latest claim."""
 
     @property
     def movable(self) -> bool:
@@ -59,6 +65,48 @@ class Task:
     @property
     def failed(self) -> bool:
         return self.status in ("dead", "cancelled") or self.stuck_on is not None
+
+
+@dataclass(slots=True)
+class Lease:
+    fence: int
+    agent: str
+    keys: tuple[str, ...]
+    shared: bool
+    reason: str | None
+    task: str | None
+    changed: int
+
+
+class Entry(NamedTuple):
+    """A board entry. Its value is in the record at offset `version`."""
+
+    version: int
+    author: str
+
+
+class Question(NamedTuple):
+    to: str
+    recipients: tuple[str, ...]
+    preview: str
+
+
+@dataclass(slots=True)
+class Pot:
+    """The budget of a run, an agent or a task. Each amount is by unit, and a unit with no limit is absent."""
+
+    limit: dict[str, int] = field(default_factory=dict)
+    spent: dict[str, int] = field(default_factory=lambda: dict.fromkeys(UNITS, 0))
+    reserved: dict[str, int] = field(default_factory=lambda: dict.fromkeys(UNITS, 0))
+    changed: int = 0
+
+
+class Reservation(NamedTuple):
+    id: int
+    agent: str
+    task: str | None
+    amounts: dict[str, int]
+    deadline_ms: int
 
 
 @dataclass(slots=True)
@@ -73,6 +121,15 @@ class Agent:
     session: str | None = None
     """The open session, or the lost one that may still come back."""
     claims: dict[str, Task] = field(default_factory=dict)
+    leases: dict[int, Lease] = field(default_factory=dict)
+    lease_keys: int = 0
+    reservations: dict[int, Reservation] = field(default_factory=dict)
+    inbox: list[int] = field(default_factory=list)
+    unread: OrderedDict[int, None] = field(default_factory=OrderedDict)
+    read_through: int = 0
+    unread_sent: int = 0
+    asked: dict[int, None] = field(default_factory=dict)
+    to_answer: dict[int, None] = field(default_factory=dict)
     records: int = 0
     artifact_bytes: int = 0
 
@@ -104,13 +161,21 @@ class Live:
     """When the writer last started or woke from a stall. Nothing lapses within one TTL of it."""
     resumed_offset: int = 0
     granted_ms: dict[int, int] = field(default_factory=dict)
-    """By fence, when each claim was granted that its holder has yet to name."""
-    refusals: dict[str, list[int]] = field(default_factory=dict)
-    """By agent: when its current second began, and how many denials fell in it."""
+    """By fence, when each claim or lease was granted that its holder has yet to name."""
+    refusals: dict[tuple[str, str], list[int]] = field(default_factory=dict)
+    """By agent and code: when the current second began, and how many refusals fell in it."""
     unsettled: OrderedDict[str, None] = field(default_factory=OrderedDict)
     """Blocked tasks whose dependencies changed."""
     departed: dict[str, None] = field(default_factory=dict)
     """Agents whose session ended, and who may still hold something."""
+    holds: HoldIndex = field(default_factory=HoldIndex)
+    wanted: dict[str, dict[Hold, None]] = field(default_factory=dict)
+    """By agent, its calls that wait for a lease."""
+    waiters_so_far: int = 0
+    task_blockers: dict[tuple[str, ...], Hold] = field(default_factory=dict)
+    lease_steps: dict[str, tuple[float, int]] = field(default_factory=dict)
+    loose_leases: dict[int, str] = field(default_factory=dict)
+    """Leases whose claim has ended or whose holder no longer names them, each with the cause."""
     watched: Container[Hashable] = frozenset()
     stirred: dict[Hashable, None] = field(default_factory=dict)
 
@@ -145,5 +210,20 @@ class State:
     counts: Counter[str] = field(default_factory=Counter)
     movable: Counter[str] = field(default_factory=Counter)
     """By queue. Every queue that was ever used has an entry."""
+
+    leases: dict[int, Lease] = field(default_factory=dict)
+    board: dict[str, Entry] = field(default_factory=dict)
+    board_keys: list[str] = field(default_factory=list)
+    """Sorted."""
+
+    senders: dict[int, str] = field(default_factory=dict)
+    """By message id, which is the message's offset."""
+    questions: dict[int, Question] = field(default_factory=dict)
+    replies: dict[int, int] = field(default_factory=dict)
+
+    pots: dict[str, Pot] = field(default_factory=dict)
+    reservations: dict[int, Reservation] = field(default_factory=dict)
+    estimates: dict[int, Reservation] = field(default_factory=dict)
+    """Reservations that were charged in full, and whose true cost may still come."""
 
     live: Live = field(default_factory=Live, compare=False, repr=False)

@@ -9,17 +9,30 @@ from pydantic import Field
 
 from broker.core import claims, limits
 from broker.core.artifacts import text_fields, text_names
-from broker.core.commands import AnyCase, Command, InlineText, Key, Line, Meta, Name, OneOrMany, Ref, Timeout
+from broker.core.commands import (
+    AnyCase,
+    Command,
+    InlineText,
+    Key,
+    Line,
+    Meta,
+    Name,
+    OneOrMany,
+    Ref,
+    Timeout,
+    WithBudget,
+)
 from broker.core.errors import Refused
+from broker.core.leases import LeaseKeys, require_grant
 from broker.core.lifecycle import enter, find_task, move, starting_status
 from broker.core.ordering import dependency_order
 from broker.core.rules import CARRIED, Decision, Record, Turn, decides, folds
 from broker.core.state import State, Task
 
-CARRIED["task_posted"] = ("title", "queue", "priority", "meta", *text_names("body"))
+CARRIED["task_posted"] = ("title", "queue", "priority", "meta", "leases", *text_names("body"))
 
 
-class TaskSpec(Command):
+class TaskSpec(WithBudget):
     title: Line
     body: InlineText = ""
     body_ref: Ref | None = None
@@ -27,6 +40,7 @@ class TaskSpec(Command):
     queue: Name = "default"
     priority: Annotated[Literal["high", "normal", "low"], AnyCase] = "normal"
     after: Annotated[tuple[Key, ...], Field(max_length=limits.DEPENDENCIES_PER_TASK), OneOrMany] = ()
+    leases: LeaseKeys = ()
     max_attempts: Annotated[int, Field(ge=1, le=limits.ATTEMPTS_PER_TASK)] = 3
     timeout_s: Timeout = 3_600
     meta: Meta | None = None
@@ -59,7 +73,7 @@ def task_post(turn: Turn, command: PostTasks) -> Decision:
     if len(queues | state.movable.keys()) > limits.QUEUES:
         raise Refused("too_large", f"A run may have at most {limits.QUEUES} queues. Use one that it has.")
     listed = {spec.id for spec in specs if spec.id}
-    ids, records = [spec.id for spec in specs], list[Record]()
+    ids, records, budgets = [spec.id for spec in specs], list[Record](), list[Record]()
     for index in dependency_order([(spec.id, spec.after) for spec in specs]):
         spec = specs[index]
         if spec.id in state.tasks:
@@ -72,10 +86,14 @@ def task_post(turn: Turn, command: PostTasks) -> Decision:
                 raise Refused("not_found", message, {"task": needed})
         ids[index] = task_id = spec.id or _new_id(state, state.offset + len(records) + 1, listed)
         records.append(_posted(state, task_id, spec))
+        if spec.leases:
+            require_grant(turn, spec.leases)
+        if spec.budget_microusd is not None or spec.budget_tokens is not None:
+            budgets += spec.budget_records(f"task/{task_id}")
     if command.check_only:
         return Decision([], {"new": len(records), "room": _room(state)})
     _require_room(state, len(records))
-    return Decision(records, {"tasks": ids})
+    return Decision(records + budgets, {"tasks": ids})
 
 
 def _room(state: State) -> int:
@@ -120,6 +138,8 @@ def _posted(state: State, task_id: str, spec: TaskSpec) -> Record:
     }
     if spec.after:
         record["after"] = list(dict.fromkeys(spec.after))
+    if spec.leases:
+        record["leases"] = list(spec.leases)
     if spec.meta:
         record["meta"] = spec.meta
     if spec.id:
@@ -167,6 +187,7 @@ def task_posted(state: State, record: Record) -> None:
         record.get("digest"),
         posted=offset,
         changed=offset,
+        leases=tuple(record.get("leases", ())),
     )
     enter(state, task)
     move(state, task, sys.intern(record["status"]), offset)

@@ -15,6 +15,7 @@ from broker.core.rules import Answer
 from broker.core.runs import AboutRun, CreateRun
 from broker.service.outbox import Outbox, open_envelope
 from broker.service.registry import Registry
+from broker.service.verifying import verify
 from broker.store.commits import DamagedLog
 from broker.wire.envelopes import Request, Status, pack, replies_to, unpack
 from broker.wire.link import OUTAGES
@@ -39,6 +40,8 @@ class Admin:
             "run_list": (Command, self._list),
             "run_open": (OpenRun, self._open),
             "run_delete": (AboutRun, self._delete),
+            "run_verify": (AboutRun, self._verify),
+            "run_rebuild": (AboutRun, self._rebuild),
         }
 
     def receive(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
@@ -95,3 +98,11 @@ class Admin:
     async def _delete(self, tenant: str, key: str, command: AboutRun) -> Answer:
         await self._registry.delete(tenant, key, command.run)
         return {"run": command.run, "deleted": True}
+
+    async def _verify(self, tenant: str, key: str, command: AboutRun) -> Answer:
+        return {"run": command.run} | await verify(self._registry.find(tenant, command.run), self._registry.store)
+
+    async def _rebuild(self, tenant: str, key: str, command: AboutRun) -> Answer:
+        writer = await self._registry.find(tenant, command.run).writer()
+        await writer.mend_views(thorough=True)
+        return await self._verify(tenant, key, command)

@@ -82,7 +82,7 @@ class Desk:
         elif original := self.waits.jobs.get(job.key):
             self._replace(original, job)
         elif refusal := self._meter(job.call):
-            self._answer(job, refusal)
+            self._refuse(job, refusal)
         else:
             self.decide(job)
         self.stir()
@@ -95,12 +95,23 @@ class Desk:
         except Exception:
             # Deciding changes nothing that is logged, so a fault here costs one command and not the run.
             log.exception("Run %s could not decide %s", self.state.name, call.op)
-            outcome = Decision([], Refused("internal", f"The broker failed on this {call.op}. Its log has the cause."))
+            self._refuse(job, Refused("internal", f"The broker failed on this {call.op}. Its log has the cause."))
+            return
         if isinstance(outcome, Wait):
             self._park(job, outcome)
-            return
+        else:
+            self._conclude(job, outcome)
+
+    def abandon(self, job: Job) -> None:
         self.waits.remove(job)
-        records, answer = outcome
+        machine.forget(self.state, job.call)
+
+    def _refuse(self, job: Job, refusal: Refused) -> None:
+        self._conclude(job, machine.refuse(self.state, job.call, refusal, self.now_ms))
+
+    def _conclude(self, job: Job, decision: Decision) -> None:
+        self.waits.remove(job)
+        call, (records, answer) = job.call, decision
         if records:
             first = records[0]["offset"]
             if too_large := self.batch.add(records, receipts.receipt(call, first, answer)):
@@ -139,7 +150,7 @@ class Desk:
         if job.wait is None:
             if self.waits.count[job.call.credential] >= limits.WAITS_PER_AGENT or not job.call.id:
                 message = f"An agent may have at most {limits.WAITS_PER_AGENT:,} calls waiting."
-                self._answer(job, Refused("too_large", message))
+                self._refuse(job, Refused("too_large", message))
                 return
             assert isinstance(job.call.command, WaitingCommand)
             job.deadline_ms = self.now_ms + round(job.call.command.wait_s * 1000)
@@ -159,13 +170,16 @@ class Desk:
         elif isinstance(call.command, GetArtifact):
             return self._answer_slowly(job, partial(self._transfers.get, call.command, answer["bytes"]))
         elif isinstance(call.command, PutArtifact) and not answer["stored"]:
-            agent = self.state.credentials[call.credential].agent
-            return self._answer_slowly(job, partial(self._transfers.put, agent, call.command))
-        elif (filled := self._filler.at_once(answer, self.batch.records)) is None:
+            return self._answer_slowly(
+                job, partial(self._transfers.put, self.state.credentials[call.credential].agent, call.command)
+            )
+        if (filled := self._filler.at_once(answer, self.batch.records)) is None:
             return self._answer_slowly(job, partial(self._filler.from_log, answer))
-        else:
-            answer = filled
-        return self._outbox.add(job.reply_to, replies_to(call.id, answer))
+        return self._outbox.add(job.reply_to, replies_to(call.id, filled), self._unread(job))
+
+    def _unread(self, job: Job) -> int | None:
+        credential = self.state.credentials[job.call.credential]
+        return len(self.state.agents[credential.agent].unread) if credential.valid else None
 
     def _answer_slowly(self, job: Job, work: Callable[[], Awaitable[Answer | Refused]]) -> None:
         """For an answer that needs the store. It starts after this turn's commit, on which it may depend."""
@@ -176,13 +190,15 @@ class Desk:
         self._slow_count[credential] += 1
 
         def start() -> None:
-            task = asyncio.create_task(self._work_and_answer(job, work))
+            task = asyncio.create_task(self._work_and_answer(job, work, self._unread(job)))
             self._slow.add(task)
             task.add_done_callback(self._slow.discard)
 
         self.batch.afterwards.append(start)
 
-    async def _work_and_answer(self, job: Job, work: Callable[[], Awaitable[Answer | Refused]]) -> None:
+    async def _work_and_answer(
+        self, job: Job, work: Callable[[], Awaitable[Answer | Refused]], unread: int | None
+    ) -> None:
         try:
             replies = replies_to(job.call.id, await work())
         except Refused as refusal:
@@ -194,8 +210,7 @@ class Desk:
             return
         finally:
             self._slow_count[job.call.credential] -= 1
-        self._outbox.send_now(job.reply_to, replies)
+        self._outbox.send_now(job.reply_to, replies, unread)
 
     async def _first_answer(self, offset: int) -> Answer | Refused:
-        answer = receipts.answer_in(await self._log.commit_at(offset), offset)
-        return answer if isinstance(answer, Refused) else await self._filler.from_log(answer)
+        return await self._filler.from_log(receipts.answer_in(await self._log.commit_at(offset), offset))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from broker.core import limits
+from broker.core.errors import Refused
 from broker.core.rules import CARRIED, FROM_RECORDS, RECORD_RANGE, TOKENS, Answer, Record
 from broker.store.log import RunLog
 
@@ -20,8 +21,11 @@ class Filler:
         self._log = run_log
         self._mint = mint
 
-    def at_once(self, answer: Answer, unlogged: dict[int, Record]) -> Answer | None:
+    def at_once(self, answer: Answer | Refused, unlogged: dict[int, Record]) -> Answer | Refused | None:
         """The whole answer, or None if that takes a read of the log."""
+        if isinstance(answer, Refused):
+            details = self.at_once(answer.details, unlogged)
+            return Refused(answer.code, answer.message, details) if isinstance(details, dict) else None
         if RECORD_RANGE in answer:
             return None
         try:
@@ -29,7 +33,12 @@ class Filler:
         except _NotAtHand:
             return None
 
-    async def from_log(self, answer: Answer) -> Answer:
+    async def from_log(self, answer: Answer | Refused) -> Answer | Refused:
+        if isinstance(answer, Refused):
+            return Refused(answer.code, answer.message, await self._from_log(answer.details))
+        return await self._from_log(answer)
+
+    async def _from_log(self, answer: Answer) -> Answer:
         if RECORD_RANGE in answer:
             rest = {name: value for name, value in answer.items() if name != RECORD_RANGE}
             return rest | {"records": await self._range(*answer[RECORD_RANGE])}

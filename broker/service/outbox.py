@@ -12,22 +12,26 @@ class Outbox:
         self._link = link
         self._now_ms = now_ms
         self._replies: dict[str, list[Reply]] = {}
+        self._unread: dict[str, int] = {}
 
-    def add(self, reply_to: str, replies: list[Reply]) -> None:
+    def add(self, reply_to: str, replies: list[Reply], unread: int | None = None) -> None:
         if replies[0][0]:
+            if unread is not None:
+                self._unread[reply_to] = unread
             self._replies.setdefault(reply_to, []).extend(replies)
 
     def send(self) -> None:
         held, self._replies = self._replies, {}
         for reply_to, replies in held.items():
-            for envelope in envelopes.pack_replies(self._now_ms(), replies):
-                self._link.send(reply_to, envelope)
+            self.send_now(reply_to, replies, self._unread.pop(reply_to, None))
         self._link.flush()
 
-    def send_now(self, reply_to: str, replies: list[Reply]) -> None:
+    def send_now(self, reply_to: str, replies: list[Reply], unread: int | None = None) -> None:
         """Sends these alone. What `add` holds may still be waiting for its commit."""
         if replies[0][0]:
-            for envelope in envelopes.pack_replies(self._now_ms(), replies):
+            for envelope in envelopes.pack_replies(
+                self._now_ms(), replies, {} if unread is None else {"unread": unread}
+            ):
                 self._link.send(reply_to, envelope)
 
 

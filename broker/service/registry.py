@@ -28,6 +28,7 @@ _REMEMBER_DELETED_MS = 86_400_000
 class Registry:
     def __init__(self, links: Links, clock: Clock, mint: Sign) -> None:
         self.mint = mint
+        self.store = links.store
         self._links = links
         self._clock = clock
         self._catalog = Catalog(links.store)

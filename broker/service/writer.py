@@ -173,7 +173,7 @@ class Writer:
         desk.receipts.forget_old(now_ms)
         self._transfers.drop_idle()
         for job in desk.waits.abandoned(now_ms):
-            desk.waits.remove(job)
+            desk.abandon(job)
             state.live.stir(CLAIMABLE)
         if self._offers_are_overdue(now_ms):
             self.queue.rebuild()

@@ -4,7 +4,7 @@ import asyncio
 import bisect
 from array import array
 from collections import OrderedDict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from nats.js import api
@@ -58,7 +58,7 @@ class RunLog:
             raise
         self._extend(commit)
 
-    async def replay(self) -> AsyncIterator[Commit]:
+    async def replay(self) -> AsyncGenerator[Commit, None]:
         """The commits after `end`, each checked against the one before it."""
         try:
             last = (await self._link.jetstream.stream_info(self.stream)).state.last_seq

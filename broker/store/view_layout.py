@@ -7,6 +7,8 @@ from typing import Any
 
 from nats.js import api
 
+from broker.core.budgets import describe_pot, scopes
+from broker.core.leases import describe_lease
 from broker.core.roles import OPERATOR
 from broker.core.rules import Record
 from broker.core.state import State
@@ -71,7 +73,67 @@ def _new_presence(records: list[Record], state: State) -> Entries:
     return _presence(state, names & state.agents.keys(), since=records[0]["offset"])
 
 
+def _all_entries(state: State) -> Entries:
+    return ((escape(key), entry.version) for key, entry in state.board.items())
+
+
+def _new_entries(records: list[Record], state: State) -> Entries:
+    for key in {record["key"] for record in records if record["kind"] in ("board_put", "board_deleted")}:
+        yield escape(key), state.board[key].version if key in state.board else None
+
+
+def _leases(state: State, fences: Iterable[int]) -> Entries:
+    for fence in fences:
+        lease = state.leases.get(fence)
+        yield str(fence), describe_lease(lease) | {"offset": lease.changed} if lease else None
+
+
+def _new_leases(records: list[Record], state: State) -> Entries:
+    kinds = ("lease_taken", "lease_released", "lease_lapsed")
+    return _leases(state, {record.get("fence") or record["offset"] for record in records if record["kind"] in kinds})
+
+
+def _spend(state: State, names: Iterable[str]) -> Entries:
+    return ((escape(scope), describe_pot(state, scope) | {"offset": state.pots[scope].changed}) for scope in names)
+
+
+def _new_spend(records: list[Record], state: State) -> Entries:
+    touched: set[str] = set()
+    for record in records:
+        if record["kind"] == "budget_set":
+            touched.add(record["scope"])
+        elif record["kind"] in ("spend_reserved", "spend_settled"):
+            touched.update(scopes(state, record.get("agent") or record["by"], record.get("task")))
+    return _spend(state, touched)
+
+
+def _all_mail(state: State) -> Entries:
+    return ((f"{agent.name}.{message}", message) for agent in state.agents.values() for message in agent.inbox)
+
+
+def _new_mail(records: list[Record], state: State) -> Entries:
+    sent = (record for record in records if record["kind"] == "message_sent")
+    return ((f"{name}.{record['offset']}", record["offset"]) for record in sent for name in record["recipients"])
+
+
+class _MessageStream(View):
+    """A plain stream, by recipient. Each message has a subject of its own, so writing one twice leaves one."""
+
+    def stream(self, tenant: str) -> str:
+        return self.bucket(tenant)
+
+    def prefix(self, tenant: str) -> str:
+        return f"felix.messages.{tenant}"
+
+    def config(self, tenant: str) -> api.StreamConfig:
+        return super().config(tenant).evolve(name=self.stream(tenant), subjects=[f"{self.prefix(tenant)}.>"])
+
+
 VIEWS = (
+    View("board", _all_entries, _new_entries),
+    View("leases", lambda state: _leases(state, state.leases), _new_leases, in_memory=True),
+    View("spend", lambda state: _spend(state, state.pots), _new_spend),
+    _MessageStream("messages", _all_mail, _new_mail, append_only=True),
     View("results", _all_results, _new_results, append_only=True),
     View("presence", lambda state: _presence(state, state.agents), _new_presence, in_memory=True),
 )

@@ -91,7 +91,9 @@ class StoredView:
 
     async def _render(self, entry: Entry) -> bytes | None:
         if isinstance(entry, int):
-            entry = self._log.cached(entry) or await self._log.record(entry)
+            record = self._log.cached(entry) or await self._log.record(entry)
+            # A broadcast has an entry for each recipient, so listing them all in each would grow as their square.
+            entry = {name: value for name, value in record.items() if name != "recipients"}
         return None if entry is None else _encode(entry).encode()
 
 

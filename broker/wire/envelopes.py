@@ -1,7 +1,7 @@
 """Commands and answers as msgpack. One NATS message carries as many of either as were ready.
 
     request  [version, session, [[id, op, arguments, expires_ms], ...]]
-    reply    [time_ms, [[id, status, content], ...]]
+    reply    [time_ms, [[id, status, content], ...], {"unread": count}]
 
 `arguments` and `content` are packed again inside, so one bad command cannot spoil its neighbours. `expires_ms` is on
 the broker's clock, which clients learn from replies. A command whose id is empty gets no answer.
@@ -107,9 +107,9 @@ def replies_to(command_id: str, answer: dict[str, Any] | Refused) -> list[Reply]
     return [(command_id, Status.PART, pack(part)) for part in parts]
 
 
-def pack_replies(time_ms: int, replies: list[Reply]) -> Iterator[bytes]:
+def pack_replies(time_ms: int, replies: list[Reply], notes: dict[str, int]) -> Iterator[bytes]:
     for group in _groups(replies):
-        yield pack((time_ms, group))
+        yield pack((time_ms, group, notes))
 
 
 def _groups(items: Iterable[Request | Reply]) -> Iterator[list[Request | Reply]]:

@@ -1,0 +1,54 @@
+"""The client's methods for budgets. Reserving and settling take the runtime token."""
+
+from broker.client.answers import Page, Reservation
+from broker.client.channel import Answer
+from broker.client.connection import Connection, given
+
+
+class SpendMethods(Connection):
+    async def spend_reserve(
+        self,
+        microusd: int = 0,
+        tokens: int = 0,
+        task: str | None = None,
+        timeout_s: float | None = None,
+        wait_s: float = 0,
+        note: str | None = None,
+    ) -> Reservation:
+        """Sets aside a call's worst case, or raises `Refused("budget_exhausted")`. Unsettled, it is charged in full."""
+        arguments = {"microusd": microusd, "tokens": tokens, "task": task, "timeout_s": timeout_s, "note": note}
+        return Reservation(
+            await self._channel.call("spend_reserve", given(arguments | {"wait_s": wait_s}), undo=self._unused)
+        )
+
+    async def spend_settle(
+        self, reservation: Reservation | int, microusd: int | None = None, tokens: int | None = None
+    ) -> Answer:
+        """Records what the call really cost. An amount that is not given is charged as it was reserved."""
+        key = reservation.id if isinstance(reservation, Reservation) else reservation
+        return await self.call("spend_settle", reservation=key, microusd=microusd, tokens=tokens)
+
+    async def budget_get(self, *, agent: str | None = None, task: str | None = None) -> Answer:
+        """`limit_`, `spent_` and `reserved_` in `microusd` and `tokens`, for the run or for one agent or task."""
+        return await self.call("budget_get", agent=agent, task=task)
+
+    async def budget_list(self, cursor: int | None = None) -> Page[Answer]:
+        answer = await self.call("budget_list", cursor=cursor)
+        return Page.of(answer["budgets"], answer["cursor"])
+
+    async def budget_set(
+        self,
+        microusd: int | None = None,
+        tokens: int | None = None,
+        *,
+        agent: str | None = None,
+        task: str | None = None,
+        unlimited: bool = False,
+    ) -> Answer:
+        """Changes the limits that are given. With `unlimited`, the others are lifted."""
+        return await self.call(
+            "budget_set", microusd=microusd, tokens=tokens, agent=agent, task=task, unlimited=unlimited
+        )
+
+    def _unused(self, answer: Answer) -> None:
+        self._in_background(self.spend_settle(answer["id"], 0, 0))

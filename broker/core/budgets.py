@@ -1,0 +1,237 @@
+"""Budgets, in micro-dollars and tokens. Checking a limit and taking from it are one step, so no race can pass it."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated
+
+from pydantic import Field
+
+from broker.core import limits
+from broker.core.agents import find_agent
+from broker.core.commands import MAX_SAFE_INTEGER, Command, Count, Key, Line, Name, Timeout, WaitingCommand
+from broker.core.errors import Refused
+from broker.core.lifecycle import find_task
+from broker.core.money import UNITS, spoken
+from broker.core.rules import Answer, Decision, Record, Turn, Wait, decides, folds, present, ticks
+from broker.core.state import Pot, Reservation, State
+
+BUDGET = "budget"
+"""The topic for reservations that wait."""
+
+
+class AboutPot(Command):
+    agent: Name | None = None
+    task: Key | None = None
+
+    def resource(self) -> str:
+        return self.agent or self.task or "run"
+
+
+class SetBudget(AboutPot):
+    microusd: Count | None = None
+    tokens: Count | None = None
+    unlimited: bool = False
+    """Lift the limits for which no amount is given."""
+
+
+class ListBudgets(Command):
+    cursor: Count = 0
+    limit: Annotated[int, Field(ge=1, le=limits.PAGE_ITEMS)] = limits.PAGE_ITEMS
+
+
+class Reserve(WaitingCommand):
+    microusd: Count = 0
+    tokens: Count = 0
+    task: Key | None = None
+    timeout_s: Timeout = 600
+    note: Line | None = None
+
+
+class Settle(Command):
+    reservation: Count
+    microusd: Count | None = None
+    tokens: Count | None = None
+
+
+def scopes(state: State, agent: str, task: str | None) -> list[str]:
+    """The pots that an agent's spending counts against."""
+    return ["run", f"agent/{agent}", *([f"task/{task}"] if task else [])]
+
+
+def describe_pot(state: State, scope: str) -> Answer:
+    pot = state.pots.get(scope) or Pot()
+    described: Answer = {"scope": scope}
+    for unit in UNITS:
+        described |= {f"limit_{unit}": pot.limit.get(unit), f"spent_{unit}": pot.spent[unit]}
+        described[f"reserved_{unit}"] = pot.reserved[unit]
+    return described
+
+
+def remaining(state: State, agent: str) -> Answer:
+    """What an agent has spent, and the most that it could still reserve, or None where nothing limits it."""
+    pots = [state.pots[scope] for scope in scopes(state, agent, None) if scope in state.pots]
+    own, answer = state.pots.get(f"agent/{agent}") or Pot(), Answer()
+    for unit in UNITS:
+        left = [max(pot.limit[unit] - pot.spent[unit] - pot.reserved[unit], 0) for pot in pots if unit in pot.limit]
+        answer |= {f"spent_{unit}": own.spent[unit], f"left_{unit}": min(left, default=None)}
+    return answer
+
+
+@decides("run.manage", "closes")
+def budget_set(turn: Turn, command: SetBudget) -> Decision:
+    scope = _scope(turn.state, command)
+    pot, given = turn.state.pots.get(scope) or Pot(), present(microusd=command.microusd, tokens=command.tokens)
+    if not given and not command.unlimited:
+        raise Refused("invalid", "Give a limit in money or in tokens, or lift the limits.")
+    for unit, amount in given.items():
+        if amount < (used := pot.spent[unit] + pot.reserved[unit]):
+            message = f"The {_label(scope)} has already spent or reserved {spoken(used, unit)}. Set at least that."
+            raise Refused("conflict", message, describe_pot(turn.state, scope))
+    limit = given if command.unlimited else pot.limit | given
+    answer = describe_pot(turn.state, scope) | {f"limit_{unit}": limit.get(unit) for unit in UNITS}
+    return Decision([{"kind": "budget_set", "scope": scope, **limit}], answer)
+
+
+@decides("task.read", "reads", tokens=("agent", "runtime"))
+def budget_get(turn: Turn, command: AboutPot) -> Decision:
+    return Decision([], describe_pot(turn.state, _scope(turn.state, command)))
+
+
+@decides("task.read", "reads")
+def budget_list(turn: Turn, command: ListBudgets) -> Decision:
+    end = command.cursor + command.limit
+    page = [describe_pot(turn.state, scope) for scope in islice(turn.state.pots, command.cursor, end)]
+    return Decision([], {"budgets": page, "cursor": end if end < len(turn.state.pots) else None})
+
+
+def _scope(state: State, command: AboutPot) -> str:
+    if command.agent and command.task:
+        raise Refused("invalid", "Name an agent or a task, not both.")
+    if command.agent:
+        return f"agent/{find_agent(state, command.agent).name}"
+    return f"task/{find_task(state, command.task).id}" if command.task else "run"
+
+
+def _label(scope: str) -> str:
+    kind, _, name = scope.partition("/")
+    return f"{kind} {name!r}" if name else kind
+
+
+@decides("spend.write", tokens=("runtime",))
+def spend_reserve(turn: Turn, command: Reserve) -> Decision | Wait:
+    state, asked = turn.state, {"microusd": command.microusd, "tokens": command.tokens}
+    if command.task is not None:
+        find_task(state, command.task)
+    _require_countable(state, asked)
+    if len(turn.agent.reservations) >= limits.RESERVATIONS_PER_AGENT:
+        raise Refused(
+            "too_large", f"An agent may have {limits.RESERVATIONS_PER_AGENT:,} reservations open. Settle some."
+        )
+    short = [
+        (pot.spent[unit] + asked[unit] <= limit, scope, unit)
+        for scope in scopes(state, turn.agent.name, command.task)
+        if (pot := state.pots.get(scope))
+        for unit, limit in pot.limit.items()
+        if pot.spent[unit] + pot.reserved[unit] + asked[unit] > limit
+    ]
+    if short:
+        may_yet_fit, scope, unit = min(short)
+        if may_yet_fit and turn.may_wait:
+            return Wait(BUDGET)
+        raise _exhausted(state, scope, unit, asked[unit], may_yet_fit)
+    terms = asked | {"deadline_ms": turn.now_ms + round(command.timeout_s * 1000)} | present(task=command.task)
+    return Decision(
+        [{"kind": "spend_reserved", **terms, **present(note=command.note)}], {"id": state.offset + 1, **terms}
+    )
+
+
+def _exhausted(state: State, scope: str, unit: str, asked: int, may_yet_fit: bool) -> Refused:
+    pot = state.pots[scope]
+    message = (
+        f"The {_label(scope)} has a limit of {spoken(pot.limit[unit], unit)}, with {spoken(pot.spent[unit], unit)} "
+        f"spent and {spoken(pot.reserved[unit], unit)} reserved, so {spoken(asked, unit)} more does not fit. "
+    )
+    advice = "It may once open reservations settle." if may_yet_fit else "An operator can raise it with `budget set`."
+    return Refused(
+        "budget_exhausted",
+        message + advice,
+        describe_pot(state, scope) | {"resource": scope, "may_yet_fit": may_yet_fit},
+    )
+
+
+def _require_countable(state: State, amounts: dict[str, int]) -> None:
+    run = state.pots.get("run") or Pot()
+    for unit in UNITS:
+        if run.spent[unit] + run.reserved[unit] + amounts[unit] > MAX_SAFE_INTEGER:
+            raise Refused("too_large", f"{unit}: a run's total may be at most {MAX_SAFE_INTEGER:,}.", {"field": unit})
+
+
+@decides(None, "closes", tokens=("runtime",))
+def spend_settle(turn: Turn, command: Settle) -> Decision:
+    """An amount that is not given is charged as it was reserved."""
+    state = turn.state
+    reservation = state.reservations.get(command.reservation) or state.estimates.get(command.reservation)
+    if reservation is None:
+        message = f"Reservation {command.reservation} is not open: its first settlement is final, or it was never made."
+        raise Refused("conflict", message)
+    if reservation.agent != turn.agent.name:
+        raise Refused(
+            "denied", f"Reservation {reservation.id} is {reservation.agent}'s.", {"resource": str(reservation.id)}
+        )
+    cost = reservation.amounts | present(microusd=command.microusd, tokens=command.tokens)
+    _require_countable(state, cost)
+    return Decision([_settled(reservation, cost, estimate=False)], {"id": reservation.id, **cost})
+
+
+def estimated(reservation: Reservation, cause: str) -> Record:
+    """Nobody knows what the call cost, so it is charged in full."""
+    return _settled(reservation, reservation.amounts, estimate=True) | {"cause": cause}
+
+
+def _settled(reservation: Reservation, cost: dict[str, int], *, estimate: bool) -> Record:
+    about = present(reservation=reservation.id, agent=reservation.agent, task=reservation.task)
+    return {"kind": "spend_settled", **about, **cost, "estimate": estimate}
+
+
+@ticks
+def estimate_overdue_reservations(state: State, now_ms: int) -> Iterator[list[Record]]:
+    for reservation in [each for each in state.reservations.values() if each.deadline_ms <= now_ms]:
+        yield [estimated(reservation, "timeout")]
+
+
+def _pot(state: State, scope: str, offset: int) -> Pot:
+    pot = state.pots.get(scope) or state.pots.setdefault(scope, Pot())
+    pot.changed = offset
+    return pot
+
+
+@folds
+def budget_set_(state: State, record: Record) -> None:
+    _pot(state, record["scope"], record["offset"]).limit = {unit: record[unit] for unit in UNITS if unit in record}
+    state.live.stir(BUDGET)
+
+
+@folds
+def spend_reserved(state: State, record: Record) -> None:
+    amounts, offset = {unit: record[unit] for unit in UNITS}, record["offset"]
+    reservation = Reservation(offset, record["by"], record.get("task"), amounts, record["deadline_ms"])
+    state.reservations[offset] = state.agents[reservation.agent].reservations[offset] = reservation
+    for scope in scopes(state, reservation.agent, reservation.task):
+        pot = _pot(state, scope, offset)
+        for unit in UNITS:
+            pot.reserved[unit] += amounts[unit]
+
+
+@folds
+def spend_settled(state: State, record: Record) -> None:
+    was_open = record["reservation"] in state.reservations
+    reservation = (state.reservations if was_open else state.estimates).pop(record["reservation"])
+    state.agents[reservation.agent].reservations.pop(reservation.id, None)
+    if record["estimate"]:
+        state.estimates[reservation.id] = reservation
+    for scope in scopes(state, reservation.agent, reservation.task):
+        pot = _pot(state, scope, record["offset"])
+        for unit in UNITS:
+            (pot.reserved if was_open else pot.spent)[unit] -= reservation.amounts[unit]
+            pot.spent[unit] += record[unit]
+    state.live.stir(BUDGET)
