@@ -5,6 +5,7 @@ import sys
 import click
 
 from agents_tool import display
+from agents_tool.commands.views import views
 from agents_tool.options import asynchronous, duration, run_argument, tenant_option
 from agents_tool.output import json_option, print_json, say
 from agents_tool.sentences import counted
@@ -13,7 +14,7 @@ from agents_tool.sentences import counted
 _DELETE_PATIENCE_S = 30
 
 
-@click.group("run")
+@click.group("run", commands=[views])
 def group() -> None:
     """Create, inspect, end and delete runs."""
 

@@ -40,6 +40,14 @@ class Admin(Connection):
         """Makes the run's views again from its log, and then verifies it."""
         return await self._channel.call("run_rebuild", {"run": run}, patience_s=_WHOLE_LOG_S)
 
+    async def run_views(self, run: str, *, expires_s: float | None = None) -> Answer:
+        """A credential with which a stock NATS client can read and watch this run's views, and do nothing else.
+
+        Returns `token`, `creds` (the same as a file's text), `url`, `inbox_prefix`, `api_prefix`, `run`, `run_id`,
+        `buckets` by view, `messages_stream` and `messages_subject`.
+        """
+        return await self.call("run_views", run=run, expires_s=expires_s)
+
     async def operator_token(self, run: str, *, expires_s: float | None = None) -> str:
         """A token for the run's built-in operator."""
         return str((await self.call("run_open", run=run, expires_s=expires_s))["token"])

@@ -100,8 +100,8 @@ class Home:
         )
         return self.keys().token(identity)
 
-    def save_token(self, tenant: str, run: str, name: str, token: str) -> Path:
-        path = self._token_folder(tenant, run) / f"{quote(name, safe='')}.token"
+    def save_token(self, tenant: str, run: str, name: str, token: str, suffix: str = ".token") -> Path:
+        path = self._token_folder(tenant, run) / f"{quote(name, safe='')}{suffix}"
         self.prepare()
         with self.explaining_errors():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -16,6 +16,7 @@ from broker.core.runs import AboutRun, CreateRun
 from broker.service.outbox import Outbox, open_envelope
 from broker.service.registry import Registry
 from broker.service.verifying import verify
+from broker.service.view_readers import ViewReaders
 from broker.store.commits import DamagedLog
 from broker.wire.envelopes import Request, Status, pack, replies_to, unpack
 from broker.wire.link import OUTAGES
@@ -30,8 +31,9 @@ class OpenRun(AboutRun):
 
 
 class Admin:
-    def __init__(self, registry: Registry, outbox: Outbox, now_ms: Callable[[], int]) -> None:
+    def __init__(self, registry: Registry, readers: ViewReaders, outbox: Outbox, now_ms: Callable[[], int]) -> None:
         self._registry = registry
+        self._readers = readers
         self._outbox = outbox
         self._now_ms = now_ms
         self._under_way: dict[str, asyncio.Task[None]] = {}
@@ -39,6 +41,7 @@ class Admin:
             "run_create": (CreateRun, self._create),
             "run_list": (Command, self._list),
             "run_open": (OpenRun, self._open),
+            "run_views": (OpenRun, self._views),
             "run_delete": (AboutRun, self._delete),
             "run_verify": (AboutRun, self._verify),
             "run_rebuild": (AboutRun, self._rebuild),
@@ -94,6 +97,9 @@ class Admin:
     async def _open(self, tenant: str, key: str, command: OpenRun) -> Answer:
         listing = self._registry.find(tenant, command.run).listing
         return {"token": self._registry.mint(listing, "agent", OPERATOR, OPERATOR, command.expires_s)}
+
+    async def _views(self, tenant: str, key: str, command: OpenRun) -> Answer:
+        return self._readers.credential(self._registry.find(tenant, command.run).listing, command.expires_s)
 
     async def _delete(self, tenant: str, key: str, command: AboutRun) -> Answer:
         await self._registry.delete(tenant, key, command.run)

@@ -1,4 +1,4 @@
-"""The broker: two connections to NATS, and the runs that it serves over them."""
+"""The broker: its connections to NATS, and the runs that it serves over them."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,7 @@ from broker.service.admin import Admin
 from broker.service.clock import Clock
 from broker.service.outbox import Outbox
 from broker.service.registry import Registry
+from broker.service.view_readers import ViewReaders
 from broker.service.writer import Links
 from broker.store.catalog import Listing
 from broker.wire import subjects
@@ -32,7 +33,8 @@ class Broker:
         token, clock = keys.broker_token(), Clock()
         self._links = Links(commands=Link(nats_url, token, hostile=True), store=Link(nats_url, token))
         self._registry = Registry(self._links, clock, self._mint)
-        self._admin = Admin(self._registry, Outbox(self._links.commands, clock.now_ms), clock.now_ms)
+        self._readers = ViewReaders(keys, nats_url, self._registry)
+        self._admin = Admin(self._registry, self._readers, Outbox(self._links.commands, clock.now_ms), clock.now_ms)
         self._parts = contextlib.AsyncExitStack()
 
     @property
@@ -48,6 +50,8 @@ class Broker:
             parts.push_async_callback(self._tidy)
             parts.push_async_callback(self._registry.close)
             await self._registry.open()
+            parts.push_async_callback(self._readers.close)
+            await self._readers.open(_CONNECT_S)
             parts.callback(self._admin.close)
             parts.callback(
                 self._links.commands.unlisten, self._links.commands.listen(subjects.ALL_ADMINS, self._admin.receive)

@@ -1,7 +1,9 @@
-"""The subjects on which clients and the broker talk. A token allows one of each and nothing else."""
+"""The subjects on which clients and the broker talk. A token allows its own and nothing else."""
 
 DEFAULT_TENANT = "default"
 ALL_ADMINS = "felix.admin.*.*"
+ALL_VIEW_READERS = "felix.views.>"
+FLOW_CONTROL = "$JS.FC.>"
 
 
 def commands(tenant: str, run_id: str | None, credential: str) -> str:
@@ -9,6 +11,11 @@ def commands(tenant: str, run_id: str | None, credential: str) -> str:
     if run_id is None:
         return f"felix.admin.{tenant}.{credential}"
     return f"felix.cmd.{tenant}.{run_id}.{credential}"
+
+
+def view_api(tenant: str, run_id: str, credential: str) -> str:
+    """What a reader of views uses in place of `$JS.API`, so that the subject says who is asking."""
+    return f"felix.views.{tenant}.{run_id}.{credential}"
 
 
 def inbox(command_subject: str) -> str:
