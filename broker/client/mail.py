@@ -11,15 +11,19 @@ class MailMethods(Connection):
         """How many messages were unread at the latest answer, a heartbeat's included."""
         return self._channel.unread
 
-    async def message_send(self, to: str, body: str, reply_to: int | None = None) -> Sent:
-        """`to` is a name, `role:ROLE` or `*`."""
+    async def message_send(
+        self, to: str, body: str, reply_to: int | None = None, *, posing_as: str | None = None
+    ) -> Sent:
+        """`to` is a name, `role:ROLE` or `*`. `posing_as` is a sender that a model named: it is only logged."""
         text = await text_argument(self._channel, "body", body)
-        return Sent(await self.call("message_send", to=to, reply_to=reply_to, **text))
+        return Sent(await self.call("message_send", to=to, reply_to=reply_to, sender=posing_as, **text))
 
-    async def message_ask(self, to: str, body: str, wait_s: float = 60, *, mark_read: bool = True) -> Sent:
+    async def message_ask(
+        self, to: str, body: str, wait_s: float = 60, *, mark_read: bool = True, posing_as: str | None = None
+    ) -> Sent:
         """Sends a question and waits for its `reply`. If that is None, a later one lands in the inbox."""
         text = await text_argument(self._channel, "body", body)
-        sent = Sent(await self.call("message_send", to=to, ask=True, **text))
+        sent = Sent(await self.call("message_send", to=to, ask=True, sender=posing_as, **text))
         replies = (await self.call("message_reply", message=sent.id, wait_s=wait_s))["reply"]
         await self._load(replies, "body")
         if replies:

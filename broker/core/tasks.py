@@ -29,7 +29,7 @@ from broker.core.ordering import dependency_order
 from broker.core.rules import CARRIED, Decision, Record, Turn, decides, folds
 from broker.core.state import State, Task
 
-CARRIED["task_posted"] = ("title", "queue", "priority", "meta", "leases", *text_names("body"))
+CARRIED["task_posted"] = ("by", "title", "queue", "priority", "meta", "leases", *text_names("body"))
 
 
 class TaskSpec(WithBudget):
