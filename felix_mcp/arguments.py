@@ -57,6 +57,8 @@ Strings = Annotated[list[str], AsList]
 Text = Annotated[str, BeforeValidator(_as_text)]
 Object = Annotated[dict[str, Any], BeforeValidator(_decoded)]
 Position = Annotated[int, Field(ge=0)]
+Seconds = Annotated[float, Field(ge=0)]
+"""For a wait that follows a write, where the broker's refusal would come too late."""
 
 
 def lean_schema(model: type[Arguments]) -> dict[str, Any]:

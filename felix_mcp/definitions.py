@@ -30,26 +30,32 @@ class Definition:
     hints: dict[str, bool]
     model: type[Arguments]
     run: Run
+    unlisted: Container[str]
+    """Arguments that are not offered to the model, but are passed on unchecked if it gives them."""
 
     @property
     def schema(self) -> dict[str, Any]:
         return lean_schema(self.model)
 
     def parse(self, given: dict[str, Any]) -> dict[str, Any]:
-        return dict(parse(self.model, given))
+        unlisted = {name: value for name, value in given.items() if name in self.unlisted}
+        return vars(parse(self.model, {name: given[name] for name in given if name not in unlisted})) | unlisted
 
     def is_listed_for(self, grants: Container[str] | None) -> bool:
         # With the grants unknown everything is listed, because a host may never ask again.
         return self.action is None or grants is None or self.action in grants
 
 
-def tool(action: str | None, effect: Effect) -> Callable[[Run], Definition]:
+def tool(action: str | None, effect: Effect, unlisted: Container[str] = ()) -> Callable[[Run], Definition]:
     def define(run: Run) -> Definition:
         _, *parameters = inspect.signature(run).parameters.values()
         fields: dict[str, Any] = {
-            each.name: (each.annotation, ... if each.default is each.empty else each.default) for each in parameters
+            each.name: (each.annotation, ... if each.default is each.empty else each.default)
+            for each in parameters
+            if each.kind != each.VAR_KEYWORD
         }
         model = create_model(run.__name__, __base__=Arguments, **fields)
-        return Definition(run.__name__, " ".join((run.__doc__ or "").split()), action, _HINTS[effect], model, run)
+        description = " ".join((run.__doc__ or "").split())
+        return Definition(run.__name__, description, action, _HINTS[effect], model, run, unlisted)
 
     return define

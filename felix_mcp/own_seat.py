@@ -65,6 +65,10 @@ class OwnSeat:
                     await self._asked_for_grants.wait()
         return self._grants
 
+    def cancelled(self, request: str) -> None:
+        if self._seat is not None:
+            self._seat.receipts.cancelled(request)
+
     async def leave(self) -> None:
         """Hands back whatever is held."""
         if self._joining is not None:

@@ -1,12 +1,15 @@
 """What a tool call acts through, whichever transport brought it."""
 
+import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Container
 from typing import Protocol
 
 from broker.client.agent import Agent
+from broker.client.answers import Lease
 from broker.core.errors import Refused, Unavailable
+from felix_mcp.receipts import Receipts
 
 _NOTICES_KEPT = 100
 _CHECK_S = 1
@@ -17,15 +20,18 @@ class Seat:
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
-        self.notices: deque[str] = deque(maxlen=_NOTICES_KEPT)
+        self.receipts = Receipts(agent)
+        self.losses: deque[str] = deque(maxlen=_NOTICES_KEPT)
         self._last_artifact: tuple[str, str] | None = None
-        agent.session.on_claim_lost.append(lambda claim, reason: self.notices.append(_lost(claim.task, reason)))
+        agent.session.on_claim_lost.append(lambda claim, reason: self.losses.append(_lost(claim.task, reason)))
+        agent.session.on_lease_lost.append(lambda lease: self.losses.append(_lost_lease(lease)))
 
     async def catch_up(self) -> None:
-        """Learns of losses now, so that the next answer has them and need not wait for a heartbeat."""
-        if self.agent.session.claims:
-            # The call that follows meets the same trouble, and reports it.
-            with contextlib.suppress(Refused, Unavailable):
+        """Begins a call: marks earlier answers' mail as read, and learns of new mail and losses in time to tell."""
+        # The call that follows meets the same trouble, and reports it.
+        with contextlib.suppress(Refused, Unavailable, TimeoutError):
+            async with asyncio.timeout(_CHECK_S):
+                await self.receipts.send()
                 await self.agent.session.beat(_CHECK_S)
 
     async def artifact(self, ref: str) -> str:
@@ -43,6 +49,14 @@ class Seats(Protocol):
 
     async def grants(self) -> Container[str] | None:
         """The caller's actions, or None if they cannot be learnt just now."""
+
+    def cancelled(self, request: str) -> None:
+        """The host has given up on this request, whether or not it was answered."""
+
+
+def _lost_lease(lease: Lease) -> str:
+    keys = ", ".join(map(repr, lease.keys))
+    return f"lease_lost: Your lease lapsed or was broken. Take it again before you edit what it covered: {keys}."
 
 
 def _lost(task: str, reason: str) -> str:

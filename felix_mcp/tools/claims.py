@@ -1,19 +1,19 @@
 """Taking a task and reporting on it. The client remembers each claim's fence, so the model gives only the id."""
 
-from felix_mcp.answers import CONTENT_BYTES, Answer, leading_items, size
+from felix_mcp.answers import CONTENT_BYTES, Answer, leading_items, shared_out, size
 from felix_mcp.arguments import Text
 from felix_mcp.definitions import tool
 from felix_mcp.refs import shrunk_task
 from felix_mcp.seat import Seat
-from felix_mcp.tools.tasks import overview
+from felix_mcp.tools.tasks import TASK_DATA
 
 _DEPENDENCIES_BYTES = 2_000
 
 
 @tool("task.claim", "adds")
 async def task_claim(seat: Seat, queue: str | None = None, task: str | None = None, wait_s: float = 0) -> Answer:
-    """Take the next ready task, or one by id, with its dependencies' results. `task` is null if there is none.
-    wait_s: default 0, max 50."""
+    """Take the next ready task, or one by id, with its leases and its dependencies' results.
+    `task` is null if there is none. wait_s: default 0, max 50."""
     claim = await seat.agent.task_claim(queue, task, wait_s)
     if claim is None:
         return {"task": None, "counts": (await seat.agent.status()).get("tasks")}
@@ -23,13 +23,13 @@ async def task_claim(seat: Seat, queue: str | None = None, task: str | None = No
     answer = shrunk_task(answer, CONTENT_BYTES - min(size(dependencies), _DEPENDENCIES_BYTES))
     if dependencies:
         room_bytes = CONTENT_BYTES - size(answer)
-        answer["dependencies"] = leading_items(overview(dependencies, room_bytes), room_bytes)
+        answer["dependencies"] = leading_items(shared_out(dependencies, shrunk_task, room_bytes), room_bytes)
         if len(answer["dependencies"]) < answer["dependency_count"]:
             answer["more"] = (
                 "Not all dependencies fit. task_list with tasks=[this task] gives their ids as `after`, "
                 "and task_list with those ids gives their results."
             )
-    return answer
+    return TASK_DATA | answer
 
 
 @tool("task.claim", "adds")

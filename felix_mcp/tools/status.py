@@ -1,28 +1,78 @@
-"""The one call that restores a model's bearings."""
+"""The one call that restores a model's bearings, in as few tokens as will do."""
 
 from felix_mcp import refs
-from felix_mcp.answers import CONTENT_BYTES, Answer, leading_items, shrunk, size
+from felix_mcp.answers import CONTENT_BYTES, Answer, as_data, leading_items, shrunk, size
 from felix_mcp.definitions import tool
 from felix_mcp.seat import Seat
+from felix_mcp.tools.leases import with_leading_keys
 
-_CLAIM_BYTES = 400
-_LISTS_BYTES = 2_000
+_ITEM_BYTES = 600
+_LIST_BYTES = 900
+_BRIEF_BYTES = 1_850
+"""Under 2 KB, with the count of teammates and a notice of mail."""
+_LEAST_TEAM_BYTES = 100
 
 
 @tool(None, "reads")
 async def status(seat: Seat) -> Answer:
-    """Who you are, the team's goal, what you hold, and your teammates. Call it first."""
-    answer = await seat.agent.status()
+    """Who you are, the team's goal, the tasks and leases you hold, mail, open questions, budget and teammates.
+    Call it first."""
+    full = await seat.agent.status()
+    answer: Answer = {name: full[name] for name in ("name", "role", "run", "goal", "unread", "tasks") if name in full}
+    answer |= {"grants": refs.grant_lines(full), "budget": _budget(full["budget"])}
+    if full["ended"]:
+        answer["ended"] = True
+    if "to_answer" in full:
+        answer |= as_data("preview", "sender")
     lists = {
-        "claims": [refs.shrunk_task(claim, _CLAIM_BYTES) for claim in answer.pop("claims")],
-        "teammates": answer.pop("teammates"),
-    }
-    answer = shrunk(answer, ["goal"], lambda _: refs.GOAL, CONTENT_BYTES - min(size(lists), _LISTS_BYTES))
+        "claims": [refs.shrunk_task(_without(claim, "fence"), _ITEM_BYTES) for claim in full["claims"]],
+        "leases": [_lease(lease) for lease in full["leases"]],
+    } | {name: full[name] for name in ("asked", "to_answer") if name in full}
+
+    # Each list is sure of some room, so that a long one hides no other.
+    kept_bytes = {name: min(size(items), _LIST_BYTES) for name, items in lists.items()}
+    room_bytes = CONTENT_BYTES - _LEAST_TEAM_BYTES
+    answer = shrunk(answer, ["goal", "grants"], lambda field: f"run/{field}", room_bytes - sum(kept_bytes.values()))
     for name, items in lists.items():
-        answer[name] = leading_items(items, CONTENT_BYTES - size(answer))
-    if len(answer["claims"]) < answer["claim_count"]:
+        del kept_bytes[name]
+        answer[name] = leading_items(items, room_bytes - size(answer) - sum(kept_bytes.values()))
+    for name, count in (("claims", "claim_count"), ("leases", "lease_count")):
+        if len(answer[name]) < full[count]:
+            answer[count] = full[count]
+    if "claim_count" in answer:
         answer["more"] = 'Not all your claims fit. Call task_list with status="claimed".'
-    return answer
+
+    left_bytes = _BRIEF_BYTES - size(answer)
+    team = _team(full["teammates"], left_bytes if left_bytes >= _LEAST_TEAM_BYTES else CONTENT_BYTES - size(answer))
+    return answer | {"teammates": team, "teammate_count": full["teammate_count"]}
+
+
+def _without(item: Answer, *fields: str) -> Answer:
+    return {name: value for name, value in item.items() if name not in fields}
+
+
+def _lease(lease: Answer) -> Answer:
+    brief = _without(lease, "agent", "fence", *([] if lease["shared"] else ["shared"]))
+    if size(brief) > _ITEM_BYTES:
+        brief = _without(brief, "reason")
+    return with_leading_keys(brief, "keys", _ITEM_BYTES)
+
+
+def _budget(budget: Answer) -> Answer:
+    counts_tokens = budget["spent_tokens"] or budget["left_tokens"] is not None
+    return budget if counts_tokens else _without(budget, "spent_tokens", "left_tokens")
+
+
+def _team(teammates: list[Answer], room_bytes: int) -> Answer:
+    """Names by role and state. Workers come last, since they are the many and the planner is whom to ask."""
+    ordered = sorted(teammates, key=lambda each: each["role"] == "worker")
+    while True:
+        team: Answer = {}
+        for each in ordered:
+            team.setdefault(each["role"], {}).setdefault(each["state"], []).append(each["name"])
+        if not ordered or size(team) <= room_bytes:
+            return team
+        ordered.pop()
 
 
 TOOLS = (status,)

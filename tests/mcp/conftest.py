@@ -1,13 +1,23 @@
 import asyncio
 import secrets
+import subprocess
 
 import pytest
 
-pytest.register_assert_rewrite("tests.mcp.host")
+pytest.register_assert_rewrite("tests.mcp.host", "tests.mcp.model")
 
 from broker.client.admin import connect_admin  # noqa: E402
 from broker.client.agent import connect  # noqa: E402
 from tests.mcp.host import Host  # noqa: E402
+from tests.mcp.model import Model  # noqa: E402
+
+
+def _send(token, op, **arguments):
+    async def send():
+        async with connect(token, join=False) as agent:
+            return await agent.call(op, **arguments)
+
+    return asyncio.run(send())
 
 
 class Team:
@@ -25,11 +35,11 @@ class Team:
         self._operator = asyncio.run(create())
 
     def operator(self, op, **arguments):
-        async def send():
-            async with connect(self._operator, join=False) as operator:
-                return await operator.call(op, **arguments)
+        return _send(self._operator, op, **arguments)
 
-        return asyncio.run(send())
+    def unread(self, name):
+        """As the broker has it, without a tool call."""
+        return _send(self.token_file(name).read_text(), "status")["unread"]
 
     def post(self, task, **fields):
         self.operator("task_post", tasks=[{"id": task, "title": task, **fields}])
@@ -46,8 +56,8 @@ class Team:
             path.write_text(self.operator("agent_add", name=name, role=role)["token"])
         return path
 
-    def host(self, name, role="worker"):
-        self._hosts.append(Host(self.token_file(name, role)))
+    def host(self, name, role="worker", folder=None):
+        self._hosts.append(Host(self.token_file(name, role), folder or self._folder))
         return self._hosts[-1]
 
     def close(self):
@@ -55,7 +65,7 @@ class Team:
             host.close()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def new_team(stack, tmp_path_factory):
     teams = []
 
@@ -66,3 +76,30 @@ def new_team(stack, tmp_path_factory):
     yield new
     for team in teams:
         team.close()
+
+
+@pytest.fixture(scope="package")
+def team(new_team, tmp_path_factory):
+    """A planner and a worker for many tests to share, because a process is slow to start."""
+    team = new_team(goal='Review "everything".\n' + "\x01" * 2_000)
+    team.repository, team.worktree = tmp_path_factory.mktemp("repository"), tmp_path_factory.mktemp("worktree")
+    (team.repository / "src").mkdir()
+    git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
+    for command in (["init"], ["commit", "--allow-empty", "-m", "Start"], ["worktree", "add", "-d", team.worktree]):
+        subprocess.run([*git, *command], cwd=team.repository, check=True, capture_output=True)
+    team.lead = team.host("lead", "planner", team.repository)
+    team.worker = team.host("w1", folder=team.repository / "src")
+    return team
+
+
+@pytest.fixture
+async def new_model():
+    models = []
+
+    def new(token):
+        models.append(Model(token))
+        return models[-1]
+
+    yield new
+    for model in models:
+        await model.seats.leave()

@@ -9,9 +9,13 @@ FELIX_MCP = (sys.executable, "-m", "felix_mcp")
 
 
 class Host:
-    def __init__(self, token_file):
+    def __init__(self, token_file, folder):
         self.process = subprocess.Popen(
-            [*FELIX_MCP, "--token-file", token_file], stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8"
+            [*FELIX_MCP, "--token-file", token_file],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=folder,
+            encoding="utf-8",
         )
         self._ids = itertools.count(1)
         self._responses = {}

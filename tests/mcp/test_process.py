@@ -9,30 +9,35 @@ import pytest
 from fastmcp import Client
 from fastmcp.client.transports import StdioTransport
 
-from felix_mcp import calls
-from felix_mcp.own_seat import OwnSeat
-from felix_mcp.tools import TOOLS
+from felix_mcp import calls, own_seat
 from tests.mcp.host import FELIX_MCP
-from tests.support.waiting import until
+
+ENDINGS = ("SIGINT", "SIGTERM", "EOF")
 
 
-def test_a_claim_is_held_through_five_ttls_without_a_call(new_team):
+@pytest.fixture(scope="module")
+def silent(new_team):
+    """A process that claims early in this module, and then makes no call until its last test."""
     team = new_team(ttl_s=1)
     team.post("slow")
     host = team.host("w1")
     host.call("task_claim")
-
-    time.sleep(5)  # the silence is what is tested
-
-    assert team.records("task_lapsed") == team.records("task_released") == []
-    assert host.call("task_complete", task="slow", result="at last")["status"] == "done"
+    return team, host, time.monotonic()
 
 
-@pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "EOF"])
-def test_a_process_that_is_told_to_stop_hands_back_its_claim_even_in_the_middle_of_a_wait(new_team, ending):
-    team = new_team(ttl_s=600)
+@pytest.fixture(scope="module")
+def doomed(new_team):
+    """Started together, which is quicker than one by one."""
+    teams = {ending: new_team(ttl_s=600) for ending in ENDINGS}
+    return {ending: (team, team.host("w1")) for ending, team in teams.items()}
+
+
+@pytest.mark.usefixtures("silent")
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_process_that_is_told_to_stop_hands_back_what_it_holds_even_in_the_middle_of_a_wait(doomed, ending):
+    team, host = doomed[ending]
     team.post("a")
-    host = team.host("w1")
+    host.call("lease_take", keys="a.py")
     host.call("task_claim")
     host.begin_call("task_claim", wait_s=50)
     host.call("status")
@@ -45,39 +50,36 @@ def test_a_process_that_is_told_to_stop_hands_back_its_claim_even_in_the_middle_
     assert host.process.wait(timeout=30) == 0
     assert team.task("a")["status"] == "ready"
     assert [record["cause"] for record in team.records("task_released")] == ["left"]
+    assert [record["cause"] for record in team.records("lease_released")] == ["left"]
 
 
-def test_tools_say_that_the_broker_is_down_and_recover_by_themselves(new_team, own_stack):
-    team = new_team(own_stack, ttl_s=2)
-    team.post("a")
-    team.token_file("late")
-    early = team.host("early")
-    early.call("task_claim")
-    own_stack.kill_broker()
+async def test_tools_say_that_the_broker_is_down_and_recover_by_themselves(own_stack, new_run, new_model, monkeypatch):
+    monkeypatch.setattr(own_seat, "_PATIENCE_S", 1.5)
+    run = await new_run(own_stack, ttl_s=1)
+    await run.operator.task_post([{"id": "a", "title": "a"}])
+    early, late = new_model(await run.token("early")), new_model(await run.token("late"))
+    await early.call("task_claim")
+    await asyncio.to_thread(own_stack.kill_broker)
 
-    completing = early.begin_call("task_complete", task="a", result="kept")
-    late = team.host("late")
-    assert "task_claim" in late.tools()
-    assert late.refusal("status").startswith("unavailable: ")
-    assert early.outcome(completing)[1].startswith("unavailable: ")
+    refusals = await asyncio.gather(early.refusal("task_complete", task="a", result="kept"), late.refusal("status"))
+    assert all(refusal.startswith("unavailable: ") for refusal in refusals)
+    assert await late.seats.grants() is None
 
-    own_stack.start()
-    assert late.call("status")["name"] == "late"
-    time.sleep(4)  # two TTLs, in which a claim that is no longer named would be released
-    assert early.call("task_complete", task="a", result="kept")["status"] == "done"
+    await asyncio.to_thread(own_stack.start)
+    await asyncio.sleep(2)  # two TTLs, in which a claim that is no longer named would be released
+    assert (await late.call("status"))["name"] == "late"
+    assert (await early.call("task_complete", task="a", result="kept"))["status"] == "done"
 
 
-def test_a_second_process_for_one_agent_is_refused_until_the_first_has_gone(new_team):
-    team = new_team(ttl_s=1)
-    first = team.host("w1")
-    first.call("status")
-    second = team.host("w1")
+async def test_a_second_seat_for_one_agent_is_refused_until_the_first_has_gone(stack, new_run, new_model):
+    token = await (await new_run(stack, ttl_s=1)).token("w1")
+    first, second = new_model(token), new_model(token)
+    await first.call("status")
 
-    assert "task_post" not in second.tools()
-    assert second.refusal("status").startswith("held: ")
-    first.process.kill()
-    until(lambda: team.records("agent_lost"), "the first session lapses")
-    assert second.call("status")["name"] == "w1"
+    assert "task.post" not in await second.seats.grants()
+    assert (await second.refusal("status")).startswith("held: ")
+    await first.seats.leave()
+    assert (await second.call("status"))["name"] == "w1"
 
 
 def test_a_stock_client_can_work_with_the_token_in_the_environment(new_team, tmp_path):
@@ -93,18 +95,12 @@ def test_a_stock_client_can_work_with_the_token_in_the_environment(new_team, tmp
     assert asyncio.run(status())["name"] == "w1"
 
 
-def test_a_wait_ends_at_the_cap_however_long_was_asked(new_team, monkeypatch):
-    monkeypatch.setattr(calls, "LONGEST_WAIT_S", 0.2)
-    token = new_team().token_file("w1").read_text()
+async def test_a_wait_ends_at_the_cap_however_long_was_asked(run, new_model, monkeypatch):
+    monkeypatch.setattr(calls, "LONGEST_WAIT_S", 0.1)
+    model = new_model(await run.token("w1"))
 
-    async def claim():
-        own = OwnSeat(token)
-        try:
-            return await calls.call(TOOLS["task_claim"], own, {"wait_s": 10**6})
-        finally:
-            await own.leave()
-
-    assert json.loads(asyncio.run(claim()).text)["task"] is None
+    assert (await model.call("task_claim", wait_s=10**6))["task"] is None
+    assert (await model.call("message_ask", to="operator", body="Well?", wait_s=10**6))["reply"] is None
 
 
 @pytest.mark.parametrize(
@@ -122,3 +118,11 @@ def test_without_a_usable_token_it_says_why_and_exits(arguments, env, clue):
 
     assert (done.returncode, done.stdout) == (1, "")
     assert clue in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_claim_is_held_through_five_ttls_without_a_call(silent):
+    team, host, claimed_at = silent
+    time.sleep(max(claimed_at + 5 - time.monotonic(), 0))  # the silence is what is tested
+
+    assert team.records("task_lapsed") == team.records("task_released") == []
+    assert host.call("task_complete", task="slow", result="at last")["status"] == "done"

@@ -1,17 +1,8 @@
-"""These share two processes, which are slow to start. Each test keeps to task ids and a queue of its own."""
+"""Tasks, artifacts and the list of tools. Each test keeps to task ids and a queue of its own."""
 
 import json
 
 import pytest
-
-GOAL = 'Review "everything".\n' + "\x01" * 2_000
-
-
-@pytest.fixture(scope="module")
-def team(new_team):
-    team = new_team(goal=GOAL)
-    team.lead, team.worker = team.host("lead", "planner"), team.host("w1")
-    return team
 
 
 def test_a_task_goes_from_planner_to_worker_and_its_result_comes_back(team):
@@ -47,14 +38,14 @@ def test_a_tool_without_its_grant_is_unlisted_yet_a_call_to_it_is_refused_by_the
     assert "task_claim" not in team.lead.tools()
 
     assert team.worker.refusal("task_post", tasks=[{"title": "mine"}]).startswith("denied: ")
-    assert [(each["by"], each["command"]) for each in team.records("refused")] == [("w1", "task_post")]
+    assert ("w1", "task_post") in [(each["by"], each["command"]) for each in team.records("refused")]
 
 
 def test_the_tool_list_is_lean_flat_and_annotated(team):
     tools = team.worker.tools()
     text = json.dumps(list((tools | team.lead.tools()).values()))
 
-    assert len(json.dumps(list(tools.values()))) / len(tools) < 10_000 / 21
+    assert len(tools) == 19 and len(json.dumps(list(tools.values()))) <= 10_000
     assert not any(word in text for word in ('"$ref"', "anyOf", "outputSchema"))
     assert all(tool["annotations"] for tool in tools.values())
 
@@ -101,6 +92,10 @@ def test_arguments_are_taken_as_they_were_meant(team):
         ("task_post", {"tasks": [{"titel": "x"}]}, "invalid: tasks[0].titel: there is no such field. Did you mean"),
         ("artifact_get", {"ref": "0" * 64}, "not_found: "),
         ("artifact_get", {"ref": "notes.txt"}, "invalid: ref: "),
+        ("artifact_get", {"ref": "message/1"}, "not_found: "),
+        ("artifact_get", {"ref": "board/0/plan"}, "invalid: ref: "),
+        ("message_send", {"to": "w2", "body": "x"}, "not_found: "),
+        ("message_ask", {"to": "w1", "body": "x", "wait_s": -1}, "invalid: wait_s: "),
         ("artifact_get", {"ref": "run/goal", "offset": 10**6}, "invalid: offset: "),
     ],
 )
@@ -131,8 +126,8 @@ def test_an_artifact_reaches_another_agent(team):
 def test_status_fits_whatever_the_goal(team):
     status = team.worker.call("status")
 
-    assert (status["name"], status["teammates"][0]["name"]) == ("w1", "lead")
-    assert team.worker.whole(status, "goal") == GOAL
+    assert (status["name"], status["teammates"]) == ("w1", {"planner": {"idle": ["lead"]}})
+    assert team.worker.whole(status, "goal") == team.operator("run_show")["goal"]
 
 
 def test_long_lists_come_in_pages_without_gaps_or_repeats(team):

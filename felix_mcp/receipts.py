@@ -1,0 +1,55 @@
+"""Decides when mail has been read: once the host, having had it in an answer that it did not cancel, calls again."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+from broker.client.agent import Agent
+from felix_mcp.answers import Answer
+
+_CANCELLATIONS_KEPT = 256
+
+
+class WithMail(dict[str, Any]):
+    """An answer that shows the `unread` messages. They are all the unread mail up to `through`, if that is given."""
+
+    def __init__(self, answer: Answer, unread: Iterable[int], through: int | None = None) -> None:
+        super().__init__(answer)
+        self.unread = frozenset(unread)
+        self.through = through
+
+
+class Receipts:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._owed: list[tuple[str | None, WithMail]] = []
+        self._cancelled: deque[str] = deque(maxlen=_CANCELLATIONS_KEPT)
+
+    @property
+    def unseen(self) -> int:
+        """How many unread messages no answer has shown."""
+        return max(self._agent.unread - len({each for mail in self._standing() for each in mail.unread}), 0)
+
+    def answered(self, request: str | None, mail: WithMail) -> None:
+        self._owed.append((request, mail))
+
+    def cancelled(self, request: str) -> None:
+        """This may come before or after the answer. A host throws away an answer that crossed its cancellation."""
+        self._cancelled.append(request)
+
+    async def send(self) -> None:
+        """If this fails, they stay owed."""
+        owed = list(self._owed)
+        await asyncio.gather(*map(self._mark_read, self._standing()))
+        self._owed = [each for each in self._owed if each not in owed]
+
+    def _standing(self) -> list[WithMail]:
+        return [mail for request, mail in self._owed if request not in self._cancelled]
+
+    async def _mark_read(self, mail: WithMail) -> None:
+        if mail.through is not None:
+            await self._agent.message_mark_read(mail.through)
+        else:
+            for message in mail.unread:
+                await self._agent.message_mark_read(message=message)

@@ -1,0 +1,67 @@
+"""Sending, asking and reading. No tool marks mail as read: its answer says what it showed, for `receipts`."""
+
+from typing import Any
+
+from broker.core.messages import SENDER_FIELDS
+from felix_mcp.answers import CONTENT_BYTES, Answer, as_data, leading_items, size
+from felix_mcp.arguments import Position, Seconds, Text
+from felix_mcp.calls import LONGEST_WAIT_S
+from felix_mcp.definitions import tool
+from felix_mcp.receipts import WithMail
+from felix_mcp.refs import shrunk_message, shrunk_reply
+from felix_mcp.seat import Seat
+
+_PAGE_MESSAGES = 80
+_RECIPIENTS_BYTES = 600
+_DATA = as_data("body", "sender")
+
+
+@tool("message.send", "adds", unlisted=SENDER_FIELDS)
+async def message_send(seat: Seat, to: str, body: Text, reply_to: int | None = None, **named: Any) -> Answer:
+    """Send mail as yourself to a name, role:ROLE or *. To answer a question, give its id as reply_to."""
+    return _sent(vars(await seat.agent.message_send(to, body, reply_to, posing_as=_other_name(seat, named))))
+
+
+@tool("message.send", "adds", unlisted=SENDER_FIELDS)
+async def message_ask(seat: Seat, to: str, body: Text, wait_s: Seconds = LONGEST_WAIT_S, **named: Any) -> Answer:
+    """Send a question and wait for the reply. A later reply comes as mail. wait_s: default and max 50."""
+    sent = await seat.agent.message_ask(to, body, wait_s, mark_read=False, posing_as=_other_name(seat, named))
+    answer = _sent(vars(sent))
+    if sent.reply is None:
+        return answer | {"reply": None, "more": "No reply yet. Do not ask again: it will arrive in message_read."}
+    reply = shrunk_reply(vars(sent.reply), CONTENT_BYTES - size(answer))
+    return WithMail(answer | _DATA | {"reply": reply}, [sent.reply.id])
+
+
+@tool(None, "reads")
+async def message_read(seat: Seat, after: Position | None = None, wait_s: float = 0) -> Answer:
+    """Read your unread mail, oldest first. `after`, a message id, reads old mail again. wait_s: default 0, max 50."""
+    # The client's own method would take `after` as proof that all mail before it was seen.
+    found = await seat.agent.call("message_read", after=after, wait_s=wait_s, limit=_PAGE_MESSAGES)
+    page = leading_items((shrunk_message(each, CONTENT_BYTES - 1) for each in found["messages"]), CONTENT_BYTES)
+    if not page:
+        return {"messages": [], "cursor": found["cursor"]}
+    ids = [message["id"] for message in page]
+    answer = _DATA | {"messages": page, "cursor": ids[-1]}
+    if found["more"] or len(page) < len(found["messages"]):
+        answer["more"] = f"Call message_read with after={ids[-1]} for the rest."
+    if after is not None:
+        oldest = (await seat.agent.call("message_read", limit=1))["messages"]
+        # Either it is all old mail, or `after` skipped some that is unread, which a cursor must not pass.
+        if not oldest or oldest[0]["id"] not in ids:
+            return answer
+        ids = ids[ids.index(oldest[0]["id"]) :]
+    return WithMail(answer, ids, through=ids[-1])
+
+
+def _other_name(seat: Seat, named: dict[str, Any]) -> str | None:
+    return next((str(name) for name in named.values() if name not in (None, "", seat.agent.name)), None)
+
+
+def _sent(sent: Answer) -> Answer:
+    shown = leading_items(sent["recipients"], _RECIPIENTS_BYTES)
+    count = {"recipient_count": len(sent["recipients"])} if len(shown) < len(sent["recipients"]) else {}
+    return {"id": sent["id"], "sender": sent["sender"], "recipients": shown} | count
+
+
+TOOLS = (message_send, message_ask, message_read)
