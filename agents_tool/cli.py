@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import click
 
-from agents_tool.commands import agent, demo, log, run, stack, task
+from agents_tool.commands import agent, board, budget, demo, grant, lease, log, message, run, stack, task
 from agents_tool.output import print_json, warn
 from broker.core.errors import Refused, Unavailable
 
@@ -25,7 +25,12 @@ _COMMANDS: list[click.Command] = [
     stack.doctor,
     run.group,
     agent.group,
+    grant.group,
     task.group,
+    board.group,
+    lease.group,
+    message.group,
+    budget.group,
     log.log,
 ]
 _INTERRUPTED = 130

@@ -1,4 +1,4 @@
-"""Runs, agents and tasks as a person reads them."""
+"""Runs, agents, tasks, leases and budgets as a person reads them."""
 
 import shlex
 import time
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from agents_tool.durations import format_duration
 from agents_tool.output import Part, Styled, print_table, say, say_block
 from agents_tool.sentences import counted, excerpt
+from broker.core.money import UNITS, spoken
 
 if TYPE_CHECKING:
     from broker.wire.tokens import Identity
@@ -65,6 +66,7 @@ def show_run(run: Fields, identity: "Identity") -> None:
         say_block(run["goal"])
     say()
     _show_progress(run["tasks"])
+    _show_spending(run)
     say()
     agents = sorted(run["agents"], key=lambda each: each["state"] not in ("busy", "lost"))
     if agents:
@@ -72,6 +74,10 @@ def show_run(run: Fields, identity: "Identity") -> None:
         _more(len(agents) > _AGENTS_IN_SUMMARY, command_line(identity, "agent list"))
     else:
         show_no_agents(identity)
+    if run["held_leases"]:
+        say()
+        show_leases(run["held_leases"])
+        _more(run["leases"] > len(run["held_leases"]), command_line(identity, "lease list"))
     _show_dead(run, identity)
     _show_stuck(run, identity)
 
@@ -90,6 +96,33 @@ def show_no_agents(identity: "Identity") -> None:
     say("No agents yet. Add one: ", command_line(identity, "agent add", "NAME", options="--role worker"))
 
 
+def show_leases(leases: Sequence[Fields]) -> None:
+    rows = [
+        [
+            str(lease["fence"]),
+            lease["agent"],
+            "shared" if lease["shared"] else "exclusive",
+            ", ".join(lease["keys"]),
+            f"task {lease['task']}" if "task" in lease else lease.get("reason", ""),
+        ]
+        for lease in leases
+    ]
+    print_table(["FENCE", "HOLDER", "LEASE", "ON", "FOR"], rows)
+
+
+def show_budgets(budgets: Sequence[Fields]) -> None:
+    """A row for money, and one for tokens where they are limited or used."""
+    rows = []
+    for budget in budgets:
+        for unit in UNITS:
+            limit, spent, reserved = (budget[f"{name}_{unit}"] for name in ("limit", "spent", "reserved"))
+            if unit == "microusd" or limit is not None or spent or reserved:
+                amounts = (limit, spent, reserved, None if limit is None else max(limit - spent - reserved, 0))
+                cells = ["-" if amount is None else spoken(amount, unit) for amount in amounts]
+                rows.append([budget["scope"].replace("/", " ", 1), *cells])
+    print_table(["BUDGET", "LIMIT", "SPENT", "RESERVED", "LEFT"], rows)
+
+
 def show_tasks(tasks: Sequence[Fields]) -> None:
     rows = [[task["id"], _status(task), task["queue"], task["title"], _note(task)] for task in tasks]
     print_table(["TASK", "STATUS", "QUEUE", "TITLE", "NOTE"], rows)
@@ -103,6 +136,8 @@ def show_task(task: Fields, identity: "Identity") -> None:
     _field("Queue", f"{task['queue']}, {task['priority']} priority, up to {counted(task['max_attempts'], 'attempt')}")
     if task["after"]:
         _field("After", ", ".join(task["after"]))
+    if task.get("leases"):
+        _field("Leases", ", ".join(task["leases"]))
     for name, value in (task.get("meta") or {}).items():
         _field("Meta", f"{name}: {value}")
     for attempt in task.get("attempts", ()):
@@ -128,6 +163,15 @@ def _show_progress(counts: Mapping[str, int]) -> None:
         if status != "done" and counts[status]:
             parts += [", ", Styled(f"{counts[status]:,} {status}", style)]
     say(*parts)
+
+
+def _show_spending(run: Fields) -> None:
+    for unit in UNITS:
+        limit, spent, reserved = (run[f"{name}_{unit}"] for name in ("limit", "spent", "reserved"))
+        if limit is not None or spent or reserved:
+            of = ", with no limit" if limit is None else f" of {spoken(limit, unit)}"
+            line = f"Spent {spoken(spent, unit)}{of}" + (f"; {spoken(reserved, unit)} reserved" if reserved else "")
+            say(Styled(line, "red" if limit is not None and spent >= limit else ""))
 
 
 def _show_dead(run: Fields, identity: "Identity") -> None:

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec
 import click
 
 from agents_tool.durations import parse_duration_s
+from broker.core.money import parse_dollars
 
 P = ParamSpec("P")
 
@@ -16,10 +17,33 @@ def duration(text: str) -> float:
     return parse_duration_s(text)
 
 
+def usd(text: str) -> int:
+    """An option's type: dollars as typed, in micro-dollars."""
+    if not text or text.startswith("."):
+        # All that a shell leaves of an unquoted $2 or $2.50. Taking it for fifty cents would be a guess.
+        raise ValueError(f"{text[:40]!r} has no whole dollars. Write 0.50 or 2.50: a shell swallows an unquoted $2")
+    return parse_dollars(text)
+
+
+def text_or_file(name: str, text: str | None, file: str | None) -> str:
+    """Call it outside the event loop, where Ctrl-C would not interrupt a read of stdin."""
+    from agents_tool.task_files.reading import read_text
+
+    if text is not None and file is None:
+        return text
+    if file is not None and text is None:
+        return read_text(file)
+    raise click.UsageError(f"Give either a {name} or --file.")
+
+
 run_argument = click.argument("run")
 tenant_option = click.option("--tenant", metavar="NAME", help="Whose runs.  [default: the token's, else default]")
 expires_option = click.option(
     "--expires", "expires_s", type=duration, help="How long the token lasts, such as 12h.  [default: for ever]"
+)
+budget_option = click.option("--budget", "budget_microusd", type=usd, help="The most it may spend, such as 2.50.")
+budget_tokens_option = click.option(
+    "--budget-tokens", type=click.IntRange(0), metavar="N", help="The most tokens it may use."
 )
 
 

@@ -1,10 +1,11 @@
-"""Gathers what `run show` tells: the run, its agents, and the tasks that need a person."""
+"""Gathers what `run show` tells: the run, its agents and leases, and the tasks that need a person."""
 
 from typing import Any
 
 from broker.client.agent import Agent
 
 _TASKS_LISTED = 10
+_LEASES_LISTED = 10
 
 
 async def overview(client: Agent) -> dict[str, Any]:
@@ -12,8 +13,10 @@ async def overview(client: Agent) -> dict[str, Any]:
     counts = run["tasks"]
     dead = await client.task_list("dead", limit=_TASKS_LISTED, brief=True) if counts["dead"] else []
     stuck = await _stuck(client) if counts["blocked"] and (counts["dead"] or counts["cancelled"]) else []
+    leases = await client.lease_list(limit=_LEASES_LISTED) if run["leases"] else []
     return run | {
         "agents": await client.agent_list(),
+        "held_leases": [vars(lease) for lease in leases],
         "dead_tasks": [vars(task) for task in dead],
         "stuck_tasks": stuck[:_TASKS_LISTED],
         "more_stuck": len(stuck) > _TASKS_LISTED,

@@ -2,20 +2,27 @@
 
 import contextlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from agents_tool.durations import format_duration
+from broker.core.money import UNITS, spoken
 
 Record = dict[str, Any]
 
 _EXCERPT_CHARS = 100
+_NAMES_LISTED = 5
 _COMMON_FIELDS = ("offset", "time_ms", "by", "kind")
 _RELEASES = {"left": " on leaving", "unnamed": ", whose claim never reached its process"}
 _DEPARTURES = {
     "revoked": " because it was revoked",
     "rotated": " because its token was replaced",
     "run_ended": " because the run ended",
+}
+_LAPSES = {
+    "broken": "an operator broke it",
+    "lost": "its heartbeats stopped",
+    "timeout": "its task ran out of time",
 }
 
 
@@ -41,6 +48,11 @@ def excerpt(text: str, limit_chars: int = _EXCERPT_CHARS) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_LISTED
+    return ", ".join(names[:_NAMES_LISTED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _quoting(record: Record, field: str) -> str:
@@ -85,6 +97,59 @@ def _refused(record: Record) -> str:
     return f"{record['by']} was refused {record['command']}: {excerpt(record['message'], 2 * _EXCERPT_CHARS)}"
 
 
+def _board_conflict(record: Record) -> str:
+    now = f"{record['author']} had written version {record['version']}" if record["version"] else "it does not exist"
+    return f"{record['by']} could not change {record['key']} from version {record['read']}: {now}."
+
+
+def _lease_taken(record: Record) -> str:
+    terms = ", shared" if record["shared"] else ""
+    terms += f" for {record['task']}" if "task" in record else ""
+    terms += " after waiting in line" if "waited_ms" in record else ""
+    return f"{record['by']} leased {listed(record['keys'])}{terms}{_quoting(record, 'reason')}"
+
+
+def _lease_lapsed(record: Record) -> str:
+    cause = _LAPSES.get(record["cause"], record["cause"])
+    return f"{record['agent']} lost its lease on {listed(record['keys'])}: {cause}."
+
+
+def _lease_conflict(record: Record) -> str:
+    deadlock = ", and waiting would deadlock" if record.get("deadlock") else ""
+    return (
+        f"{record['by']} could not lease {record['key']}: {record['holder']} came first for {record['held']}{deadlock}."
+    )
+
+
+def _message(record: Record) -> str:
+    posing = f", posing as {record['posing_as']}," if "posing_as" in record else ""
+    verb = "asked" if record.get("ask") else "replied to" if "reply_to" in record else "wrote to"
+    to = "everyone" if record["to"] == "*" else record["to"]
+    return f"{record['by']}{posing} {verb} {to}{_quoting(record, 'body')}"
+
+
+def _mail_read(record: Record) -> str:
+    which = f"its mail up to message {record['through']}" if "through" in record else f"message {record['message']}"
+    return f"{record['by']} read {which}."
+
+
+def _budget_set(record: Record) -> str:
+    scope = "the run" if record["scope"] == "run" else record["scope"].replace("/", " ", 1)
+    limits = " and ".join(spoken(record[unit], unit) for unit in UNITS if unit in record)
+    return f"The budget of {scope} was {f'set to {limits}' if limits else 'lifted'}."
+
+
+def _spending(record: Record) -> str:
+    amounts = " and ".join(spoken(record[unit], unit) for unit in UNITS if record[unit]) or "nothing"
+    return amounts + (f" for {record['task']}" if "task" in record else "")
+
+
+def _settled(record: Record) -> str:
+    if record["estimate"]:
+        return f"{record['agent']} never settled, and was charged an estimate of {_spending(record)}."
+    return f"{record['agent']} spent {_spending(record)}."
+
+
 SENTENCES: dict[str, tuple[str, Callable[[Record], str]]] = {
     "run_created": ("bold", lambda r: f"Run {r['run']} began{_quoting(r, 'goal')}"),
     "run_ended": ("bold", lambda r: f"{r['by'] or 'The broker'} ended the run."),
@@ -109,6 +174,20 @@ SENTENCES: dict[str, tuple[str, Callable[[Record], str]]] = {
     "task_unstuck": ("dim", lambda r: f"{r['task']} is no longer stuck."),
     "task_cancelled": ("yellow", lambda r: f"{r['by']} cancelled {r['task']}."),
     "task_requeued": ("", lambda r: f"{r['by']} requeued {r['task']}."),
+    "board_put": ("", lambda r: f"{r['by']} wrote {r['key']}{_quoting(r, 'value')}"),
+    "board_deleted": ("", lambda r: f"{r['by']} deleted {r['key']}."),
+    "board_conflict": ("yellow", _board_conflict),
+    "lease_taken": ("cyan", _lease_taken),
+    "lease_released": ("dim", lambda r: f"{r['agent']} released {listed(r['keys'])}."),
+    "lease_lapsed": ("yellow", _lease_lapsed),
+    "lease_conflict": ("yellow", _lease_conflict),
+    "message_sent": ("magenta", _message),
+    "mail_read": ("dim", _mail_read),
+    "budget_set": ("", _budget_set),
+    "spend_reserved": ("dim", lambda r: f"{r['by']} reserved {_spending(r)}{_quoting(r, 'note')}"),
+    "spend_settled": ("", _settled),
+    "grant_added": ("", lambda r: f"{r['by']} granted {r['agent']} {r['action']} on {r['pattern']}."),
+    "grant_removed": ("yellow", lambda r: f"{r['by']} took {r['action']} on {r['pattern']} from {r['agent']}."),
     "artifact_stored": ("dim", lambda r: f"{r['by']} stored {counted(r['bytes'], 'byte')} as {r['ref'][:12]}."),
     "refused": ("red", _refused),
 }

@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agents_tool import display
-from agents_tool.options import asynchronous, expires_option, run_argument, tenant_option
+from agents_tool.options import (
+    asynchronous,
+    budget_option,
+    budget_tokens_option,
+    expires_option,
+    run_argument,
+    tenant_option,
+)
 from agents_tool.output import Styled, json_option, print_json, say
 from broker.core.roles import ROLES
 
@@ -24,20 +31,32 @@ def group() -> None:
 @run_argument
 @click.argument("name")
 @click.option("--role", required=True, type=click.Choice(ROLES, case_sensitive=False), help="What the agent may do.")
+@budget_option
+@budget_tokens_option
 @expires_option
 @click.option("--quiet", "-q", is_flag=True, help="Print only the token file's path.")
 @tenant_option
 @json_option
 @asynchronous
 async def add(
-    run: str, name: str, role: str, expires_s: float | None, quiet: bool, tenant: str | None, as_json: bool
+    run: str,
+    name: str,
+    role: str,
+    budget_microusd: int | None,
+    budget_tokens: int | None,
+    expires_s: float | None,
+    quiet: bool,
+    tenant: str | None,
+    as_json: bool,
 ) -> None:
     """Add an agent, and save its token to a private file."""
     from agents_tool.access import open_run
 
     async with open_run(run, tenant) as client:
         home = _writable_home()
-        added = await client.agent_add(name, role, expires_s=expires_s)
+        added = await client.agent_add(
+            name, role, expires_s=expires_s, budget_microusd=budget_microusd, budget_tokens=budget_tokens
+        )
     news = None if quiet else f"Added {added['name']} with the role {role}."
     _hand_over(added, news, home, client.identity, as_json)
 

@@ -1,4 +1,4 @@
-"""`run create`, `list`, `show`, `end` and `delete`."""
+"""`run create`, `list`, `show`, `verify`, `rebuild`, `end` and `delete`."""
 
 import sys
 
@@ -6,8 +6,8 @@ import click
 
 from agents_tool import display
 from agents_tool.commands.views import views
-from agents_tool.options import asynchronous, duration, run_argument, tenant_option
-from agents_tool.output import json_option, print_json, say
+from agents_tool.options import asynchronous, budget_option, budget_tokens_option, duration, run_argument, tenant_option
+from agents_tool.output import Styled, json_option, print_json, say
 from agents_tool.sentences import counted
 
 # Deleting a large run's views and artifacts takes the broker a while.
@@ -16,12 +16,14 @@ _DELETE_PATIENCE_S = 30
 
 @click.group("run", commands=[views])
 def group() -> None:
-    """Create, inspect, end and delete runs."""
+    """Create, inspect, verify, end and delete runs."""
 
 
 @group.command()
 @run_argument
 @click.option("--goal", help="What the run is for. Every agent can read it.")
+@budget_option
+@budget_tokens_option
 @click.option("--ttl", "ttl_s", type=duration, help="How long a silent agent keeps what it holds.  [default: 15s]")
 @click.option(
     "--rate",
@@ -33,7 +35,14 @@ def group() -> None:
 @json_option
 @asynchronous
 async def create(
-    run: str, goal: str | None, ttl_s: float | None, rate: int | None, tenant: str | None, as_json: bool
+    run: str,
+    goal: str | None,
+    budget_microusd: int | None,
+    budget_tokens: int | None,
+    ttl_s: float | None,
+    rate: int | None,
+    tenant: str | None,
+    as_json: bool,
 ) -> None:
     """Create a run."""
     import dataclasses
@@ -41,7 +50,9 @@ async def create(
     from agents_tool.access import open_admin
 
     async with open_admin(tenant) as admin:
-        created = await admin.run_create(run, goal=goal, ttl_s=ttl_s, rate=rate)
+        created = await admin.run_create(
+            run, goal=goal, ttl_s=ttl_s, rate=rate, budget_microusd=budget_microusd, budget_tokens=budget_tokens
+        )
     if as_json:
         print_json(created)
         return
@@ -75,7 +86,7 @@ async def list_runs(tenant: str | None, as_json: bool) -> None:
 @json_option
 @asynchronous
 async def show(run: str, tenant: str | None, as_json: bool) -> None:
-    """Show a run's progress, its agents, and what needs mending."""
+    """Show a run's progress, its spending, agents and leases, and what needs mending."""
     from agents_tool.access import open_run
     from agents_tool.overview import overview
 
@@ -85,6 +96,51 @@ async def show(run: str, tenant: str | None, as_json: bool) -> None:
         print_json(found)
     else:
         display.show_run(found, client.identity)
+
+
+@group.command()
+@run_argument
+@tenant_option
+@json_option
+@asynchronous
+async def verify(run: str, tenant: str | None, as_json: bool) -> None:
+    """Check the log's hash chain, its promises, and every view against it. Exits with 1 on a mismatch."""
+    await _verify(run, tenant, as_json, rebuild=False)
+
+
+@group.command()
+@run_argument
+@tenant_option
+@json_option
+@asynchronous
+async def rebuild(run: str, tenant: str | None, as_json: bool) -> None:
+    """Make a run's views again from its log, and verify it."""
+    await _verify(run, tenant, as_json, rebuild=True)
+
+
+async def _verify(run: str, tenant: str | None, as_json: bool, *, rebuild: bool) -> None:
+    import dataclasses
+
+    from agents_tool.access import open_admin
+
+    async with open_admin(tenant, about_run=run) as admin:
+        # The check itself may take an hour, so a quick call first finds out whether the broker is there.
+        await admin.run_list()
+        verdict = await (admin.run_rebuild if rebuild else admin.run_verify)(run)
+    if as_json:
+        print_json(verdict)
+    elif verdict["ok"]:
+        news = f"Rebuilt the views of {verdict['run']}." if rebuild else f"Run {verdict['run']} is sound."
+        say(Styled(news, "green"), f" Its {counted(verdict['offset'], 'record')} are intact, and every view agrees.")
+    else:
+        say(Styled(f"Run {verdict['run']} has {counted(len(verdict['problems']), 'problem')}:", "bold red"))
+        for problem in verdict["problems"]:
+            say("  ", problem)
+        if not rebuild:
+            command = display.command_line(dataclasses.replace(admin.identity, run=verdict["run"]), "run rebuild")
+            say("A view that differs can be made again from the log: ", Styled(command, "bold"))
+    if not verdict["ok"]:
+        raise SystemExit(1)
 
 
 @group.command()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agents_tool import display
-from agents_tool.options import asynchronous, duration, run_argument, tenant_option
+from agents_tool.options import asynchronous, budget_option, budget_tokens_option, duration, run_argument, tenant_option
 from agents_tool.output import json_option, print_json, say, warn
 from agents_tool.sentences import counted
 from broker.core import limits
@@ -44,6 +44,11 @@ def group() -> None:
 @click.option("--queue", metavar="NAME", help="[default: default]")
 @click.option("--priority", type=click.Choice(PRIORITIES, case_sensitive=False), help="[default: normal]")
 @click.option("--after", multiple=True, metavar="ID", help="A task that must be done first. May be repeated.")
+@click.option(
+    "--lease", "leases", multiple=True, metavar="PATH", help="A path or glob that its claim holds. May be repeated."
+)
+@budget_option
+@budget_tokens_option
 @click.option("--max-attempts", type=int, metavar="N", help="[default: 3]")
 @click.option("--timeout", "timeout_s", type=duration, help="For each attempt.  [default: 1h]")
 @tenant_option

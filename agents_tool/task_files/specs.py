@@ -3,15 +3,20 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 from agents_tool.durations import parse_duration_s
 from agents_tool.task_files.values import FileError, Object, Scalar, plain
+from broker.client.paths import lease_keys
 from broker.core.commands import parse
 from broker.core.errors import Refused
+from broker.core.money import parse_dollars
 from broker.core.tasks import TaskSpec
 
 Spec = dict[str, Any]
+
+_OTHER_NAMES = {"timeout": "timeout_s", "lease": "leases"}
 
 
 @dataclass
@@ -53,6 +58,8 @@ class Batch:
 
 
 def check(task: Spec) -> None:
+    if "leases" in task:
+        task = task | {"leases": lease_keys(task["leases"])}
     # A body may be longer than a command allows, since the client moves it into an artifact.
     parse(TaskSpec, task | {"body": ""} if isinstance(task.get("body"), str) else task)
 
@@ -83,15 +90,28 @@ def _spec(item: Any) -> Spec:
     if not isinstance(item, Object):
         raise Refused("invalid", 'a task is a title, or an object such as {"title": "..."}.')
     fields = Object(item.line, ((_field_name(key), value) for key, value in item.items()))
-    if len(fields) == 1 and not fields.keys() & TaskSpec.model_fields.keys():
+    if len(fields) == 1 and not fields.keys() & {"budget", *TaskSpec.model_fields}:
         key = next(iter(item))[:64]
         raise Refused("invalid", f"this task has no `title`, only {key!r}. A title that holds `: ` needs quotes.")
-    return {name: _field(name, value) for name, value in fields.items() if name == "title" or not _is_null(value)}
+    spec = {name: _field(name, value) for name, value in fields.items() if name == "title" or not _is_null(value)}
+    if "budget" in spec:
+        if "budget_microusd" in spec:
+            raise Refused("invalid", "give `budget` or `budget_microusd`, not both.", {"field": "budget"})
+        spec["budget_microusd"] = _microusd(spec.pop("budget"))
+    return spec
+
+
+def _microusd(dollars: Any) -> int:
+    try:
+        # Python would write a small float with an exponent.
+        return parse_dollars(f"{Decimal(str(dollars)):f}" if isinstance(dollars, float) else str(dollars)[:40])
+    except ValueError as error:
+        raise Refused("invalid", f"budget: {error}.", {"field": "budget"}) from None
 
 
 def _field_name(key: str) -> str:
     name = re.sub(r"[ -]", "_", key.strip().lower())
-    return "timeout_s" if name == "timeout" else name
+    return _OTHER_NAMES.get(name, name)
 
 
 def _is_null(value: Any) -> bool:
@@ -99,7 +119,7 @@ def _is_null(value: Any) -> bool:
 
 
 def _field(name: str, value: Any) -> Any:
-    if name == "after":
+    if name in ("after", "leases"):
         return [_typed(each) for each in (value if isinstance(value, list) else [value])]
     if name == "timeout_s" and isinstance(value, Scalar) and isinstance(value.value, float):
         return value.value

@@ -1,9 +1,44 @@
+import asyncio
+import json
 import secrets
 
 import pytest
+from click.testing import CliRunner
 
+from agents_tool.cli import main
 from broker.client.admin import connect_admin
 from broker.client.agent import connect
+
+
+class InProcess:
+    """Runs `agents-tool` on a thread of this process, which saves starting Python for each command."""
+
+    def __init__(self, stack):
+        self._home = str(stack.home.path)
+
+    async def __call__(self, *args, token=None, input=None):
+        env = {"FELIX_HOME": self._home, "FELIX_TOKEN": token}
+        words = list(map(str, args))
+        return await asyncio.to_thread(CliRunner().invoke, main, words, input=input, env=env, catch_exceptions=False)
+
+    async def text(self, *args, **options):
+        done = await self(*args, **options)
+        assert done.exit_code == 0, done.output
+        return done.stdout
+
+    async def json(self, *args, **options):
+        return json.loads(await self.text(*args, "--json", **options))
+
+    async def error(self, *args, **options):
+        done = await self(*args, "--json", **options)
+        error = json.loads(done.stdout)["error"]
+        assert done.exit_code == (2 if error["code"] == "usage" else 1)
+        return error
+
+
+@pytest.fixture
+def tool(stack):
+    return InProcess(stack)
 
 
 @pytest.fixture

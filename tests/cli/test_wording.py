@@ -1,14 +1,12 @@
-import re
 import shlex
-from pathlib import Path
 
 import pytest
 
-import broker.core
 from agents_tool.display import command_line
 from agents_tool.durations import format_duration, parse_duration_s
 from agents_tool.output import inert
 from agents_tool.sentences import SENTENCES, sentence
+from broker.core.machine import FOLDS
 from broker.wire.tokens import Identity
 
 
@@ -35,10 +33,7 @@ def test_control_codes_are_spelt_out_and_other_text_is_kept():
 
 
 def test_every_kind_that_the_core_folds_has_a_sentence():
-    source = "".join(path.read_text() for path in Path(broker.core.__file__).parent.glob("*.py"))
-    kinds = set(re.findall(r"@folds\ndef (\w+)", source))
-    assert "task_done" in kinds
-    assert kinds <= SENTENCES.keys()
+    assert {*FOLDS, "board_conflict", "lease_conflict", "refused"} <= SENTENCES.keys()
 
 
 @pytest.mark.parametrize("kind", ["tea_made", "task_claimed"])
