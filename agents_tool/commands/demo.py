@@ -20,8 +20,8 @@ from agents_tool.output import json_option, print_json
 def demo(path: Path | None, headless: bool, report: Path | None, tenant: str, as_json: bool) -> None:
     """Have worker processes review the code in PATH (by default this package's own source).
 
-    One worker is killed with a task in hand, and one task always fails. It needs no model and no key, and changes
-    nothing in PATH.
+    They share a board, a lease and a simulated budget. One is killed with a task in hand, one obeys a planted
+    instruction, and one task always fails. It needs no model and no key, and changes nothing in PATH.
     """
     from agents_tool.demo.director import run_demo
     from agents_tool.demo.terminal import Terminal

@@ -8,7 +8,7 @@ from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from broker.client.agent import Agent
 from broker.core.errors import Unavailable
@@ -20,14 +20,13 @@ _LEAVE_S = 3
 class Member:
     name: str
     process: Process
-    token: str
-    root: Path
+    orders: dict[str, Any]
+    """Its tokens are among them, so they go through a pipe."""
 
-    def begin(self, *, concurrency: int = 1, queue: str | None = None, stall: bool = False) -> None:
+    def begin(self, *, queue: str | None = None, stall: bool = False) -> None:
         """Lets the process connect and work. With `stall` it does its first task and never reports the result."""
-        orders = {"root": str(self.root), "concurrency": concurrency, "queue": queue, "stall": stall}
         assert self.process.stdin is not None
-        self.process.stdin.write(json.dumps(orders | {"token": self.token}).encode() + b"\n")
+        self.process.stdin.write(json.dumps(self.orders | {"queue": queue, "stall": stall}).encode() + b"\n")
 
     async def stalled(self) -> None:
         assert self.process.stdout is not None
@@ -38,9 +37,10 @@ class Member:
 class Crew:
     """Leaving the `async with` block ends every process."""
 
-    def __init__(self, operator: Agent, root: Path) -> None:
+    def __init__(self, operator: Agent, root: Path, budget_microusd: int, pace_s: float) -> None:
         self._operator = operator
-        self._root = root
+        self._orders = {"root": str(root), "pace_s": pace_s}
+        self._budget_microusd = budget_microusd
         self._members: list[Member] = []
 
     async def __aenter__(self) -> Self:
@@ -60,15 +60,19 @@ class Crew:
                     process.kill()
             await asyncio.gather(*(process.wait() for process in processes))
 
-    async def hire(self) -> Member:
+    async def all_gone(self) -> None:
+        for member in self._members:
+            await member.process.wait()
+
+    async def hire(self, name: str) -> Member:
         """Adds an agent and starts its process, which waits for `begin`."""
-        name = f"worker-{len(self._members) + 1}"
-        token = (await self._operator.agent_add(name, "worker"))["token"]
+        added = await self._operator.agent_add(name, "worker", budget_microusd=self._budget_microusd)
+        tokens = {kind: added[kind] for kind in ("token", "runtime_token")}
         # -P keeps the folder under review, which may be the working folder, off the import path.
         command = (sys.executable, "-P", "-m", "agents_tool.demo.worker")
         env = {key: value for key, value in os.environ.items() if not key.startswith("FELIX_")}
         process = await asyncio.create_subprocess_exec(
             *command, stdin=PIPE, stdout=PIPE, env=env, start_new_session=True
         )
-        self._members.append(Member(name, process, token, self._root))
+        self._members.append(Member(name, process, self._orders | tokens))
         return self._members[-1]

@@ -11,11 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from agents_tool.background import ensure_up
+from agents_tool.demo import meter
 from agents_tool.demo.crew import Crew
 from agents_tool.demo.report import render
+from agents_tool.demo.review import Review
 from agents_tool.demo.scenes import CodeReview, FailingTask, KilledWorker, Scene, Stage
 from agents_tool.demo.story import Story
 from agents_tool.demo.survey import Survey, survey
+from agents_tool.demo.team_scenes import Plan, PlantedInstruction, Question, SharedReport, Spending
 from agents_tool.demo.terminal import Terminal
 from broker.client.admin import connect_admin
 from broker.client.agent import Agent, connect
@@ -26,8 +29,13 @@ _TTL_S = 3
 _END_S = 2
 
 
-def run_demo(home: Home, tenant: str, path: Path | None, report: Path | None, terminal: Terminal) -> dict[str, Any]:
-    """Returns what `--json` prints. SIGINT and SIGTERM raise KeyboardInterrupt, once every worker has ended."""
+def run_demo(
+    home: Home, tenant: str, path: Path | None, report: Path | None, terminal: Terminal, pace_s: float = 0
+) -> dict[str, Any]:
+    """Returns what `--json` prints. SIGINT and SIGTERM raise KeyboardInterrupt, once every worker has ended.
+
+    With `pace_s`, workers and scenes linger about that long over each step, so that a person can follow.
+    """
     if path is not None and path.resolve() == home.path.resolve():
         raise Refused("invalid", "PATH is the home, which holds keys and data, not source. Give another folder.")
     found = survey(path, home.path.resolve())
@@ -37,24 +45,24 @@ def run_demo(home: Home, tenant: str, path: Path | None, report: Path | None, te
     run = f"demo-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     try:
         with terminal.playing(run, found):
-            review, story = asyncio.run(_perform(home.admin_token(tenant), url, run, found, terminal))
+            summary, draft, story = asyncio.run(_perform(home.admin_token(tenant), url, run, found, terminal, pace_s))
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
     report = (report or home.path / "reports" / f"{run}.md").absolute()
     try:
         report.parent.mkdir(parents=True, exist_ok=True)
-        report.write_text(render(run, found, review.summary, story), encoding="utf-8")
+        report.write_text(render(run, found, summary, draft, story), encoding="utf-8")
     except OSError as error:
         message = f"The report cannot be written to {report}: {error.strerror}. Choose a place with --report."
         raise Refused("invalid", message) from None
-    terminal.conclude(found, review.summary, story, report)
+    terminal.conclude(found, summary, story, report)
     return {
         "run": run,
         "tasks": len(story.titles),
         "done": len(story.results),
         "dead": story.dead,
-        "files": review.summary["files"],
-        "findings": sum(review.summary["counts"].values()),
+        "files": summary["files"],
+        "findings": sum(summary["counts"].values()),
         "report": str(report),
     }
 
@@ -67,35 +75,41 @@ def _check_report_path(report: Path, found: Survey) -> None:
         raise Refused("invalid", f"--report: {nearest} cannot be written. Choose another place.")
 
 
-async def _perform(admin_token: str, url: str, run: str, found: Survey, terminal: Terminal) -> tuple[CodeReview, Story]:
+async def _perform(
+    admin_token: str, url: str, run: str, found: Survey, terminal: Terminal, pace_s: float
+) -> tuple[Review, str, Story]:
     this = asyncio.current_task()
     assert this is not None
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, this.cancel)
+    goal = f"Review the code in {found.label[-500:]}, and report what to mend first. Spending is simulated."
+    budget_microusd = meter.budget_microusd(found.root / name for name in found.files)
     # The URL is given so that a FELIX_URL meant for some other broker does not apply.
     async with connect_admin(admin_token, url=url) as admin:
-        await admin.run_create(run, goal=f"Review the code in {found.label[-500:]}", ttl_s=_TTL_S)
+        await admin.run_create(run, goal=goal, ttl_s=_TTL_S, budget_microusd=budget_microusd)
         operator_token = await admin.operator_token(run)
     async with connect(operator_token, url=url, join=False) as operator:
         planner_token = (await operator.agent_add("planner", "planner"))["token"]
         try:
             async with connect(planner_token, url=url) as planner:
-                stage = Stage(operator, planner, Crew(operator, found.root))
-                review = CodeReview(stage, found)
-                scenes = [review, KilledWorker(stage), FailingTask(stage)]
+                stage = Stage(operator, planner, Crew(operator, found.root, budget_microusd, pace_s), pace_s)
+                review, shared = CodeReview(stage, found), SharedReport(stage)
+                mishaps = KilledWorker(stage), FailingTask(stage), PlantedInstruction(stage)
+                scenes = [Plan(stage), review, Question(stage), shared, *mishaps, Spending(stage)]
                 story = Story(scenes)
                 await _together(_play(stage, scenes), _follow(operator, story, terminal))
         except BaseException:
             with suppress(Refused, Unavailable, TimeoutError):
                 await asyncio.wait_for(operator.run_end(), _END_S)
             raise
-    return review, story
+    return review.summary, shared.draft, story
 
 
 async def _play(stage: Stage, scenes: Sequence[Scene]) -> None:
     async with stage.crew:
         for scene in scenes:
             await scene.prepare()
+            await stage.pause(0.5)
         for scene in scenes:
             await scene.open()
         await _together(*(scene.play() for scene in scenes))

@@ -11,8 +11,16 @@ from agents_tool.demo.survey import Survey
 _SKIPPED_LISTED = 20
 
 
-def render(run: str, survey: Survey, summary: Review, story: Story) -> str:
-    blocks = [*_overview(survey, summary), *_findings(summary), *_left_out(survey, summary), *_the_run(run, story)]
+def render(run: str, survey: Survey, summary: Review, draft: str, story: Story) -> str:
+    """`draft` is the Markdown that the workers wrote on the board."""
+    start = ["## Where to start", draft] if draft and summary["counts"] else []
+    blocks = [
+        *_overview(survey, summary),
+        *start,
+        *_findings(summary),
+        *_left_out(survey, summary),
+        *_the_run(run, story),
+    ]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -27,13 +35,13 @@ def headline(survey: Survey, summary: Review) -> str:
 
 
 def _overview(survey: Survey, summary: Review) -> Iterator[str]:
-    yield f"# Code review of {_code(survey.label)}"
+    yield f"# Code review of {code(survey.label)}"
     yield headline(survey, summary)
     if summary["files"]:
         rows = [f"| {kind.heading} | {summary['counts'].get(name, 0):,} |" for name, kind in KINDS.items()]
         yield "\n".join(["| Check | Findings |", "|---|--:|", *rows])
     if len(summary["busiest"]) > 1:
-        yield "Most findings: " + ", ".join(f"{_code(file)} ({count:,})" for file, count in summary["busiest"]) + "."
+        yield "Most findings: " + ", ".join(f"{code(file)} ({count:,})" for file, count in summary["busiest"]) + "."
 
 
 def _findings(summary: Review) -> Iterator[str]:
@@ -47,17 +55,17 @@ def _findings(summary: Review) -> Iterator[str]:
 
 
 def _item(finding: Review) -> str:
-    what = ": ".join(filter(None, (finding["message"], finding["snippet"] and _code(finding["snippet"]))))
-    return f"- {_code(finding['file'] + ':' + str(finding['line']))} {what}"
+    what = ": ".join(filter(None, (finding["message"], finding["snippet"] and code(finding["snippet"]))))
+    return f"- {code(finding['file'] + ':' + str(finding['line']))} {what}"
 
 
 def _left_out(survey: Survey, summary: Review) -> Iterator[str]:
     if summary["odd"] or survey.skipped:
         yield "## Not reviewed"
     if summary["odd"]:
-        yield "\n".join(f"- {_code(file)}: {why}" for file, why in summary["odd"])
+        yield "\n".join(f"- {code(file)}: {why}" for file, why in summary["odd"])
     if survey.skipped:
-        listed = ", ".join(map(_code, survey.skipped[:_SKIPPED_LISTED]))
+        listed = ", ".join(map(code, survey.skipped[:_SKIPPED_LISTED]))
         more = len(survey.skipped) - _SKIPPED_LISTED
         yield f"Folders that hold no source: {listed}{f' and {more:,} more' if more > 0 else ''}."
 
@@ -66,13 +74,14 @@ def _the_run(run: str, story: Story) -> Iterator[str]:
     yield "## How the swarm did it"
     shares = ", ".join(f"{name} finished {count:,}" for name, count in sorted(story.finished_by.items()))
     yield f"{story.tally()} Of these, {shares}."
+    yield from story.conclusions()
     yield "\n".join(
-        f"- {moment.elapsed_ms / 1000:.1f} s, record {moment.offset}: {moment.told(_code)}" for moment in story.moments
+        f"- {moment.elapsed_ms / 1000:.1f} s, record {moment.offset}: {moment.told(code)}" for moment in story.moments
     )
     yield f"`agents-tool log {run}` prints every record."
 
 
-def _code(text: str) -> str:
+def code(text: str) -> str:
     text = visible(text)
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

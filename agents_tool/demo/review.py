@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from agents_tool.demo.findings import KINDS, MAX_FILE_BYTES, visible
+from agents_tool.demo.findings import KEPT_PER_KIND, KINDS, MAX_FILE_BYTES, visible
 from agents_tool.demo.python_checks import check_python
 from agents_tool.demo.text_checks import TextReview
 
@@ -18,7 +18,6 @@ _PYTHON = (".py", ".pyi", ".pyw")
 _CODE = (*_PYTHON, ".c", ".cpp", ".cs", ".go", ".h", ".java", ".js", ".jsx", ".kt", ".php", ".rb", ".rs", ".ts", ".tsx")
 _SNIPPET_CHARS = 120
 _KEPT_PER_KIND_AND_FILE = 25
-_KEPT_PER_KIND = 500
 
 
 class _OddFileError(Exception):
@@ -27,7 +26,7 @@ class _OddFileError(Exception):
 
 def review_file(root: Path, name: str) -> Review:
     """`counts` covers every finding, and `findings` holds the heaviest. Secrets are masked before they leave here."""
-    review: Review = {"file": visible(name), "lines": 0, "counts": {}, "findings": []}
+    review: Review = {"file": visible(name), "bytes": 0, "lines": 0, "counts": {}, "findings": []}
     path = root / name
     try:
         data = _read(path)
@@ -46,10 +45,10 @@ def review_file(root: Path, name: str) -> Review:
             snippet = text.mask(finding.snippet)
             snippet = snippet if len(snippet) <= _SNIPPET_CHARS else snippet[:_SNIPPET_CHARS] + "…"
             review["findings"].append(finding._replace(snippet=visible(snippet))._asdict())
-    return review | {"lines": len(lines) - (lines[-1] == ""), "counts": dict(counts)}
+    return review | {"bytes": len(data), "lines": len(lines) - (lines[-1] == ""), "counts": dict(counts)}
 
 
-def summarise(reviews: Iterable[Review]) -> Review:
+def summarise(reviews: Iterable[Review], kept_per_kind: int = KEPT_PER_KIND) -> Review:
     reviews = list(reviews)
     counts = Counter[str]()
     findings: dict[str, list[Review]] = {kind: [] for kind in KINDS}
@@ -63,7 +62,7 @@ def summarise(reviews: Iterable[Review]) -> Review:
         "lines": sum(review["lines"] for review in reviews),
         "counts": dict(counts),
         "findings": {
-            kind: sorted(found, key=lambda finding: -finding["weight"])[:_KEPT_PER_KIND]
+            kind: sorted(found, key=lambda finding: -finding["weight"])[:kept_per_kind]
             for kind, found in findings.items()
         },
         "busiest": per_file.most_common(5),

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -17,10 +18,13 @@ from broker.core.errors import Unavailable
 
 Record = dict[str, Any]
 
+SUMMARY = "summary"
+
 _REVIEW_QUEUE = "review"
-_SUMMARY = "summary"
-_WORKERS = 3
-_TASKS_PER_WORKER = 4
+_WORKERS = ("alder", "birch", "cedar")
+_VICTIM = "damson"
+# However many files there are, the workers pause over them for no more paces than this in all.
+_REVIEW_PACES = 60
 _TITLE_CHARS = 200
 
 
@@ -29,10 +33,31 @@ class Stage:
     operator: Agent
     planner: Agent
     crew: Crew
+    pace_s: float
+    """How long each step lingers, for a person to follow it."""
+
+    async def pause(self, paces: float = 1) -> None:
+        await asyncio.sleep(paces * self.pace_s)
 
     async def outcome(self, task_id: str) -> Task:
-        (task,) = await self.planner.task_wait([task_id], wait_s=limits.WAIT_S)
-        return task
+        return await self.alongside(self._watch_crew(), until=task_id)
+
+    async def alongside(self, work: Coroutine[Any, Any, None], *, until: str) -> Task:
+        """Keeps `work` going until that task can go no further. `work` ends only by raising."""
+        waiting = asyncio.create_task(self.planner.task_wait([until], wait_s=limits.WAIT_S))
+        working = asyncio.create_task(work)
+        try:
+            done, _ = await asyncio.wait([waiting, working], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            waiting.cancel()
+            working.cancel()
+        if working in done:
+            working.result()
+        return waiting.result()[0]
+
+    async def _watch_crew(self) -> None:
+        await self.crew.all_gone()
+        raise Unavailable("Every worker process ended before the review did. Run the demo again.")
 
 
 class Scene:
@@ -51,7 +76,11 @@ class Scene:
         """Returns when the scene is over."""
 
     def narrate(self, record: Record) -> str | None:
-        """A sentence if the record is part of this scene's story. A task's title stands in it as `{title}`."""
+        """A sentence if the record is part of this scene's story. `{title}` and `{body}` stand for its texts."""
+        return None
+
+    def conclusion(self) -> str | None:
+        """A line for the end, once the whole log has been heard."""
         return None
 
 
@@ -65,7 +94,7 @@ class CodeReview(Scene):
         self._workers: list[Member] = []
 
     async def prepare(self) -> None:
-        self._workers = [await self.stage.crew.hire() for _ in range(_WORKERS)]
+        self._workers = [await self.stage.crew.hire(name) for name in _WORKERS]
         reviews = [
             {
                 "id": f"file-{number}",
@@ -73,12 +102,12 @@ class CodeReview(Scene):
                 # Quoted, because a file's name need not be valid text.
                 "body": quote(name, errors="surrogateescape"),
                 "queue": _REVIEW_QUEUE,
-                "meta": {"job": "review"},
+                "meta": {"job": "review", "paces": round(min(1, _REVIEW_PACES / len(self._files)), 3)},
             }
             for number, name in enumerate(self._files, 1)
         ]
         summary = {
-            "id": _SUMMARY,
+            "id": SUMMARY,
             "title": "Summarise the reviews",
             "queue": _REVIEW_QUEUE,
             "after": [review["id"] for review in reviews],
@@ -88,28 +117,15 @@ class CodeReview(Scene):
 
     async def play(self) -> None:
         for worker in self._workers:
-            worker.begin(concurrency=_TASKS_PER_WORKER)
-        outcome = asyncio.create_task(self.stage.outcome(_SUMMARY))
-        all_gone = asyncio.create_task(self._all_gone())
-        try:
-            done, _ = await asyncio.wait([outcome, all_gone], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            outcome.cancel()
-            all_gone.cancel()
-        if outcome not in done:
-            raise Unavailable("Every worker process ended before the review did. Run the demo again.")
-        summary = outcome.result()
+            worker.begin()
+        summary = await self.stage.outcome(SUMMARY)
         if summary.result is None:
             run = self.stage.planner.identity.run
-            raise Unavailable(f"The summary is {summary.status}. `agents-tool task show {run} {_SUMMARY}` says why.")
+            raise Unavailable(f"The summary is {summary.status}. `agents-tool task show {run} {SUMMARY}` says why.")
         self.summary = json.loads(summary.result)
 
-    async def _all_gone(self) -> None:
-        for worker in self._workers:
-            await worker.process.wait()
-
     def narrate(self, record: Record) -> str | None:
-        if record.get("task") != _SUMMARY:
+        if record.get("task") != SUMMARY:
             return None
         files = counted(len(self._files), "file")
         return {
@@ -125,12 +141,13 @@ class KilledWorker(Scene):
     _task: str | None = None
 
     async def prepare(self) -> None:
-        self._victim = await self.stage.crew.hire()
+        self._victim = await self.stage.crew.hire(_VICTIM)
 
     async def open(self) -> None:
         assert self._victim is not None
         self._victim.begin(queue=_REVIEW_QUEUE, stall=True)
         await self._victim.stalled()
+        await self.stage.pause()
         self._victim.process.kill()
         await self._victim.process.wait()
 

@@ -1,5 +1,6 @@
 """What happened in the run, as its log tells it."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,11 +12,11 @@ class Moment(NamedTuple):
     offset: int
     elapsed_ms: int
     sentence: str
-    title: str
+    texts: dict[str, str]
 
     def told(self, quoted: Callable[[str], str]) -> str:
-        """The title holds a file's name, so each medium escapes it in its own way."""
-        return self.sentence.replace("{title}", quoted(self.title))
+        """The texts hold file names and agents' words, so each medium escapes them in its own way."""
+        return re.sub(r"{(title|body)}", lambda slot: quoted(self.texts[slot[1]]), self.sentence)
 
 
 class Story:
@@ -41,14 +42,17 @@ class Story:
                 self.finished_by[record["by"]] += 1
             case "task_dead":
                 self.dead += 1
-        title = self.titles.get(record.get("task", ""), "")
+        texts = {"title": self.titles.get(record.get("task", ""), ""), "body": record.get("body", "")}
         moments = [
-            Moment(record["offset"], record["time_ms"] - self._began_ms, sentence, title)
+            Moment(record["offset"], record["time_ms"] - self._began_ms, sentence, texts)
             for scene in self._scenes
             if (sentence := scene.narrate(record))
         ]
         self.moments += moments
         return moments
+
+    def conclusions(self) -> list[str]:
+        return [line for scene in self._scenes if (line := scene.conclusion())]
 
     def tally(self) -> str:
         repeated = sum(count > 1 for count in self.results.values())

@@ -40,7 +40,7 @@ class Terminal:
     def advance(self, story: Story, moments: list[Moment]) -> None:
         self._progress.update(self._bar, total=len(story.titles) or None, completed=len(story.results) + story.dead)
         for moment in moments:
-            sentence = moment.told(lambda title: f'"{visible(title)}"')
+            sentence = moment.told(lambda text: f'"{visible(text)}"')
             self._console.print(Text.assemble((f"{moment.elapsed_ms / 1000:5.1f} s  ", "dim"), sentence))
 
     def conclude(self, survey: Survey, summary: Review, story: Story, report: Path) -> None:
@@ -54,10 +54,12 @@ class Terminal:
         if summary["odd"]:
             table.add_row(f"{len(summary['odd']):,}", "Not reviewed")
         self._console.print(table)
+        for line in story.conclusions():
+            self._console.print(f"\n{line}")
         self._console.print(f"\nReport: {visible(str(report))}")
 
     def invite(self, run: str, tenant: str) -> None:
         run = run if tenant == "default" else f"{run} --tenant {tenant}"
         self._console.print("\nThe run is kept, and the broker stays up. Next:")
-        for command in (f"run show {run}", f"log {run}", f"task list {run} --status dead", "down"):
+        for command in (f"run show {run}", f"log {run}", f"board list {run}", f"run verify {run}", "down"):
             self._console.print(f"  agents-tool {command}")

@@ -11,37 +11,31 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
-from agents_run.worker import AttemptError, Worker
-from agents_tool.demo.review import Review, review_file, summarise
+from agents_run.worker import Worker
+from agents_tool.demo.jobs import Jobs
+from broker.client.agent import connect
 from broker.client.answers import Claim
 from broker.core.errors import Refused, Unavailable
 
 _LEAVE_S = 2
 
 
-def _perform(root: Path, claim: Claim) -> Review:
-    match (claim.meta or {}).get("job"):
-        case "review":
-            return review_file(root, unquote(claim.body, errors="surrogateescape"))
-        case "summarise":
-            return summarise(json.loads(task.result or "") for task in claim.dependencies)
-        case "fail":
-            raise AttemptError("This task is planted to fail every time.")
-    raise AttemptError("The demo's workers do only the demo's tasks.")
+async def _serve(orders: dict[str, Any]) -> None:
+    async with connect(orders["runtime_token"]) as runtime:
+        jobs = Jobs(runtime, Path(orders["root"]), orders["pace_s"], orders["stall"])
+
+        async def handle(claim: Claim) -> object:
+            return await jobs.perform(worker.agent, claim)
+
+        # One task at a time, so that the report's sections go to different workers.
+        worker = Worker(orders["token"], handle, concurrency=1, queue=orders["queue"])
+        await worker.run()
 
 
 async def _work(orders: dict[str, Any]) -> None:
-    def handle(claim: Claim) -> Review:
-        result = _perform(Path(orders["root"]), claim)
-        if orders["stall"]:
-            print("stalled", flush=True)
-            threading.Event().wait()
-        return result
-
     loop = asyncio.get_running_loop()
-    working = asyncio.create_task(Worker(orders["token"], handle, orders["concurrency"], orders["queue"]).run())
+    working = asyncio.create_task(_serve(orders))
 
     def end_with_the_demo() -> None:
         # The kernel closes the pipe however the demo ends, SIGKILL included.

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import signal
@@ -8,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from agents_tool.demo.director import run_demo
+from agents_tool.demo.terminal import Terminal
+from agents_tool.sentences import sentence
 from felix_agents import connect, connect_admin
 from tests.support.stack import AGENTS_TOOL
 from tests.support.waiting import is_alive, until_gone
@@ -60,10 +64,10 @@ async def test_the_demo_reviews_a_messy_folder_though_a_worker_dies(stack, proje
     outcome = json.loads(done.stdout)
     report, log = Path(outcome["report"]).read_text(), await records(stack, outcome["run"])
 
-    assert (outcome["tasks"], outcome["done"], outcome["dead"]) == (outcome["files"] + 2, outcome["files"] + 1, 1)
+    assert (outcome["tasks"], outcome["done"], outcome["dead"]) == (outcome["files"] + 6, outcome["files"] + 5, 1)
     results = Counter(record["task"] for record in log if record["kind"] == "task_done")
     assert list(results.values()) == [1] * outcome["done"]
-    assert any(record["kind"] == "task_lapsed" and record["agent"] == "worker-4" for record in log)
+    assert any(record["kind"] == "task_lapsed" and record["agent"] == "damson" for record in log)
     for expected in (
         "`app.py:2` An AWS access key",
         "`app.py:3` Ignores every error",
@@ -82,6 +86,46 @@ async def test_the_demo_reviews_a_messy_folder_though_a_worker_dies(stack, proje
     for text in (report, done.stderr, str(log)):
         assert not [unwanted for unwanted in (SECRET, "hidden", "\x1b") if unwanted in text]
     assert snapshot(project) == before
+
+
+def test_the_workers_share_ask_spend_and_stay_in_their_lane(stack, tmp_path, capsys):
+    (tmp_path / "app.py").write_text("eval(input())  # TODO\n" * 10)
+    outcome = run_demo(stack.home, "default", tmp_path, None, Terminal(stderr=False), pace_s=0.02)
+    run, told = outcome["run"], (capsys.readouterr().out, Path(outcome["report"]).read_text())
+    log = asyncio.run(records(stack, run))
+
+    def logged(kind, **fields):
+        return [record for record in log if record["kind"] == kind and fields.items() <= record.items()]
+
+    assert len({record["by"] for record in logged("board_conflict", key="shared/findings")}) == 2
+    assert sorted(logged("board_put", key="shared/findings")[-1]["value"].splitlines()) == [
+        "Correctness: 0 findings.",
+        "Security: 10 findings.",
+        "Upkeep: 10 findings.",
+    ]
+    assert ["waited_ms" in record for record in logged("lease_taken")] == [False, True, True]
+    assert "- Security: 10 findings. Start at `app.py:1`" in told[1]
+
+    (question,) = logged("message_sent", ask=True)
+    assert logged("message_sent", by="planner", reply_to=question["offset"], to=question["by"])
+
+    assert {record["note"].partition(":")[0] for record in logged("spend_reserved")} == {"Simulated"}
+    assert [record["agent"] for record in logged("spend_settled", estimate=True)] == ["damson"]
+    assert logged("spend_settled", task="file-1", estimate=False, tokens=(tmp_path / "app.py").stat().st_size // 4)
+
+    dupe = logged("task_claimed", task="release-notes")[0]["by"]
+    refusals = [(record["by"], record["command"]) for record in logged("refused", code="denied")]
+    assert refusals == [(dupe, "board_put"), (dupe, "task_post"), (dupe, "budget_set")]
+    assert logged("message_sent", by=dupe, posing_as="planner")
+    assert [record["by"] for record in logged("board_put", key="plan/review")] == ["planner"]
+    assert not logged("task_posted", by=dupe) + logged("budget_set", by=dupe)
+
+    for text in told:
+        for expected in ("collided with", "ms in line", "planner replied", "This is simulated", "changed nothing"):
+            assert expected in text
+    assert [record["kind"] for record in log if f"recorded {record['kind']}" in sentence(record)[0]] == []
+    verdict = stack.json("run", "verify", run)
+    assert (verdict["ok"], verdict["offset"]) == (True, len(log))
 
 
 def test_an_empty_folder_still_gets_the_whole_story(stack, tmp_path):
