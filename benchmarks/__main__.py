@@ -1,10 +1,13 @@
 import statistics
+from collections.abc import AsyncIterator, Callable
 
 import click
 import uvloop
 
+from benchmarks import flood, leases
 from benchmarks.stack import fresh_stack
 from benchmarks.throughput import tasks_per_s
+from broker.local.home import Home
 
 
 @click.group()
@@ -21,5 +24,19 @@ def throughput(tasks: int, rounds: int) -> None:
         rates = [uvloop.run(tasks_per_s(home, f"round-{n}", tasks)) for n in range(rounds)]
     click.echo(f"{statistics.median(rates):,.0f} tasks/s (median of {', '.join(f'{rate:,.0f}' for rate in rates)})")
 
+
+def _add(name: str, summary: str | None, measure: Callable[[Home], AsyncIterator[str]]) -> None:
+    async def report(home: Home) -> None:
+        async for line in measure(home):
+            click.echo(line)
+
+    @main.command(name, help=summary)
+    def command() -> None:
+        with fresh_stack() as home:
+            uvloop.run(report(home))
+
+
+for module in (flood, leases):
+    _add(module.__name__.rpartition(".")[2], module.__doc__, module.measure)
 
 main()

@@ -114,7 +114,7 @@ def _meet(first: Sequence[T], second: Sequence[T], star: T, fit: Callable[[T, T]
                 break
             if not fit(one, other):
                 return False
-    steps.spend(min(len(first), len(second)) // 8)
+    steps.spend(1 + min(len(first), len(second)) // 4)
     return True
 
 
@@ -134,7 +134,9 @@ def _match(pattern: Sequence[T], items: Sequence[T], star: T, fit: Callable[[T, 
             at, taken = at + 1, taken + 1
         elif retry is not None:
             at, taken = retry = retry[0], retry[1] + 1
+            steps.spend(moves // 2)
+            moves %= 2
         else:
             matched = False
-    steps.spend(moves // 4)
+    steps.spend(1 + moves // 2)
     return matched and all(each == star for each in pattern[at:])

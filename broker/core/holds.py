@@ -30,10 +30,51 @@ class _Node:
     """The keys that begin with the same segments, by their next segment."""
 
     plain: dict[str, "_Node"] = field(default_factory=dict)
-    wild: dict[tuple[str, str, str], "_Node"] = field(default_factory=dict)
-    """By the segment with its plain start and end, which rule most of them out at a glance."""
+    wild: dict[tuple[int, int], dict[tuple[str, str], dict[str, "_Node"]]] = field(default_factory=dict)
+    """By the lengths of the segment's plain start and end, then by those, so that a name can look them up."""
     ends: dict[tuple[Hold, str], Segments] = field(default_factory=dict)
     """Keys that end here, or go on with `**`."""
+
+    def family(self, segment: str) -> dict[str, "_Node"]:
+        """The table that holds `segment`, made if need be."""
+        if not globs.is_wild(segment):
+            return self.plain
+        start, end = _plain_ends(segment)
+        return self.wild.setdefault((len(start), len(end)), {}).setdefault((start, end), {})
+
+    def drop(self, segment: str) -> None:
+        family = self.family(segment)
+        del family[segment]
+        if not family and family is not self.plain:
+            start, end = _plain_ends(segment)
+            del self.wild[len(start), len(end)][start, end]
+            if not self.wild[len(start), len(end)]:
+                del self.wild[len(start), len(end)]
+
+    def children(self) -> list["_Node"]:
+        families = [self.plain, *(family for alike in self.wild.values() for family in alike.values())]
+        return [child for family in families for child in family.values()]
+
+    def near(self, segment: str, steps: Steps) -> list[tuple[str, "_Node"]]:
+        """The children whose plain start and end do not rule out a name in common with `segment`."""
+        steps.spend(len(self.wild))
+        if not globs.is_wild(segment):
+            found = [(segment, self.plain[segment])] if segment in self.plain else []
+            for (before, after), alike in self.wild.items():
+                found += alike.get((segment[:before], segment[len(segment) - after :]), {}).items()
+            return found
+        start, end = _plain_ends(segment)
+        steps.spend(len(self.plain) // 4)
+        found = [(name, child) for name, child in self.plain.items() if name.startswith(start) and name.endswith(end)]
+        for (before, after), alike in self.wild.items():
+            if before <= len(start) and after <= len(end):
+                found += alike.get((start[:before], end[len(end) - after :]), {}).items()
+                continue
+            steps.spend(len(alike) // 4)
+            for (its_start, its_end), family in alike.items():
+                if its_end.endswith(end[-after:] if after else "") and its_start.startswith(start[:before]):
+                    found += family.items()
+        return found
 
 
 class HoldIndex:
@@ -64,19 +105,14 @@ class HoldIndex:
             for parent, node, segment in reversed(list(zip(path, path[1:], segments, strict=False))):
                 if node.plain or node.wild or node.ends:
                     break
-                if globs.is_wild(segment):
-                    del parent.wild[_wild_label(segment)]
-                else:
-                    del parent.plain[segment]
+                parent.drop(segment)
         return hold
 
     def with_key(self, key: str) -> list[Hold]:
         """The holds that have this very key."""
         segments, node = _segments(key), self._root
         for segment in takewhile(globs.ANY_DEPTH.__ne__, segments):
-            node = (
-                node.wild.get(_wild_label(segment)) if globs.is_wild(segment) else node.plain.get(segment)
-            ) or _Node()
+            node = dict(node.near(segment, Steps())).get(segment) or _Node()
         return [hold for (hold, _), theirs in node.ends.items() if theirs == segments]
 
     def overlapping(self, key: str, steps: Steps) -> Iterator[tuple[Hold, str]]:
@@ -99,20 +135,16 @@ class HoldIndex:
                 if (all_beneath and depth >= fixed) or globs.overlap(wanted[agreed:], segments[agreed:], steps):
                     yield found
             if depth < fixed:
-                nodes += [(child, depth + 1) for child in _children(node, wanted[depth], steps)]
+                near, segment = node.near(wanted[depth], steps), wanted[depth : depth + 1]
+                nodes += [(child, depth + 1) for name, child in near if globs.overlap(segment, (name,), steps)]
             elif fixed < len(wanted):
-                nodes += [(child, depth + 1) for child in (*node.plain.values(), *node.wild.values())]
+                nodes += [(child, depth + 1) for child in node.children()]
 
     def _path(self, segments: Segments) -> list[_Node]:
         path = [self._root]
-        for segment in segments:
-            if segment == globs.ANY_DEPTH:
-                break
-            node = path[-1]
-            if globs.is_wild(segment):
-                path.append(node.wild.setdefault(_wild_label(segment), _Node()))
-            else:
-                path.append(node.plain.get(segment) or node.plain.setdefault(segment, _Node()))
+        for segment in takewhile(globs.ANY_DEPTH.__ne__, segments):
+            family = path[-1].family(segment)
+            path.append(family.get(segment) or family.setdefault(segment, _Node()))
         return path
 
 
@@ -120,25 +152,6 @@ def _segments(key: str) -> Segments:
     return globs.reach(globs.folded(key))
 
 
-def _wild_label(segment: str) -> tuple[str, str, str]:
+def _plain_ends(segment: str) -> tuple[str, str]:
     pieces = segment.replace("?", "*").split("*")
-    return segment, pieces[0], pieces[-1]
-
-
-def _children(node: _Node, segment: str, steps: Steps) -> list[_Node]:
-    """The children whose segment can match the same name as `segment`."""
-    if not globs.is_wild(segment):
-        steps.spend(len(node.wild) // 8)
-        near = [
-            (label, child)
-            for (label, start, end), child in node.wild.items()
-            if segment.startswith(start) and segment.endswith(end)
-        ]
-        exact = [node.plain[segment]] if segment in node.plain else []
-    else:
-        steps.spend((len(node.wild) + len(node.plain)) // 8)
-        _, start, end = _wild_label(segment)
-        near = [(name, child) for name, child in node.plain.items() if name.startswith(start) and name.endswith(end)]
-        near += [(label, child) for (label, _, _), child in node.wild.items()]
-        exact = []
-    return exact + [child for name, child in near if globs.overlap((segment,), (name,), steps)]
+    return pieces[0], pieces[-1]

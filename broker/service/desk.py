@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
@@ -25,10 +25,12 @@ from broker.service.waits import Job, Waits
 from broker.store.commits import DamagedLog
 from broker.store.log import RunLog
 from broker.store.task_queue import TaskQueue
-from broker.wire.envelopes import Status, pack, replies_to, unpack
+from broker.wire.envelopes import Reply, Status, pack, replies_to, unpack
 from broker.wire.link import OUTAGES
 
 _SLOW_ANSWERS_PER_CREDENTIAL = 16
+_SLOW_ANSWERS_AT_ONCE = 2
+_PAUSE_AFTER_BYTES = 256 * limits.KIB
 _UNMETERED = ("join", "claim_check")
 
 log = logging.getLogger(__name__)
@@ -60,6 +62,7 @@ class Desk:
         self._rates = Rates()
         self._slow: set[asyncio.Task[None]] = set()
         self._slow_count = Counter[str]()
+        self._slow_turns = defaultdict[str, asyncio.Semaphore](partial(asyncio.Semaphore, _SLOW_ANSWERS_AT_ONCE))
         state.live.watched = self.waits.topics
 
     def receive(self, arrival: Arrival) -> None:
@@ -175,7 +178,13 @@ class Desk:
             )
         if (filled := self._filler.at_once(answer, self.batch.records)) is None:
             return self._answer_slowly(job, partial(self._filler.from_log, answer))
-        return self._outbox.add(job.reply_to, replies_to(call.id, filled), self._unread(job))
+        return self._outbox.add(job.reply_to, self._replies(call, filled), self._unread(job))
+
+    def _replies(self, call: Call, answer: Answer | Refused) -> list[Reply]:
+        replies = replies_to(call.id, answer)
+        if len(replies[0][2]) > limits.KIB:
+            self._intake.note_answer(call.credential, sum(len(reply[2]) for reply in replies))
+        return replies
 
     def _unread(self, job: Job) -> int | None:
         credential = self.state.credentials[job.call.credential]
@@ -200,7 +209,10 @@ class Desk:
         self, job: Job, work: Callable[[], Awaitable[Answer | Refused]], unread: int | None
     ) -> None:
         try:
-            replies = replies_to(job.call.id, await work())
+            async with self._slow_turns[job.call.credential]:
+                replies = self._replies(job.call, await work())
+                # Work that finds all it needs in memory never yields, and others are waiting for the loop.
+                await asyncio.sleep(len(replies[0][2]) // _PAUSE_AFTER_BYTES / 1000)
         except Refused as refusal:
             replies = replies_to(job.call.id, refusal)
         except DamagedLog as damage:

@@ -1,7 +1,8 @@
 """Takes in agents' messages and hands their commands to the writer in turn, so that no sender can starve another.
 
 Each credential has its own subscription and a bounded queue. One that overflows it, or keeps sending what is only
-thrown away, is not listened to for a second. A well-behaved client then sends its commands again.
+thrown away, is not listened to for a second. A well-behaved client then sends its commands again. One whose answers
+are large sits out until they are paid for, since a small command can ask for a great deal.
 """
 
 import asyncio
@@ -22,6 +23,8 @@ _QUEUE_BYTES = 2 * limits.MIB
 _MESSAGE_WEIGHT_BYTES = limits.KIB
 _WASTE_PER_S = 4_000
 _MUTE_S = 1
+_ANSWER_BURST_S = 0.05
+_ANSWER_BYTES_PER_S = 48 * limits.MIB
 
 
 class Arrival(NamedTuple):
@@ -43,6 +46,7 @@ class _Sender:
     in_line: bool = False
     waste: int = 0
     waste_since: float = 0
+    paid_until: float = 0
 
 
 class Intake:
@@ -73,8 +77,11 @@ class Intake:
             self._receive(sender, subject, reply, data, None)
 
     def take(self) -> Arrival | None:
-        """The next sender's next command, or None if that sender's message was malformed."""
+        """The next sender's next command, or None if that sender must sit out or its message was malformed."""
         sender = self._line.popleft()
+        if sender.paid_until and (debt_s := sender.paid_until - self._loop.time() - _ANSWER_BURST_S) > 0:
+            self._loop.call_later(debt_s + 0.001, self._line_up, sender)
+            return None
         if not sender.opened and sender.messages:
             self._open(sender)
         arrival = sender.opened.popleft() if sender.opened else None
@@ -82,6 +89,10 @@ class Intake:
         if sender.in_line:
             self._line.append(sender)
         return arrival
+
+    def note_answer(self, credential: str, size: int) -> None:
+        sender = self._senders[credential]
+        sender.paid_until = max(sender.paid_until, self._loop.time()) + size / _ANSWER_BYTES_PER_S
 
     def note_waste(self, credential: str, amount: int = 1) -> None:
         sender, now = self._senders[credential], self._loop.time()
@@ -108,9 +119,12 @@ class Intake:
         sender.messages.append((reply, data))
         sender.queued_bytes += weight
         if not sender.in_line:
-            sender.in_line = True
-            self._line.append(sender)
-            self._on_arrival()
+            self._line_up(sender)
+
+    def _line_up(self, sender: _Sender) -> None:
+        sender.in_line = True
+        self._line.append(sender)
+        self._on_arrival()
 
     def _open(self, sender: _Sender) -> None:
         reply, data = sender.messages.popleft()

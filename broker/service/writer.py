@@ -30,7 +30,7 @@ from broker.store.views import Views
 from broker.wire.link import Link
 
 _TICK_MS = 200
-_TURN_S = 0.02
+_TURN_S = 0.01
 _OFFER_PATIENCE_MS = 1_000
 _UNLOAD_AFTER_MS = 300_000
 
@@ -48,6 +48,7 @@ class Writer:
         """The run as far as the log has acknowledged it."""
         self._state = State()
         self._clock = clock
+        self._commands = links.commands
         self._wake = asyncio.Event()
         self._log = RunLog(links.store, run)
         self.views = Views(links.store, run, self._log)
@@ -90,10 +91,13 @@ class Writer:
             helpers = [group.create_task(self.views.run()), group.create_task(self.queue.run())]
             while not self._stopping:
                 self._wake.clear()
+                started = time.perf_counter()
                 self._decide()
+                slow = time.perf_counter() - started > _TURN_S / 4
                 await self._commit()
                 self._set_alarm()
-                await (asyncio.sleep(0) if self.intake else self._wake.wait())
+                # A flood must pile up in its sender's own queue, not on the socket in front of everybody's commands.
+                await (self._commands.read_backlog() if self.intake or slow else self._wake.wait())
             async with self.views.held():
                 for helper in helpers:
                     helper.cancel()

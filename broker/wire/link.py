@@ -10,6 +10,7 @@ import itertools
 import json
 import logging
 import re
+import time
 from collections.abc import Callable
 
 import nats.errors
@@ -28,6 +29,9 @@ OUTAGES = (nats.errors.Error, OSError, Unavailable)
 
 _RETRY_S = (0.05, 0.1, 0.2, 0.4)
 _CLOSE_S = 1
+_BACKLOG_S = 0.05
+_BACKLOG_BYTES = 32_768
+_TURNS_PER_LARGEST_MESSAGE = 8
 _JETSTREAM_TIMEOUT_S = 10
 _FIRST_SUBSCRIPTION_ID = 1 << 40  # clear of the ids that nats-py hands out
 
@@ -39,8 +43,10 @@ class _Client(Client):
         super().__init__()
         self._listeners = listeners
         self._hostile = hostile
+        self.received_bytes = 0
 
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        self.received_bytes += len(subject) + len(data)
         try:
             if listener := self._listeners.get(sid):
                 listener[1](subject, reply, data, headers)
@@ -121,6 +127,16 @@ class Link:
         client, self._client, self._jetstream = self._client, None, None
         if client is not None:
             await _discard(client)
+
+    async def read_backlog(self) -> None:
+        """Yields for as long as bytes keep coming, within reason. The loop reads only a little at each turn."""
+        client, ends = self._client, time.perf_counter() + _BACKLOG_S
+        while client is not None and time.perf_counter() < ends:
+            before = client.received_bytes
+            for _ in range(_TURNS_PER_LARGEST_MESSAGE):
+                await asyncio.sleep(0)
+            if client.received_bytes - before < _BACKLOG_BYTES:
+                return
 
     def listen(self, subject: str, handler: Handler) -> int:
         subscription = next(self._ids)

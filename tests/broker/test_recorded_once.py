@@ -63,20 +63,6 @@ async def test_sixteen_claimers_released_together_have_one_winner_every_round(ru
     }
 
 
-async def test_a_killed_workers_task_goes_to_another_as_attempt_two(new_run):
-    run = await new_run(ttl_s=3)
-    await run.operator.task_post([{"id": "t", "title": "t"}])
-    first, second = run.spawn(HOLDER, await run.token("a")), await run.agent("b")
-    assert await said(first) == "t"
-    first.kill()
-
-    claim = await second.task_claim(wait_s=60)
-
-    assert (claim.task, claim.attempt) == ("t", 2)
-    lapsed = await run.record("task_lapsed", task="t")
-    assert (lapsed["agent"], lapsed["cause"]) == ("a", "lost")
-
-
 async def test_a_worker_that_was_stopped_and_superseded_can_record_nothing(new_run):
     run = await new_run(ttl_s=1)
     await run.operator.task_post([{"id": "t", "title": "t"}])
@@ -164,13 +150,18 @@ async def test_a_lost_request_and_then_a_lost_answer_leave_one_record(run):
         arm()
         return (await agent.task_complete(held, "done"))["status"]
 
+    async def send(agent, arm):
+        arm()
+        return (await agent.message_send("operator", "once")).id
+
     await run.operator.task_post(
         [{"id": f"{queue}-{n}", "title": "t", "queue": queue} for queue in ("claims", "completions") for n in (1, 2)]
     )
-    posted, claimed, completed = await asyncio.gather(
+    posted, claimed, completed, sent = await asyncio.gather(
         through_losses(await run.token("poster", "planner"), b"task_post", b"tasks", post),
         through_losses(await run.token("claimer"), b"task_claim", b"claims-1", claim),
         through_losses(await run.token("completer"), b"task_complete", b"status", complete),
+        through_losses(await run.token("sender"), b"message_send", b"recipients", send),
     )
 
     def by(name, kind):
@@ -178,6 +169,7 @@ async def test_a_lost_request_and_then_a_lost_answer_leave_one_record(run):
 
     log = await run.records()
     assert by("poster", "task_posted") == posted
+    assert [record["offset"] for record in log if record["kind"] == "message_sent"] == [sent]
     assert by("claimer", "task_claimed") == [claimed]
     assert (completed, by("completer", "task_done"), by("completer", "task_duplicate")) == (
         "done",

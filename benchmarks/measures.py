@@ -1,0 +1,28 @@
+"""Timing, and what a process costs."""
+
+import os
+import statistics
+import time
+from collections.abc import Awaitable
+from pathlib import Path
+
+
+async def timed_ms(call: Awaitable[object]) -> float:
+    started = time.perf_counter()
+    await call
+    return (time.perf_counter() - started) * 1000
+
+
+def spread(samples_ms: list[float]) -> str:
+    p95 = statistics.quantiles(samples_ms, n=20, method="inclusive")[-1]
+    return f"p50 {statistics.median(samples_ms):.2f} ms, p95 {p95:.2f} ms, most {max(samples_ms):.1f} ms"
+
+
+def peak_memory_mb(pid: int) -> float:
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) / 1024
+
+
+def processor_s(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
