@@ -9,7 +9,7 @@ from pydantic import Field
 from broker.core import limits
 from broker.core.commands import Key, Name, WaitingCommand
 from broker.core.errors import Refused
-from broker.core.globs import Steps
+from broker.core.globs import OutOfSteps, Steps
 from broker.core.lease_conflicts import allowance, blocker_of_task, overlapping, superseded
 from broker.core.lifecycle import CLAIMABLE, find_task
 from broker.core.rules import FROM_RECORDS, Answer, Decision, Record, Turn, Wait, decides, present
@@ -64,7 +64,7 @@ def _choose(turn: Turn, queues: list[str], room: int) -> list[Task] | None:
     blocked = set[tuple[str, ...]]()
     with allowance(turn, resumable=True) as steps:
         for task in _ready(turn.state, queues):
-            if task.leases and (task.leases in blocked or blocker_of_task(turn, task.leases, steps)):
+            if task.leases and (task.leases in blocked or _must_pass_over(turn, task, steps)):
                 blocked.add(task.leases)
                 # The offers in hand may all be for blocked tasks, so from here on the state alone decides.
                 offered = None
@@ -76,7 +76,17 @@ def _choose(turn: Turn, queues: list[str], room: int) -> list[Task] | None:
             # One task's leases are not in the state yet, and so could not be compared with the next one's.
             if len(chosen) == room or results >= limits.PAGE_ITEMS or task.leases:
                 break
+        if not chosen and steps.left < 0:
+            raise OutOfSteps
     return chosen
+
+
+def _must_pass_over(turn: Turn, task: Task, steps: Steps) -> bool:
+    """Also once the allowance is spent, so that one task's costly keys do not hold up the tasks that need no lease."""
+    try:
+        return steps.left < 0 or blocker_of_task(turn, task.leases, steps) is not None
+    except OutOfSteps:
+        return True
 
 
 def _ready(state: State, queues: list[str]) -> Iterator[Task]:

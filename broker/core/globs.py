@@ -83,7 +83,10 @@ def covers(pattern: str, key: str) -> bool:
 
 
 def contains(pattern: str, other: str) -> bool:
-    """Whether everything in `other` is surely in `pattern`. For two different wildcards it errs towards no."""
+    """Whether everything in `other` is surely in `pattern`. For two different wildcards it errs towards no.
+
+    A plain `other` counts as one name, without what lies beneath it, or `src/*.py` would not contain `src/a.py`.
+    """
 
     def fit(mine: str, theirs: str) -> bool:
         if is_wild(theirs):

@@ -22,7 +22,7 @@ def allowance(turn: Turn, *, resumable: bool = False) -> Iterator[Steps]:
     """
     allowances = turn.state.live.lease_steps
     left, since_ms = allowances.get(turn.agent.name, (_STEPS, turn.now_ms))
-    start = min(_STEPS, max(left, 0) + (turn.now_ms - since_ms) * _STEPS_PER_MS)
+    start = min(_STEPS, max(left, 0) + max(turn.now_ms - since_ms, 0) * _STEPS_PER_MS)
     steps = Steps(start)
     try:
         yield steps
@@ -52,6 +52,11 @@ def overlapping(state: State, keys: Iterable[str], steps: Steps) -> Iterator[tup
 
 def waits_for(start: Iterable[Hold], agent: str, state: State, steps: Steps) -> bool:
     """Whether any of these is `agent`'s, or cannot end before something of `agent`'s does."""
+    return any(lease.agent == agent for lease in awaited_leases(start, state, steps))
+
+
+def awaited_leases(start: Iterable[Hold], state: State, steps: Steps) -> Iterator[Hold]:
+    """The leases among these, and those that they or their holders wait for in turn."""
     todo, seen = list(start), set[Hold]()
     while todo:
         hold = todo.pop()
@@ -61,11 +66,14 @@ def waits_for(start: Iterable[Hold], agent: str, state: State, steps: Steps) -> 
         seen.add(hold)
         if hold.kind == "wanted":
             todo += hold.behind
-        elif hold.agent == agent:
-            return True
         else:
+            yield hold
             todo += state.live.wanted.get(hold.agent, ())
-    return False
+
+
+def wake_calls_of(state: State, agent: str) -> None:
+    for waiter in state.live.wanted.get(agent, ()):
+        state.live.stir(waiter.behind[-1])
 
 
 def blocker_of_task(turn: Turn, keys: tuple[str, ...], steps: Steps) -> Hold | None:

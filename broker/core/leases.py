@@ -11,7 +11,15 @@ from broker.core.commands import Command, Count, Key, Line, OneOrMany, WaitingCo
 from broker.core.errors import Refused
 from broker.core.globs import Steps
 from broker.core.holds import Hold
-from broker.core.lease_conflicts import allowance, excludes, overlapping, superseded, waits_for
+from broker.core.lease_conflicts import (
+    allowance,
+    awaited_leases,
+    excludes,
+    overlapping,
+    superseded,
+    waits_for,
+    wake_calls_of,
+)
 from broker.core.lifecycle import CLAIMABLE
 from broker.core.rules import Answer, Decision, Record, Turn, Wait, decides, denial, folds, follows, present
 from broker.core.state import Lease, State
@@ -80,6 +88,8 @@ def lease_take(turn: Turn, command: TakeLease) -> Decision | Wait:
     with allowance(turn) as steps:
         found = list(overlapping(state, command.keys, steps))
         if own := next((hold for hold, _, _ in found if _is_the_same(hold, agent.name, command)), None):
+            if own.order in state.live.granted_ms:
+                state.live.granted_ms[own.order] = turn.now_ms
             return Decision([], describe_lease(state.leases[own.order]))
         if obstacles := _obstacles(turn, command, found, waiter, steps):
             return _wait_or_refuse(turn, command, obstacles, waiter, steps)
@@ -124,6 +134,10 @@ def _wait_or_refuse(
     state, name = turn.state, turn.agent.name
     deadlock = turn.may_wait and bool(turn.agent.leases) and waits_for(obstacles, name, state, steps)
     if turn.may_wait and not deadlock:
+        # A holder that is in line may now be behind a call that waits for it, and must then go first.
+        fresh = [hold for hold in obstacles if waiter is None or hold not in waiter.behind]
+        for holder in dict.fromkeys(lease.agent for lease in awaited_leases(fresh, state, steps)):
+            wake_calls_of(state, holder)
         if waiter is None:
             state.live.waiters_so_far += 1
             waiter = Hold(
@@ -243,10 +257,15 @@ def _give_up(state: State, record: Record) -> None:
     agent, gone = state.agents[lease.agent], set(record["keys"])
     lease.keys, lease.changed = tuple(key for key in lease.keys if key not in gone), record["offset"]
     agent.lease_keys -= len(gone)
-    state.live.stir(state.live.holds.remove("held", lease.fence))
+    hold = state.live.holds.remove("held", lease.fence)
+    state.live.stir(hold)
     state.live.stir(CLAIMABLE)
     if lease.keys:
         _list(state, lease)
+        # What remains is a new hold, which those who wait must know of for a deadlock through it to be seen.
+        for name, waiters in state.live.wanted.items():
+            if any(hold in waiter.behind for waiter in waiters):
+                wake_calls_of(state, name)
     else:
         del state.leases[lease.fence], agent.leases[lease.fence]
         state.live.granted_ms.pop(lease.fence, None)
@@ -262,6 +281,7 @@ def lease_taken(state: State, record: Record) -> None:
     state.leases[fence] = agent.leases[fence] = lease
     agent.lease_keys += len(lease.keys)
     _list(state, lease)
+    wake_calls_of(state, agent.name)
     if lease.task is not None:
         state.tasks[lease.task].lease = fence
     for task in record.get("supersedes", ()):

@@ -43,6 +43,9 @@ def move(state: State, task: Task, status: str, offset: int, *, due_ms: int = 0,
     was_movable, had_failed = task.movable, task.failed
     if task.status == "ready":
         del state.ready[task.queue, task.priority][task.id]
+        if task.leases and status != "claimed":
+            # A claim that names this task may be waiting for its leases.
+            state.live.stir(CLAIMABLE)
     if task.due_ms:
         del state.timed[task.id]
     state.counts[task.status] -= 1

@@ -8,6 +8,7 @@ from pydantic import Field
 from broker.core import budgets, claims, leases, limits
 from broker.core.commands import Command, Count, WaitingCommand
 from broker.core.errors import Refused
+from broker.core.lease_conflicts import wake_calls_of
 from broker.core.rules import Decision, Record, Turn, Wait, decides, folds, follows, ticks
 from broker.core.state import Agent, State
 
@@ -149,9 +150,8 @@ def _depart(state: State, record: Record, presence: str) -> Agent:
     agent.presence, agent.changed = presence, record["offset"]
     state.live.departed[agent.name] = None
     state.live.stir(("session", agent.name))
-    for waiter in state.live.wanted.get(agent.name, ()):
-        # Its calls that wait for a lease must look again, to find their session gone and leave the line.
-        state.live.stir(waiter.behind[-1])
+    # Its calls that wait for a lease must look again, to find their session gone and leave the line.
+    wake_calls_of(state, agent.name)
     return agent
 
 
