@@ -23,6 +23,9 @@ class Checker:
         self._needs: dict[str, list[str]] = {}
         self._versions: dict[str, int] = {}
         self._leases = HoldIndex()
+        self._task_keys: dict[str, tuple[str, ...]] = {}
+        self._lapsed = HoldIndex()
+        """The keys of lapsed claims, which may finish only while nobody else has taken them."""
         self._limits: dict[str, Record] = {}
         self._used = Counter[tuple[str, str]]()
         self._charges: dict[int, tuple[list[str], Record]] = {}
@@ -30,7 +33,7 @@ class Checker:
             "task_posted": self._posted,
             "task_claimed": self._claimed,
             "task_done": self._finished,
-            "task_lapsed": lambda record: self._held.discard(record["task"]),
+            "task_lapsed": self._claim_lapsed,
             **dict.fromkeys(_CLAIM_ENDS, self._claim_ended),
             **dict.fromkeys(("board_put", "board_deleted"), self._written),
             "lease_taken": self._lease_taken,
@@ -57,6 +60,8 @@ class Checker:
         task = record["task"]
         self._require(task not in self._needs and task not in self._done, f"task {task!r} is posted twice")
         self._needs[task] = record.get("after", ())
+        if "leases" in record:
+            self._task_keys[task] = tuple(record["leases"])
 
     def _claimed(self, record: Record) -> None:
         task = record["task"]
@@ -65,9 +70,17 @@ class Checker:
         )
         self._require(self._done.issuperset(self._needs.get(task, ())), f"task {task!r} is claimed before its turn")
         self._held.add(task)
+        self._lapsed.remove("lapsed", task)
         self._claims[task] = record["offset"], record["by"]
 
+    def _claim_lapsed(self, record: Record) -> None:
+        task = record["task"]
+        self._held.discard(task)
+        if task in self._task_keys and task in self._claims:
+            self._lapsed.add(Hold("lapsed", task, *self._claims[task], self._task_keys[task], task=task))
+
     def _claim_ended(self, record: Record) -> None:
+        self._lapsed.remove("lapsed", record["task"])
         self._held.discard(record["task"])
         self._claims.pop(record["task"], None)
 
@@ -96,8 +109,9 @@ class Checker:
                     own or (old.shared and new.shared), f"the lease on {key!r} overlaps {old.agent}'s {theirs!r}"
                 )
         self._leases.add(new)
-        for task in record.get("supersedes", ()):
-            self._claims.pop(task, None)
+        for old in {old for key in keys for old, _ in self._lapsed.overlapping(key, Steps())}:
+            if old.agent != new.agent or new.task is not None:
+                self._claim_ended({"task": old.task})
 
     def _lease_ended(self, record: Record) -> None:
         hold = self._leases.remove("held", record["fence"])
