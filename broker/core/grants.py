@@ -35,6 +35,11 @@ class ChangeGrant(AboutAgent):
         pattern = self.pattern or "**"
         if self.action in _ON_NAMES:
             return pattern.lower()
+        if self.action == "lease.take":
+            try:
+                return globs.tidy(pattern)
+            except ValueError as error:
+                raise Refused("invalid", f"pattern: {error}.", {"field": "pattern"}) from None
         if self.action not in _ON_KEYS and pattern != "**":
             raise Refused("invalid", f"pattern: {self.action} applies to the whole run, so it takes none.")
         return pattern

@@ -43,7 +43,7 @@ class SendMessage(Command):
         """The token says who sends. A name in the arguments changes nothing, and is logged as an attempt."""
         if isinstance(given, dict) and (named := [given[name] for name in SENDER_FIELDS if name in given]):
             rest = {name: value for name, value in given.items() if name not in SENDER_FIELDS}
-            return rest | {"posing_as": str(named[0])[: limits.NAME_CHARS]}
+            return rest | {"posing_as": str(next(filter(None, named), ""))[: limits.NAME_CHARS]}
         return given
 
     def resource(self) -> str:
@@ -72,7 +72,7 @@ def message_send(turn: Turn, command: SendMessage) -> Decision:
         raise Refused("not_found", f"reply_to: message {command.reply_to} is not in your inbox.", {"field": "reply_to"})
     if sender.unread_sent + len(recipients) > limits.UNREAD_PER_SENDER:
         raise Refused("too_large", f"At most {limits.UNREAD_PER_SENDER:,} of an agent's messages may be unread.")
-    posing_as = command.posing_as if command.posing_as != sender.name else None
+    posing_as = None if (command.posing_as or "").strip().lower() in ("", sender.name) else command.posing_as
     sent = present(kind="message_sent", to=command.to, recipients=recipients, reply_to=command.reply_to)
     sent |= present(ask=command.ask or None, posing_as=posing_as)
     sent |= text_fields(state, "body", command.body, command.body_ref)

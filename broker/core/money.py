@@ -5,7 +5,7 @@ from decimal import Decimal
 
 UNITS = ("microusd", "tokens")
 
-_DOLLARS = re.compile(r"\$?\s*((?:\d{1,3}(?:,\d{3})+|\d{0,9})(?:\.\d{1,6})?)", re.ASCII)
+_DOLLARS = re.compile(r"\$?\s*((?:[1-9]\d{0,2}(?:,\d{3})+|\d{0,9})(?:\.\d{1,6})?)", re.ASCII)
 
 
 def dollars(microusd: int) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from broker.core import limits
 from broker.core.errors import Refused
-from broker.core.rules import Record, present, ticks
+from broker.core.rules import Record, follows, present, ticks
 from broker.core.state import State
 
 # How many of each code get a record of their own in one second. The rest are counted into one.
@@ -27,7 +27,7 @@ def refused(state: State, name: str, command: str, refusal: Refused, now_ms: int
         present(
             kind="refused",
             code=refusal.code,
-            command=command,
+            command=command[: limits.NAME_CHARS],
             action=refusal.details.get("action"),
             resource=resource and resource[: limits.KEY_BYTES],
             message=refusal.message[: limits.LINE_BYTES],
@@ -38,7 +38,13 @@ def refused(state: State, name: str, command: str, refusal: Refused, now_ms: int
 @ticks
 def count_unlogged_refusals(state: State, now_ms: int) -> Iterator[list[Record]]:
     for (name, code), (since_ms, count) in list(state.live.refusals.items()):
-        if now_ms - since_ms >= 1_000:
+        if now_ms - since_ms >= 1_000 or state.ended:
             del state.live.refusals[name, code]
             if count > _LOGGED_PER_S[code]:
                 yield [{"by": name, "kind": "refused", "code": code, "count": count - _LOGGED_PER_S[code]}]
+
+
+@follows
+def count_the_last_refusals(state: State, now_ms: int) -> Iterator[list[Record]]:
+    if state.ended:
+        yield from count_unlogged_refusals(state, now_ms)
