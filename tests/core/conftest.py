@@ -1,7 +1,10 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.core.swarm", "tests.core.invariants", "tests.core.moves")
+pytest.register_assert_rewrite(
+    *(f"tests.core.{name}" for name in ("swarm", "invariants", "sharing_invariants", "moves"))
+)
 
+from tests.core import sharing_invariants, sharing_moves  # noqa: E402, F401 (importing registers them)
 from tests.core.invariants import check_all  # noqa: E402
 from tests.core.swarm import Swarm  # noqa: E402
 

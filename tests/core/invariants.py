@@ -33,7 +33,7 @@ def a_task_has_one_result_and_only_from_its_latest_claim(swarm):
     for record in swarm.log:
         kind, task = record["kind"], record.get("task")
         if task in done:
-            assert kind == "task_duplicate"
+            assert kind == "task_duplicate" or not kind.startswith("task_")
         elif kind == "task_claimed":
             latest[task] = (record["offset"], record["by"])
         elif kind in ("task_cancelled", "task_requeued", "task_failed", "task_released"):
@@ -86,7 +86,7 @@ def claims_belong_to_present_agents(swarm):
     held = {(agent.name, task) for agent in state.agents.values() for task in agent.claims}
     assert held == {(task.holder, task.id) for task in state.tasks.values() if task.status == "claimed"}
     assert all(state.agents[name].presence == "present" for name, _ in held)
-    assert state.live.granted_ms.keys() <= {state.tasks[task].fence for _, task in held}
+    assert state.live.granted_ms.keys() <= {state.tasks[task].fence for _, task in held} | state.leases.keys()
     assert not any(agent.presence == "present" and (agent.revoked or state.ended) for agent in state.agents.values())
 
 

@@ -13,6 +13,9 @@ QUEUES = ("default", "review")
 JUNK = (None, True, -1, 0, 1, 2**70, 1.5, float("nan"), "", " ", "w1", "t0", "\0", "\ud800", "é" * 3_000, b"x")
 JUNK += ([], [None], ["t0"], [{}], [{"title": "x", "after": {}}], {}, {"a": {"b": 2**70}}, {1: 2})
 
+KEYS = ("a", "b", "c", "d/x.py", "d/y.md", "d/*.py", "D", "*")
+NOTES = {"refused", "task_duplicate", "agent_joined", "board_conflict", "lease_conflict"}
+
 MOVES = {}
 
 
@@ -41,7 +44,7 @@ def attempt(swarm, who, op, arguments, **options):
     before = len(swarm.log)
     answer = swarm.send_raw(who, op, arguments, **options)
     if isinstance(answer, Refused):
-        assert {record["kind"] for record in swarm.log[before:]} <= {"refused", "task_duplicate", "agent_joined"}
+        assert {record["kind"] for record in swarm.log[before:]} <= NOTES
         assert answer.message.endswith((".", "?"))
     return answer
 
@@ -62,6 +65,8 @@ def post(swarm, rng):
             "after": rng.choices(known, k=rng.choice([0, 0, 1, 2, 3])) if known else [],
             "max_attempts": rng.randint(1, 3),
             "timeout_s": rng.choice([2, 20, 3_600]),
+            "leases": rng.sample(KEYS, rng.choice([0, 0, 1, 2])),
+            "budget_microusd": rng.choice([None, None, 60]),
         }
         tasks.append(task)
         known.append(task["id"])

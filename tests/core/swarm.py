@@ -4,11 +4,12 @@ import itertools
 import json
 from types import SimpleNamespace
 
-from broker.core import machine, runs
+from broker.core import artifacts, machine, runs
 from broker.core.errors import Refused
 from broker.core.roles import OPERATOR
 from broker.core.rules import CARRIED, FROM_RECORDS, TOKENS, Wait
 from broker.core.state import State
+from broker.service.waits import Job, Waits
 
 TTL_MS = 15_000
 START_MS = 1_800_000_000_000
@@ -26,7 +27,9 @@ class Swarm:
         self.tokens = {OPERATOR: {"agent": OPERATOR}}
         self.sessions = {}
         self.fences = {}
-        """By agent, the claims that its process knows of."""
+        """By agent, the claims and leases that its process knows of."""
+        self.waits = Waits()
+        self._parked = {}
         self._ids = itertools.count(1)
         if commits is None:
             created = runs.created(runs.CreateRun(run="test", ttl_s=TTL_MS / 1000))
@@ -39,19 +42,27 @@ class Swarm:
         return self.send_raw(who, op, arguments, token=token, session=session, patient=patient, offered=offered)
 
     def send_raw(self, who, op, arguments, *, token="agent", session=..., patient=True, offered=None):
-        session = self.sessions.get(who) if session is ... else session
-        call = machine.Call(self.tokens[who][token], f"c{next(self._ids)}", op, arguments, session)
-        self._apply(machine.hear(self.state, call, self.now_ms))
-        outcome = machine.decide(self.state, call, self.now_ms, patient=patient, offered=offered)
+        call = self._arrive(who, op, arguments, token, session)
+        outcome = self._decide(call, patient=patient, offered=offered)
         if isinstance(outcome, Wait):
-            return outcome
-        self._apply(outcome.records)
-        self._follow_up()
-        if isinstance(outcome.answer, Refused):
-            return outcome.answer
-        if TOKENS in outcome.answer:
-            self.tokens[outcome.answer["name"]] = outcome.answer[TOKENS]["credentials"]
-        return self._filled(outcome.answer)
+            machine.forget(self.state, call)
+        self._stir()
+        return outcome
+
+    def park(self, who, op, *, token="agent", wait_s=3_600, **arguments):
+        """Sends a call that may wait. Its `answer` is None until its topic is stirred or its time is up."""
+        job = Job(self._arrive(who, op, arguments | {"wait_s": wait_s}, token, ...), who, self.now_ms)
+        job.deadline_ms = self.now_ms + wait_s * 1000
+        self._parked[job.key] = parked = SimpleNamespace(job=job, answer=None)
+        self._look_again(job)
+        self._stir()
+        return parked
+
+    def abandon(self, job):
+        """The caller goes away without a word."""
+        self.waits.remove(job)
+        machine.forget(self.state, job.call)
+        self._stir()
 
     def must(self, who, op, **arguments):
         answer = self.send(who, op, **arguments)
@@ -63,6 +74,10 @@ class Swarm:
         self.now_ms += ms
         for records in machine.tick(self.state, self.now_ms):
             self._apply(records)
+        self._stir()
+        for job in self.waits.expired(self.now_ms):
+            self._look_again(job)
+            self._stir()
 
     def advance(self, ms, silent=()):
         """Time passes while every present agent but the `silent` heartbeats."""
@@ -77,7 +92,8 @@ class Swarm:
     def restart(self, down_ms=0):
         """The writer loses all but the log."""
         self.now_ms += down_ms
-        self.state = self.replayed()
+        self.state, self.waits = self.replayed(), Waits()
+        self.state.live.watched = self.waits.topics
         machine.resume(self.state, self.now_ms)
         self._follow_up()
 
@@ -119,6 +135,38 @@ class Swarm:
             self.must(name, "confirm", fences=[claims[0]["fence"]])
         return SimpleNamespace(agent=name, **claims[0]) if claims else None
 
+    def take(self, name, *keys, **arguments):
+        """A lease or a refusal."""
+        if name not in self.sessions:
+            self.join(name)
+        return self._noted(name, self.send(name, "lease_take", keys=keys, **arguments))
+
+    def queue_for(self, name, *keys, **arguments):
+        if name not in self.sessions:
+            self.join(name)
+        return self.park(name, "lease_take", keys=keys, **arguments)
+
+    def release(self, name, *keys):
+        return self.must(name, "lease_release", keys=keys or None)["released"]
+
+    @property
+    def leased(self):
+        """Each key that is held, with its holder."""
+        return [(lease.agent, key) for lease in self.state.leases.values() for key in lease.keys]
+
+    def grant(self, name, action, *patterns):
+        """Replaces an agent's patterns for one action."""
+        self.add(name)
+        self.must(OPERATOR, "grant_remove", name=name, action=action)
+        for pattern in patterns:
+            self.must(OPERATOR, "grant_add", name=name, action=action, pattern=pattern)
+
+    def store(self, ref, text):
+        """Logs an artifact, as the service does once it has the bytes."""
+        self._apply(
+            machine.stamp(self.state, artifacts.stored(self.state, ref, len(text), text), OPERATOR, self.now_ms)
+        )
+
     def about(self, claim, op, **arguments):
         return self.send(claim.agent, op, task=claim.task, fence=claim.fence, **arguments)
 
@@ -146,6 +194,47 @@ class Swarm:
     @property
     def results(self):
         return {record["task"]: record.get("result") for record in self.records("task_done")}
+
+    def _arrive(self, who, op, arguments, token, session):
+        if session is ...:
+            session = self.sessions.get(who) if token == "agent" else None
+        call = machine.Call(self.tokens[who][token], f"c{next(self._ids)}", op, arguments, session)
+        self._apply(machine.hear(self.state, call, self.now_ms))
+        return call
+
+    def _decide(self, call, **options):
+        outcome = machine.decide(self.state, call, self.now_ms, **options)
+        if isinstance(outcome, Wait):
+            return outcome
+        self._apply(outcome.records)
+        self._follow_up()
+        if isinstance(answer := outcome.answer, Refused):
+            return Refused(answer.code, answer.message, self._filled(answer.details))
+        if TOKENS in answer:
+            self.tokens[answer["name"]] = answer[TOKENS]["credentials"]
+        return self._filled(answer)
+
+    def _look_again(self, job):
+        outcome = self._decide(job.call, patient=self.now_ms < job.deadline_ms)
+        if isinstance(outcome, Wait):
+            self.waits.park(job, outcome, self.now_ms)
+        else:
+            self.waits.remove(job)
+            self._parked.pop(job.key).answer = self._noted(job.reply_to, outcome)
+
+    def _noted(self, name, answer):
+        if isinstance(answer, dict) and name in self.fences:
+            self.fences[name].update(each["fence"] for each in [answer, *answer.get("claims", ())] if "fence" in each)
+        return answer
+
+    def _stir(self):
+        stirred = self.state.live.stirred
+        for _ in range(10_000):
+            if not stirred:
+                return
+            del stirred[topic := next(iter(stirred))]
+            self.waits.stir(topic, self._look_again)
+        raise AssertionError("Waiting calls keep waking each other.")
 
     def _follow_up(self):
         for records in machine.follow_up(self.state, self.now_ms):

@@ -7,7 +7,9 @@ import pytest
 from broker.core.roles import OPERATOR
 from broker.core.rules import FOLDS
 from tests.core.invariants import check_all
-from tests.core.moves import make_a_move, new_swarm, send_junk
+from tests.core.moves import WORKERS, make_a_move, new_swarm, send_junk
+from tests.core.sharing_invariants import no_call_waits_that_could_go_on, no_calls_wait_for_each_other
+from tests.core.sharing_moves import LEASE_MOVES
 from tests.core.swarm import TTL_MS, Swarm
 
 
@@ -27,7 +29,19 @@ def check_every_step(seed, moves):
 
 @pytest.mark.parametrize("seed", range(25))
 def test_invariants_hold_after_every_step(seed):
-    check_every_step(seed, 120)
+    check_every_step(seed, 200)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_under_contention_no_waiter_is_forgotten_and_none_wait_for_each_other(seed):
+    swarm, rng = new_swarm(), random.Random(seed)
+    for name in ("w4", "w5"):
+        swarm.join(name)
+    for _ in range(150):
+        rng.choices(list(LEASE_MOVES), list(LEASE_MOVES.values()))[0](swarm, rng, (*WORKERS, "w4", "w5"))
+        no_call_waits_that_could_go_on(swarm)
+        no_calls_wait_for_each_other(swarm)
+    check_all(swarm)
 
 
 @pytest.mark.long
@@ -53,6 +67,7 @@ def test_whatever_happened_requeueing_and_one_good_worker_finish_every_task_once
     swarm = history(seed, 150)
     if swarm.state.ended:
         swarm = Swarm(swarm.commits[: [each[0]["kind"] for each in swarm.commits].index("run_ended")], swarm.now_ms)
+    swarm.restart()
     swarm.jump(100 * TTL_MS)
     for task in list(swarm.state.tasks):
         swarm.requeue(task)
@@ -75,7 +90,7 @@ def test_the_same_seed_gives_the_same_log():
 
 
 def test_random_histories_reach_every_kind_of_record():
-    reached = {record["kind"] for seed in range(25) for record in history(seed, 120).log}
+    reached = {record["kind"] for seed in range(25) for record in history(seed, 200).log}
 
     # The service logs an artifact, once it has the bytes.
     assert FOLDS.keys() - reached == {"artifact_stored"}

@@ -105,15 +105,14 @@ def test_a_wait_whose_time_is_up_returns_the_tasks_as_they_are(swarm):
 
 def test_a_waiting_call_is_stirred_by_what_it_waits_for(swarm):
     swarm.join("w1")
-    for_work = swarm.send("w1", "task_claim", wait_s=5).topic
-    swarm.state.live.watched = watched = {for_work}
+    for_work = swarm.park("w1", "task_claim")
     swarm.post("a")
-    assert list(swarm.state.live.stirred) == [for_work]
+    assert for_work.answer["claims"][0]["task"] == "a"
 
-    watched.add(swarm.send(OPERATOR, "task_wait", tasks="a", wait_s=5).topic)
-    watched.add(swarm.send(OPERATOR, "task_wait", wait_s=5).topic)
+    waits = [swarm.park(OPERATOR, "task_wait", tasks="a"), swarm.park(OPERATOR, "task_wait")]
+    assert [each.answer for each in waits] == [None, None]
     swarm.cancel("a")
-    assert swarm.state.live.stirred.keys() == watched
+    assert all(each.answer["settled"] for each in waits)
 
 
 def test_a_filtered_list_pages_without_gaps_or_repeats(swarm):
