@@ -12,6 +12,7 @@ import uvicorn
 import uvloop
 from starlette.types import ASGIApp
 
+from broker.core import limits
 from broker.local import ports
 from broker.local.binary import Binary
 from broker.local.home import Home, Running
@@ -20,7 +21,7 @@ from broker.local.ports import PortWish
 from broker.local.serve_lock import ServeLock
 from broker.local.supervisor import NatsServer
 from broker.service.broker import Broker
-from viewer.gateway import create_app
+from viewer.gateway import open_gateway
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,8 @@ class Stack:
         http_url = f"http://{ports.LOOPBACK}:{http_port}"
         nats = await self._start_nats(parts, binary)
         broker = await parts.enter_async_context(Broker(keys, nats.url, http_url))
-        await parts.enter_async_context(_gateway(create_app(lambda: nats.alive and broker.healthy), listener))
+        gateway = open_gateway(keys, nats.url, http_url, lambda: nats.alive and broker.healthy)
+        await parts.enter_async_context(_http_server(await parts.enter_async_context(gateway), listener))
         self._keep_ports(http_port, nats)
 
         def running() -> Running:
@@ -127,10 +129,17 @@ class _HttpServer(uvicorn.Server):
 
 
 @asynccontextmanager
-async def _gateway(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
+async def _http_server(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     """`listener` already queues connections, so there is no need to wait for uvicorn to start."""
     config = uvicorn.Config(
-        app, log_config=None, log_level="warning", access_log=False, timeout_graceful_shutdown=_HTTP_DRAIN_S
+        app,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        timeout_graceful_shutdown=_HTTP_DRAIN_S,
+        ws_max_size=limits.MESSAGE_BYTES,
+        # Compressing each frame for each viewer would take the writer's share of the processor.
+        ws_per_message_deflate=False,
     )
     server = _HttpServer(config)
     serving = asyncio.create_task(server.serve([listener]))

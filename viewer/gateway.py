@@ -1,16 +1,62 @@
-"""The HTTP face of a broker."""
+"""The HTTP face of a broker: the page, its socket, health and metrics, and whatever else is mounted."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
 
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse
-from starlette.routing import Route
+from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
+from starlette.staticfiles import StaticFiles
+from starlette.websockets import WebSocket
+
+from broker.wire.link import Link
+from broker.wire.signing import Keys
+from viewer.feeds import Feeds
+from viewer.guard import Guard
+from viewer.sockets import Socket
+from viewer.visit import Backend
+
+STATIC = Path(__file__).parent / "static"
+_CONNECT_S = 30
 
 
-def create_app(healthy: Callable[[], bool]) -> Starlette:
-    async def healthz(_: Request) -> JSONResponse:
-        ok = healthy()
+@asynccontextmanager
+async def open_gateway(
+    keys: Keys, nats_url: str, http_url: str, healthy: Callable[[], bool], mounts: Sequence[BaseRoute] = ()
+) -> AsyncIterator[Starlette]:
+    """The app, with a NATS connection of its own so that no viewer's reads can delay an append."""
+    link = Link(nats_url, keys.broker_token())
+    backend = Backend(keys, nats_url, Feeds(link))
+
+    async def page(_: Request) -> Response:
+        return FileResponse(STATIC / "index.html")
+
+    async def healthz(_: Request) -> Response:
+        ok = healthy() and link.connected
         return JSONResponse({"ok": ok}, status_code=200 if ok else 503)
 
-    return Starlette(routes=[Route("/healthz", healthz)])
+    async def metrics(_: Request) -> Response:
+        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+
+    async def socket(websocket: WebSocket) -> None:
+        await Socket(websocket, backend).serve()
+
+    routes = [
+        Route("/", page),
+        Route("/healthz", healthz),
+        Route("/metrics", metrics),
+        WebSocketRoute("/ws", socket),
+        Mount("/static", StaticFiles(directory=STATIC)),
+        *mounts,
+    ]
+    try:
+        await link.open(_CONNECT_S)
+        yield Starlette(routes=routes, middleware=[Middleware(Guard, names=[urlsplit(http_url).hostname or ""])])
+    finally:
+        backend.feeds.close()
+        await link.close()

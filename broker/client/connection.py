@@ -40,7 +40,7 @@ class Connection:
             self._channel.close(Unavailable("This connection is closed."))
             await self._link.close()
 
-    async def call(self, op: str, **arguments: Any) -> Answer:
+    async def call(self, op: str, /, **arguments: Any) -> Answer:
         """Sends any command by name. Arguments that are None are left out."""
         return await self._channel.call(op, given(arguments))
 

@@ -13,7 +13,7 @@ from broker.core.errors import Refused
 from broker.core.machine import Call
 from broker.core.rules import RULES, Answer, Decision, Record, Wait
 from broker.core.state import State
-from broker.service import receipts
+from broker.service import metrics, receipts
 from broker.service.batch import Batch
 from broker.service.filling import Filler
 from broker.service.intake import Arrival, Intake
@@ -169,6 +169,7 @@ class Desk:
     def _answer(self, job: Job, answer: Answer | Refused) -> None:
         call = job.call
         if isinstance(answer, Refused):
+            metrics.REFUSALS.labels(answer.code).inc()
             self._intake.note_waste(call.credential)
         elif isinstance(call.command, GetArtifact):
             return self._answer_slowly(job, partial(self._transfers.get, call.command, answer["bytes"]))

@@ -41,7 +41,8 @@ class Filler:
     async def _from_log(self, answer: Answer) -> Answer:
         if RECORD_RANGE in answer:
             rest = {name: value for name, value in answer.items() if name != RECORD_RANGE}
-            return rest | {"records": await self._range(*answer[RECORD_RANGE])}
+            first, last = answer[RECORD_RANGE]
+            return rest | {"records": await self._log.between(first, last, _RANGE_BYTES)}
         records = {offset: await self._log.record(offset) for offset in sorted(_offsets(answer))}
         return self._fill(answer, records.__getitem__)
 
@@ -66,15 +67,6 @@ class Filler:
             else:
                 filled[name] = value
         return filled
-
-    async def _range(self, first: int, last: int) -> list[Record]:
-        records: list[Record] = []
-        size = 0
-        while (offset := first + len(records)) <= last and size < _RANGE_BYTES:
-            commit = await self._log.commit_at(offset)
-            records += commit.records[offset - commit.first : last - commit.first + 1]
-            size += len(commit.data)
-        return records
 
 
 class _NotAtHand(Exception):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from broker.core.errors import Refused, Unavailable
 from broker.core.rules import Answer
+from broker.service import metrics
 from broker.service.clock import Clock
 from broker.service.filling import Mint
 from broker.service.outbox import Outbox, open_envelope
@@ -131,7 +132,8 @@ class Host:
                 writer.intake.put(*first)
             self._writer = writer
             self._loaded.set()
-            await writer.run()
+            with metrics.RUNS.track_inprogress(), metrics.RELOADS.count_exceptions():
+                await writer.run()
         finally:
             self._summary, self._writer = self.summary, None
             self._loaded.clear()

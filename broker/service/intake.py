@@ -13,6 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from broker.core import limits
+from broker.service import metrics
 from broker.service.outbox import open_envelope
 from broker.store.streams import RunAddress
 from broker.wire import subjects
@@ -134,11 +135,13 @@ class Intake:
         except ValueError:
             requests = []
         if requests:
+            metrics.COMMANDS.inc(len(requests))
             sender.opened += [Arrival(sender.credential, reply_to, session, request) for request in requests]
         else:
             self.note_waste(sender.credential, 1 + len(data) // limits.KIB)
 
     def _mute(self, sender: _Sender) -> None:
         if sender.unmute is None:
+            metrics.MUTES.inc()
             self._link.unlisten(sender.listener)
             sender.unmute = self._loop.call_later(_MUTE_S, self._listen, sender)

@@ -15,6 +15,7 @@ from broker.core.lifecycle import CLAIMABLE
 from broker.core.rules import Answer
 from broker.core.runs import describe_run
 from broker.core.state import State
+from broker.service import metrics
 from broker.service.batch import Batch
 from broker.service.clock import Clock
 from broker.service.desk import Desk
@@ -148,7 +149,9 @@ class Writer:
     async def _commit(self) -> None:
         batch, self._desk.batch = self._desk.batch, Batch()
         for draft in batch.drafts:
-            await self._log.append(draft)
+            with metrics.APPENDS.time():
+                await self._log.append(draft)
+            metrics.RECORDS.inc(len(draft.records))
         # Nothing is decided while an append is in flight, so the state is now exactly what the log holds.
         if len(self.intake) != len(self._state.credentials):
             self.intake.admit(self._state.credentials)

@@ -18,6 +18,8 @@ from broker.store.streams import RunAddress
 from broker.wire.link import Link
 
 _CACHE_BYTES = 4 * limits.MIB
+_AHEAD_RECORDS = 200
+_AHEAD_COMMITS = 16
 _WRONG_SEQUENCE = (10071, 10164)
 
 
@@ -58,20 +60,22 @@ class RunLog:
             raise
         self._extend(commit)
 
-    async def replay(self) -> AsyncGenerator[Commit, None]:
-        """The commits after `end`, each checked against the one before it."""
+    async def replay(self, *, follow: bool = False) -> AsyncGenerator[Commit, None]:
+        """The commits after `end`, each checked against the one before it. With `follow` they never end."""
         try:
             last = (await self._link.jetstream.stream_info(self.stream)).state.last_seq
         except NotFoundError:
             raise DamagedLog(f"Its stream, {self.stream}, is gone.") from None
-        if self.end.sequence >= last:
+        if self.end.sequence >= last and not follow:
             return
-        async with aclosing(streams.scan(self._link, self.stream, self.subject, self.end.sequence + 1)) as stored:
+        async with aclosing(
+            streams.scan(self._link, self.stream, self.subject, self.end.sequence + 1, follow=follow)
+        ) as stored:
             async for message in stored:
                 commit = read_commit(message.data, self.end)
                 self._extend(commit)
                 yield commit
-                if message.sequence >= last:
+                if message.sequence >= last and not follow:
                     return
         raise DamagedLog(f"The commit at offset {self.end.offset + 1} is missing.")
 
@@ -83,15 +87,34 @@ class RunLog:
         commit = await self.commit_at(offset)
         return commit.records[offset - commit.first]
 
+    async def between(self, first: int, last: int, about_bytes: int) -> list[Record]:
+        """The records from `first` to `last`, or as many whole commits of them as reach `about_bytes`."""
+        records: list[Record] = []
+        size = 0
+        while (offset := first + len(records)) <= last and size < about_bytes:
+            # A run of small commits is fetched together, since each costs a round trip.
+            start, end = (
+                bisect.bisect_right(self._firsts, each) for each in (offset, min(last, offset + _AHEAD_RECORDS))
+            )
+            for sequence in range(start, min(end, start + _AHEAD_COMMITS) + 1):
+                self._want(sequence)
+            commit = await self.commit_at(offset)
+            records += commit.records[offset - commit.first : last - commit.first + 1]
+            size += len(commit.data)
+        return records
+
     async def commit_at(self, offset: int) -> Commit:
         sequence = bisect.bisect_right(self._firsts, offset)
         if sequence in self._cache:
             self._cache.move_to_end(sequence)
             return self._cache[sequence]
-        if sequence not in self._fetches:
+        self._want(sequence)
+        return await asyncio.shield(self._fetches[sequence])
+
+    def _want(self, sequence: int) -> None:
+        if sequence not in self._cache and sequence not in self._fetches:
             fetch = self._fetches[sequence] = asyncio.create_task(self._fetch(sequence))
             fetch.add_done_callback(lambda _: self._fetches.pop(sequence).cancelled() or fetch.exception())
-        return await asyncio.shield(self._fetches[sequence])
 
     async def _fetch(self, sequence: int) -> Commit:
         try:

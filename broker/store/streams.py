@@ -19,7 +19,7 @@ DELETED = "KV-Operation: DEL"
 
 _NAME_IN_USE = 10058
 _PULL = json.dumps({"batch": 1_000, "max_bytes": 4 * limits.MIB, "expires": 2 * 10**9}).encode()
-_PULL_TIMEOUT_S = 10
+_PULL_TIMEOUT_S = 5
 
 
 class RunAddress(NamedTuple):
@@ -93,8 +93,13 @@ def delivery(reply: bytes) -> tuple[int, int, int]:
     return int(tokens[start]), int(tokens[start + 1]), int(tokens[start + 3])
 
 
-async def scan(link: Link, stream: str, subject: str, start: int = 1) -> AsyncGenerator[Stored, None]:
-    """Every message on `subject` from sequence `start`, until there are no more. It never skips one silently."""
+async def scan(
+    link: Link, stream: str, subject: str, start: int = 1, *, follow: bool = False
+) -> AsyncGenerator[Stored, None]:
+    """Every message on `subject` from sequence `start`, until there are no more or, with `follow`, for ever.
+
+    It never skips one silently.
+    """
     config = api.ConsumerConfig(
         name=f"scan_{secrets.token_hex(8)}",
         filter_subject=subject,
@@ -110,10 +115,10 @@ async def scan(link: Link, stream: str, subject: str, start: int = 1) -> AsyncGe
     listener = link.listen(inbox, lambda *message: arrivals.put_nowait((message[0], message[1], message[2])))
     try:
         left, delivered = consumer.num_pending, 0
-        while left:
+        while left or follow:
             link.send(f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}", _PULL, inbox)
             before = delivered
-            while left and delivered - before < 1_000:
+            while (left or follow) and delivered - before < 1_000:
                 found, reply, data = await _next(arrivals)
                 if not reply:
                     break  # a status: this pull is over

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import os
 import time
 from dataclasses import dataclass
@@ -39,10 +40,8 @@ def identity_in(claims: dict[str, Any]) -> Identity:
 
 def read_token(token: str) -> Identity:
     try:
-        _, payload, _ = token.split(".")
-        claims = json.loads(base64.urlsafe_b64decode(payload + "=="))
-        identity = identity_in(claims)
-        expired = "exp" in claims and claims["exp"] <= time.time()
+        identity = identity_in(_claims(token))
+        expired = (expiry_s(token) or math.inf) <= time.time()
     except (ValueError, KeyError, TypeError, AttributeError):
         if token.endswith(".token"):
             raise Refused("invalid", "That is a token file's path, not a token. Use the file's content.") from None
@@ -52,6 +51,16 @@ def read_token(token: str) -> Identity:
     if expired:
         raise expiry_refusal()
     return identity
+
+
+def expiry_s(token: str) -> float | None:
+    """When a well-formed token expires, in seconds since the epoch."""
+    return _claims(token).get("exp")
+
+
+def _claims(token: str) -> dict[str, Any]:
+    _, payload, _ = token.split(".")
+    return dict(json.loads(base64.urlsafe_b64decode(payload + "==")))
 
 
 def expiry_refusal() -> Refused:

@@ -1,0 +1,120 @@
+"""The requests that a socket takes once it is on a run, and their answers. `docs/gateway.md` lists them."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field
+
+from broker.core import limits
+from broker.core.commands import Command, Count, Line, Ref
+from broker.core.errors import Refused
+from viewer.feeds import FRAME_BYTES, to_json
+from viewer.visit import Visit
+
+Offset = Annotated[Count, Field(ge=1)]
+
+_SEARCH_HITS = 100
+_SEARCH_S = 0.5
+
+
+class Frame(Command):
+    model_config = ConfigDict(extra="ignore")
+
+    op: Annotated[str, Field(max_length=limits.NAME_CHARS)]
+    id: int | Annotated[str, Field(max_length=limits.NAME_CHARS)] | None = None
+    token: str | None = None
+    run: Annotated[str, Field(max_length=limits.NAME_CHARS)] | None = None
+
+
+class From(Frame):
+    start: Annotated[Count, Field(alias="from")] = 1
+
+
+class Range(From):
+    to: Count = limits.RECORDS
+
+
+class Pick(Frame):
+    offsets: Annotated[list[Offset], Field(max_length=limits.PAGE_ITEMS)]
+
+
+class At(Frame):
+    at: Count
+
+
+class Time(Frame):
+    time_ms: float
+
+
+class Search(From):
+    text: Line
+
+
+class GetArtifact(Frame):
+    ref: Ref
+
+
+class Send(Frame):
+    command: Annotated[str, Field(pattern=r"^[a-z_]{1,48}$")]
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+
+def _fields(**fields: Any) -> str:
+    """The inside of a JSON object. Answers are built as text because a snapshot already is."""
+    return to_json(fields)[1:-1]
+
+
+async def _open(visit: Visit, frame: Frame) -> str:
+    return _fields(name=visit.client.name, actions=visit.actions, offset=visit.feed.head)
+
+
+async def _range(visit: Visit, frame: Range) -> str:
+    return _fields(
+        records=await visit.feed.log.between(max(frame.start, 1), min(frame.to, visit.feed.head), FRAME_BYTES)
+    )
+
+
+async def _pick(visit: Visit, frame: Pick) -> str:
+    if max(frame.offsets, default=0) > visit.feed.head:
+        raise Refused("not_found", f"The log ends at offset {visit.feed.head}.")
+    return _fields(records=await visit.feed.pick(frame.offsets))
+
+
+async def _time(visit: Visit, frame: Time) -> str:
+    return _fields(offset=visit.feed.pictures.outline.offset_at(frame.time_ms))
+
+
+async def _snapshot(visit: Visit, frame: At) -> str:
+    return f'"snapshot":{visit.feed.pictures.latest(frame.at)}'
+
+
+async def _outline(visit: Visit, frame: From) -> str:
+    return _fields(**visit.feed.pictures.outline.page(max(frame.start, 1)))
+
+
+async def _search(visit: Visit, frame: Search) -> str:
+    start = min(frame.start, visit.feed.head) if "start" in frame.model_fields_set else visit.feed.head
+    return _fields(**await visit.feed.search(frame.text, start, hits=_SEARCH_HITS, for_s=_SEARCH_S))
+
+
+async def _artifact(visit: Visit, frame: GetArtifact) -> str:
+    return _fields(text=await visit.client.artifact_get(frame.ref))
+
+
+async def _command(visit: Visit, frame: Send) -> str:
+    if frame.command.startswith("artifact_"):
+        raise Refused("invalid", "command: artifacts travel as bytes, which a frame cannot carry. Use the artifact op.")
+    return _fields(answer=await visit.client.call(frame.command, **frame.arguments))
+
+
+REQUESTS: dict[str, tuple[type[Frame], Callable[[Visit, Any], Awaitable[str]]]] = {
+    "open": (Frame, _open),
+    "range": (Range, _range),
+    "pick": (Pick, _pick),
+    "time": (Time, _time),
+    "snapshot": (At, _snapshot),
+    "outline": (From, _outline),
+    "search": (Search, _search),
+    "artifact": (GetArtifact, _artifact),
+    "command": (Send, _command),
+}
