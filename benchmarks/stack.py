@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
+from benchmarks.noop_worker import TEXT
 from broker.local.home import Home
 from felix_agents import Agent, connect, connect_admin
 
@@ -47,3 +48,12 @@ async def new_run(home: Home, name: str, **settings: Any) -> AsyncIterator[Agent
         await admin.run_create(name, **{"rate": 0, **settings})
         async with connect(await admin.operator_token(name), join=False) as operator:
             yield operator
+
+
+async def fill(operator: Agent, records: int) -> None:
+    """Has a worker process finish no-op tasks until the log has about this many records."""
+    token = (await operator.agent_add(f"filler-{records}", "worker"))["token"]
+    with child("benchmarks.noop_worker", FELIX_TOKEN=token):
+        while (tasks := min((records - (await operator.run_show())["offset"]) // 3, 20_000)) > 0:
+            await operator.task_post([{"title": "no-op", "body": TEXT}] * tasks)
+            await operator.call("task_wait", wait_s=3_600)

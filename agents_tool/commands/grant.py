@@ -29,7 +29,10 @@ async def add(run: str, agent: str, action: str, pattern: str | None, tenant: st
     from agents_tool.access import open_run
 
     async with open_run(run, tenant) as client:
-        _show(await client.grant_add(agent, action, pattern), as_json)
+        granted = await client.grant_add(agent, action, pattern)
+    _show(granted, as_json)
+    if not as_json and "**" in granted["patterns"] and len(granted["patterns"]) > 1:
+        say("Grants only allow, and `**` allows everything. To narrow this one, remove `**`.")
 
 
 @group.command(epilog=_ACTIONS_HELP)

@@ -5,13 +5,20 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
+_SHOWN_CHARS = 200
+
+
+def _brief(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]}..."
+
 
 class Fields:
     def __init__(self, fields: dict[str, Any]) -> None:
         self.__dict__ = fields
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r:.80}' for name, value in vars(self).items())})"
+        return f"{type(self).__name__}({', '.join(f'{name}={_brief(value)}' for name, value in vars(self).items())})"
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)

@@ -121,6 +121,7 @@ def _conflict(turn: Turn, key: str, read: int) -> Decision | None:
     current = _describe(turn.state, key, value=turn.may("board.read", key))
     if current["version"]:
         news = f"{current['author']} wrote version {current['version']} of {key!r}, and you named version {read}."
+        news = news if read else f"{key!r} exists: {current['author']} wrote version {current['version']}."
         advice = f"Merge your change into the current value, and write again with version {current['version']}."
     else:
         news, advice = f"{key!r} does not exist, and you named version {read}.", "To create it, write with version 0."

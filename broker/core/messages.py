@@ -95,7 +95,7 @@ def _recipients(turn: Turn, address: str) -> list[str]:
     for name in names:
         turn.require("message.send", name)
     if not names:
-        raise Refused("not_found", f"Nobody else in this run is {address!r}. `status` lists your teammates.")
+        raise Refused("not_found", f"Nobody else in this run is {address!r}.")
     return names
 
 
@@ -128,6 +128,10 @@ def message_read(turn: Turn, command: ReadMessages) -> Decision | Wait:
 @decides(None, "closes")
 def message_mark_read(turn: Turn, command: MarkRead) -> Decision:
     agent = turn.agent
+    if command.through > turn.state.offset:
+        raise Refused(
+            "invalid", f"after: {command.through} is no cursor of this run. Pass the one that a read gave you."
+        )
     through = min(command.through, agent.inbox[-1]) if agent.inbox else 0
     read = present(
         through=through if next(iter(agent.unread), through + 1) <= through else None,

@@ -5,6 +5,7 @@ import contextlib
 import json
 import secrets
 from collections.abc import AsyncGenerator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from nats.js import api
@@ -20,6 +21,8 @@ DELETED = "KV-Operation: DEL"
 _NAME_IN_USE = 10058
 _PULL = json.dumps({"batch": 1_000, "max_bytes": 4 * limits.MIB, "expires": 2 * 10**9}).encode()
 _PULL_TIMEOUT_S = 5
+
+_Arrival = tuple[bytes, bytes, bytes]
 
 
 class RunAddress(NamedTuple):
@@ -111,8 +114,9 @@ async def scan(
         num_replicas=1,
     )
     consumer = await link.jetstream.add_consumer(stream, config)
-    inbox, arrivals = private_inbox(), asyncio.Queue[tuple[bytes, bytes, bytes]]()
+    inbox, arrivals = private_inbox(), asyncio.Queue[_Arrival | None]()
     listener = link.listen(inbox, lambda *message: arrivals.put_nowait((message[0], message[1], message[2])))
+    link.on_change.append(interrupt := partial(arrivals.put_nowait, None))
     try:
         left, delivered = consumer.num_pending, 0
         while left or follow:
@@ -130,12 +134,17 @@ async def scan(
             if delivered == before:
                 left = (await link.jetstream.consumer_info(stream, consumer.name)).num_pending
     finally:
+        link.on_change.remove(interrupt)
         link.unlisten(listener)
         link.send(f"$JS.API.CONSUMER.DELETE.{stream}.{consumer.name}", reply=inbox)
 
 
-async def _next(arrivals: asyncio.Queue[tuple[bytes, bytes, bytes]]) -> tuple[bytes, bytes, bytes]:
-    if not arrivals.empty():
-        return arrivals.get_nowait()
-    async with asyncio.timeout(_PULL_TIMEOUT_S):
-        return await arrivals.get()
+async def _next(arrivals: asyncio.Queue[_Arrival | None]) -> _Arrival:
+    if arrivals.empty():
+        async with asyncio.timeout(_PULL_TIMEOUT_S):
+            arrival = await arrivals.get()
+    else:
+        arrival = arrivals.get_nowait()
+    if arrival is None:
+        raise Unavailable("The connection to NATS was lost.")
+    return arrival

@@ -59,7 +59,7 @@ def test_mail_keeps_its_order_and_stays_unread_until_its_cursor_comes_back(swarm
 def test_a_cursor_marks_neither_later_mail_nor_anothers_and_is_logged_once(swarm):
     say(swarm, "lead", "*", "first")
     for _ in range(2):
-        swarm.must("w1", "message_mark_read", through=10**9)
+        swarm.must("w1", "message_mark_read", through=swarm.state.offset)
     say(swarm, "lead", "*", "second")
 
     assert bodies(swarm, "w1") == ["second"]
@@ -133,3 +133,11 @@ def test_a_sender_with_too_much_unread_mail_waits_for_it_to_be_read(swarm, monke
     assert swarm.send("w1", "message_send", to="w2").code == "too_large"
     swarm.must("w2", "message_mark_read", through=message)
     assert say(swarm, "w1", "w2") > message
+
+
+def test_a_cursor_from_the_future_marks_nothing_as_read(swarm):
+    swarm.add("reader")
+    swarm.must("operator", "message_send", to="reader", body="hello")
+
+    assert swarm.send("reader", "message_mark_read", through=swarm.state.offset + 1).code == "invalid"
+    assert swarm.must("reader", "status")["unread"] == 1

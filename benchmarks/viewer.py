@@ -1,0 +1,104 @@
+"""The page in headless Chromium: first picture, seeks, memory, frame time, and how soon a new record shows."""
+
+import asyncio
+import random
+import shutil
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+
+from playwright.async_api import Browser, Page, async_playwright
+
+from benchmarks.measures import peak_memory_mb, spread
+from benchmarks.noop_worker import TEXT
+from benchmarks.stack import fill, new_run
+from broker.local.home import Home
+from felix_agents import Agent, connect
+
+# Each resolves after the frame that shows its result has been drawn.
+_DRAWN = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
+_SHOWN = f"""async (offset) => {{
+  while (Number(document.documentElement.dataset.offset ?? 0) < offset) await {_DRAWN};
+  return [performance.now(), Date.now()];
+}}"""
+_SEEK = f"""async (offset) => {{
+  const started = performance.now();
+  await felix.player.seek(offset);
+  do await {_DRAWN}; while (Number(document.documentElement.dataset.offset) !== offset);
+  return performance.now() - started;
+}}"""
+_TIME_FRAMES = """{
+  const request = requestAnimationFrame;
+  window.scriptMs = new Map();
+  window.requestAnimationFrame = (draw) => request((now) => {
+    const started = performance.now();
+    draw(now);
+    scriptMs.set(now, (scriptMs.get(now) ?? 0) + performance.now() - started);
+  });
+}"""
+
+
+async def measure(home: Home) -> AsyncIterator[str]:
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
+    ):
+        async with new_run(home, "live") as operator:
+            async for line in _live(browser, home, operator):
+                yield line
+        for records in (100_000, 1_000_000):
+            async with new_run(home, f"records-{records}") as operator:
+                await fill(operator, records)
+                async for line in _scrub(browser, home, operator):
+                    yield line
+
+
+async def _open(browser: Browser, home: Home, operator: Agent, name: str) -> Page:
+    running, token = home.running(), (await operator.agent_add(name, "viewer"))["token"]
+    assert running is not None
+    page = await browser.new_page(viewport={"width": 1440, "height": 900})
+    await page.add_init_script(_TIME_FRAMES)
+    await page.goto(f"{running.http_url}/#run={operator.identity.run}&token={token}", wait_until="commit")
+    return page
+
+
+async def _scrub(browser: Browser, home: Home, operator: Agent) -> AsyncIterator[str]:
+    head, dice = (await operator.run_show())["offset"], random.Random(1)
+    for viewer in ("first", "second"):
+        page = await _open(browser, home, operator, viewer)
+        shown_ms, _ = await page.evaluate(_SHOWN, head)
+        yield f"{head:,} records: the {viewer} viewer's first picture after {shown_ms:,.0f} ms"
+        if viewer == "first":
+            await page.close()
+    yield f"    seeks: {spread([await page.evaluate(_SEEK, dice.randint(1, head)) for _ in range(100)])}"
+    processes = await (await browser.new_browser_cdp_session()).send("SystemInfo.getProcessInfo")
+    peaks = [peak_memory_mb(each["id"]) for each in processes["processInfo"] if each["type"] == "renderer"]
+    yield f"    the page's process peaked at {max(peaks):.0f} MB"
+    await page.close()
+
+
+async def _live(browser: Browser, home: Home, operator: Agent) -> AsyncIterator[str]:
+    page, delays_ms = await _open(browser, home, operator, "watcher"), list[float]()
+    await page.evaluate(_SHOWN, 1)
+    for n in range(50):
+        await asyncio.sleep(0.1)
+        shown = asyncio.create_task(page.evaluate(_SHOWN, (await operator.run_show())["offset"] + 1))
+        await asyncio.sleep(0.02)
+        sent_ms = time.time() * 1000
+        await operator.board_put(f"shared/{n}", "x")
+        delays_ms.append((await shown)[1] - sent_ms)
+    yield f"from sending a command to its record on screen: {spread(delays_ms)}"
+
+    async def work(agent: Agent) -> None:
+        while claim := await agent.task_claim():
+            await asyncio.sleep(random.uniform(0.2, 0.8))
+            await agent.task_complete(claim, TEXT)
+
+    async with AsyncExitStack() as parts:
+        tokens = [(await operator.agent_add(f"w{n}", "worker"))["token"] for n in range(100)]
+        workers = [await parts.enter_async_context(connect(token)) for token in tokens]
+        await operator.task_post([{"title": f"Task {n}", "body": TEXT} for n in range(2_000)])
+        await page.evaluate("scriptMs.clear()")
+        await asyncio.gather(*map(work, workers))
+        yield f"100 workers, a frame's script time: {spread(await page.evaluate('[...scriptMs.values()]'))}"
+    await page.close()

@@ -1,0 +1,27 @@
+// Reads {records, pages, restart} from stdin, and prints what the page's model makes of them.
+
+import { text } from "node:stream/consumers";
+import { Outline } from "../../viewer/static/model/outline.js";
+import { Picture } from "../../viewer/static/model/picture.js";
+
+const { records, pages, restart } = JSON.parse(await text(process.stdin));
+const live = new Outline();
+let picture = new Picture(live);
+const pictures = records.map((record) => {
+  live.add(record);
+  if (record.offset === restart.offset + 1) picture = new Picture(live, restart);
+  picture.fold(record);
+  return { ...picture.snapshot(), counts: { ...picture.counts } };
+});
+
+const paged = new Outline();
+for (const page of pages) paged.addPage(page);
+const outlines = [live, paged].map((outline) => ({
+  columns: [outline.kind, outline.agent, outline.subject, outline.time, outline.beat].map((column) => [
+    ...column.subarray(1, outline.head + 1),
+  ]),
+  names: [outline.kinds.list, outline.agents.list, outline.keys.list],
+  tasks: outline.tasks,
+  spend: outline.spend,
+}));
+process.stdout.write(JSON.stringify({ pictures, outlines }));
