@@ -11,10 +11,12 @@ import json
 import logging
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import nats.errors
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.protocol import parser
 
@@ -38,6 +40,19 @@ _FIRST_SUBSCRIPTION_ID = 1 << 40  # clear of the ids that nats-py hands out
 log = logging.getLogger(__name__)
 
 
+@contextlib.contextmanager
+def _cancellable() -> Iterator[None]:
+    """nats-py swallows a cancellation that meets an answer or a flush. Its task would then run on, and never end."""
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
+
+
 class _Client(Client):
     def __init__(self, listeners: dict[int, tuple[str, Handler]], hostile: bool) -> None:
         super().__init__()
@@ -55,6 +70,10 @@ class _Client(Client):
         except Exception:
             # Anything that escapes here ends the read loop while the client still reports itself connected.
             log.exception("A message on %r could not be handled", subject)
+
+    async def request(self, *arguments: Any, **options: Any) -> Msg:
+        with _cancellable():
+            return await super().request(*arguments, **options)
 
     def _connect_command(self) -> bytes:
         command = super()._connect_command()
@@ -191,7 +210,8 @@ class Link:
         for pause_s in itertools.chain(_RETRY_S, itertools.repeat(_RETRY_S[-1])):
             client = _Client(self._listeners, self._hostile)
             try:
-                self._closed = await self._log_in(client)
+                with _cancellable():
+                    self._closed = await self._log_in(client)
                 break
             except BaseException as error:
                 await _discard(client)
@@ -239,6 +259,6 @@ def _raise_if_final(error: BaseException, url: str) -> None:
 
 
 async def _discard(client: Client) -> None:
-    with contextlib.suppress(*OUTAGES, AssertionError, RuntimeError):
+    with _cancellable(), contextlib.suppress(*OUTAGES, AssertionError, RuntimeError):
         async with asyncio.timeout(_CLOSE_S):
             await client.close()
