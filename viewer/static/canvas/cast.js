@@ -1,0 +1,127 @@
+// Everyone who is ever in the run, whatever the playhead, so that nobody moves while scrubbing.
+
+import { REFUSALS } from "../model/outline.js";
+import { Refusal } from "../model/source.js";
+import { rank } from "./geometry.js";
+
+/** @typedef {import("../model/player.js").Player} Player */
+
+const OPERATOR = "operator";
+/** The operator sets up every run, and is drawn beside a planner only if it also does one of these. */
+const TAKING_PART = new Set(["task_posted", "task_claimed", "message_sent", "board_put", "lease_taken"]);
+
+/** @type {WeakMap<Player, Cast>} */
+const CASTS = new WeakMap();
+
+export class Cast {
+  /** @type {string[]} Those in the middle: the first planner, the operator, or both. */
+  leads = [OPERATOR];
+  /** @type {string[]} Everyone else, in the order in which they were added. */
+  workers = [];
+  /** Changes whenever `leads` or `workers` does. */
+  version = 0;
+
+  /** @type {string | undefined} */
+  #planner;
+  #operatorTakesPart = false;
+  /** @type {Record<"done" | "refused", number[][]>} Offsets, by agent number. */
+  #tallies = { done: [], refused: [] };
+  /** @type {number[]} The offsets of `agent_added` records that are yet to be read. */
+  #unread = [];
+  #fetching = false;
+  #scanned = 0;
+  #player;
+
+  /** @param {Player} player */
+  constructor(player) {
+    this.#player = player;
+  }
+
+  /** The player's cast, brought up to date. @param {Player} player */
+  static of(player) {
+    const cast = CASTS.get(player) ?? new Cast(player);
+    CASTS.set(player, cast);
+    cast.#scan();
+    cast.#readRoles();
+    return cast;
+  }
+
+  /**
+   * How many results or refusals an agent has had up to the playhead.
+   * @param {"done" | "refused"} what
+   * @param {string} name
+   */
+  tally(what, name) {
+    const offsets = this.#tallies[what][this.#player.outline.agents.numbers.get(name) ?? 0] ?? [];
+    return rank(offsets.length, (at) => offsets[at], this.#player.offset);
+  }
+
+  #scan() {
+    const { outline } = this.#player;
+    const operator = outline.agents.numbers.get(OPERATOR);
+    const refusals = outline.kinds.list.map((kind) => REFUSALS.has(kind));
+    while (this.#scanned < outline.head) {
+      const at = ++this.#scanned;
+      const [kind, agent] = [outline.kindAt(at), outline.agent[at]];
+      if (kind === "agent_added") this.#unread.push(at);
+      else if (kind === "task_done") this.#count("done", agent, at);
+      else if (refusals[outline.kind[at]]) this.#count("refused", agent, at);
+      if (agent === operator && !this.#operatorTakesPart && TAKING_PART.has(kind)) {
+        this.#operatorTakesPart = true;
+        this.#admit([]);
+      }
+    }
+  }
+
+  /**
+   * @param {"done" | "refused"} what
+   * @param {number} agent
+   * @param {number} offset
+   */
+  #count(what, agent, offset) {
+    this.#tallies[what][agent] ??= [];
+    this.#tallies[what][agent].push(offset);
+  }
+
+  /** The outline has no roles, so the records are read. */
+  #readRoles() {
+    if (this.#fetching || !this.#unread.length) return;
+    const offsets = this.#unread.splice(0);
+    const atHand = offsets.flatMap((offset) => this.#player.peek(offset) ?? []);
+    if (atHand.length === offsets.length) return this.#admit(atHand);
+    this.#fetching = true;
+    this.#player.records(offsets).then(
+      (records) => {
+        this.#fetching = false;
+        this.#admit(records);
+      },
+      (error) => {
+        // A refusal is final, and the page reports it.
+        if (!(error instanceof Refusal)) throw error;
+      },
+    );
+  }
+
+  /** @param {import("../model/outline.js").LogRecord[]} records */
+  #admit(records) {
+    const workers = new Set(this.workers);
+    for (const { agent, role } of records) {
+      if (role === "planner") this.#planner ??= agent;
+      if (agent !== OPERATOR && agent !== this.#planner) workers.add(agent);
+    }
+    this.workers = [...workers];
+    this.leads = this.#planner ? [this.#planner, ...(this.#operatorTakesPart ? [OPERATOR] : [])] : [OPERATOR];
+    this.version++;
+  }
+}
+
+/**
+ * Splits names into at most `most` runs of nearly the same length.
+ * @param {string[]} names
+ * @param {number} most
+ */
+export function teams(names, most) {
+  const count = Math.min(names.length, most);
+  const edge = (/** @type {number} */ at) => Math.ceil((at * names.length) / count);
+  return Array.from({ length: count }, (_, at) => names.slice(edge(at), edge(at + 1)));
+}
