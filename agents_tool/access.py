@@ -57,6 +57,11 @@ async def open_run(
 
 
 def _token(tenant: str | None, run: str | None) -> str:
+    return given_token(tenant, run) or local_home().admin_token(tenant or DEFAULT_TENANT)
+
+
+def given_token(tenant: str | None, run: str | None) -> str | None:
+    """The token in the environment, if it is an admin's or one of this run's."""
     tenant = None if tenant is None else _name("tenant", tenant)
     run = None if run is None else _name("run", run)
     if variable := _variable():
@@ -68,7 +73,7 @@ def _token(tenant: str | None, run: str | None) -> str:
         except Refused as refusal:
             message = f"{variable}: {refusal.message} To act as this machine's operator, unset {variable}."
             raise Refused(refusal.code, message, refusal.details) from None
-    return local_home().admin_token(tenant or DEFAULT_TENANT)
+    return None
 
 
 def _variable() -> str | None:

@@ -41,6 +41,7 @@ tenant_option = click.option("--tenant", metavar="NAME", help="Whose runs.  [def
 expires_option = click.option(
     "--expires", "expires_s", type=duration, help="How long the token lasts, such as 12h.  [default: for ever]"
 )
+no_open_option = click.option("--no-open", is_flag=True, help="Print the viewer's address, and open no browser.")
 budget_option = click.option("--budget", "budget_microusd", type=usd, help="The most it may spend, such as 2.50.")
 budget_tokens_option = click.option(
     "--budget-tokens", type=click.IntRange(0), metavar="N", help="The most tokens it may use."

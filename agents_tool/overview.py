@@ -1,8 +1,10 @@
 """Gathers what `run show` tells: the run, its agents and leases, and the tasks that need a person."""
 
+from itertools import islice
 from typing import Any
 
 from broker.client.agent import Agent
+from broker.core.errors import Refused
 
 _TASKS_LISTED = 10
 _LEASES_LISTED = 10
@@ -21,6 +23,33 @@ async def overview(client: Agent) -> dict[str, Any]:
         "stuck_tasks": stuck[:_TASKS_LISTED],
         "more_stuck": len(stuck) > _TASKS_LISTED,
         "stuck_behind": await _culprits(client, stuck),
+    }
+
+
+async def overview_at(client: Agent, offset: int) -> dict[str, Any]:
+    """The same as it was at `offset`, from a fold of the log."""
+    # The rules are slow to load, and no other command needs them.
+    from broker.core import agents, leases, machine, runs
+    from broker.core.state import State
+    from broker.core.task_reads import describe_task
+
+    run, state = await client.run_show(), State()
+    if offset > run["offset"]:
+        raise Refused("not_found", f"--at: the log of {run['run']} ends at offset {run['offset']}.")
+    async for record in client.log():
+        machine.fold(state, [record])
+        if state.offset == offset:
+            break
+    dead = islice((task for task in state.posted if task.status == "dead"), _TASKS_LISTED)
+    stuck = list(islice((task for task in state.posted if task.stuck_on is not None), _TASKS_LISTED + 1))
+    needed = dict.fromkeys(task.stuck_on or "" for task in stuck)
+    return runs.describe_run(state) | {
+        "agents": [agents.describe_agent(agent) for agent in agents.members(state)],
+        "held_leases": [leases.describe_lease(lease) for lease in islice(state.leases.values(), _LEASES_LISTED)],
+        "dead_tasks": [describe_task(state, task) for task in dead],
+        "stuck_tasks": [describe_task(state, task) for task in stuck[:_TASKS_LISTED]],
+        "more_stuck": len(stuck) > _TASKS_LISTED,
+        "stuck_behind": [task for task in needed if state.tasks[task].status in ("dead", "cancelled")],
     }
 
 

@@ -5,6 +5,7 @@ import sys
 import click
 
 from agents_tool import display
+from agents_tool.commands.porting import export, import_run
 from agents_tool.commands.views import views
 from agents_tool.options import asynchronous, budget_option, budget_tokens_option, duration, run_argument, tenant_option
 from agents_tool.output import Styled, json_option, print_json, say
@@ -14,9 +15,9 @@ from agents_tool.sentences import counted
 _DELETE_PATIENCE_S = 30
 
 
-@click.group("run", commands=[views])
+@click.group("run", commands=[views, export, import_run])
 def group() -> None:
-    """Create, inspect, verify, end and delete runs."""
+    """Create, inspect, verify, export, import, end and delete runs."""
 
 
 @group.command()
@@ -82,19 +83,22 @@ async def list_runs(tenant: str | None, as_json: bool) -> None:
 
 @group.command()
 @run_argument
+@click.option("--at", type=click.IntRange(1), metavar="OFFSET", help="Show the run as it was after this record.")
 @tenant_option
 @json_option
 @asynchronous
-async def show(run: str, tenant: str | None, as_json: bool) -> None:
+async def show(run: str, at: int | None, tenant: str | None, as_json: bool) -> None:
     """Show a run's progress, its spending, agents and leases, and what needs mending."""
     from agents_tool.access import open_run
-    from agents_tool.overview import overview
+    from agents_tool.overview import overview, overview_at
 
     async with open_run(run, tenant) as client:
-        found = await overview(client)
+        found = await (overview(client) if at is None else overview_at(client, at))
     if as_json:
         print_json(found)
     else:
+        if at is not None:
+            say(Styled(f"As it was at offset {at:,}:", "yellow"))
         display.show_run(found, client.identity)
 
 

@@ -5,7 +5,7 @@ import os
 import secrets
 import signal
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from agents_tool.demo.story import Story
 from agents_tool.demo.survey import Survey, survey
 from agents_tool.demo.team_scenes import Plan, PlantedInstruction, Question, SharedReport, Spending
 from agents_tool.demo.terminal import Terminal
+from agents_tool.viewing import TOKEN_LIFE_S, viewer_url
 from broker.client.admin import connect_admin
 from broker.client.agent import Agent, connect
 from broker.core.errors import Refused, Unavailable
@@ -30,11 +31,18 @@ _END_S = 2
 
 
 def run_demo(
-    home: Home, tenant: str, path: Path | None, report: Path | None, terminal: Terminal, pace_s: float = 0
+    home: Home,
+    tenant: str,
+    path: Path | None,
+    report: Path | None,
+    terminal: Terminal,
+    pace_s: float = 0,
+    show: Callable[[str], None] | None = None,
 ) -> dict[str, Any]:
     """Returns what `--json` prints. SIGINT and SIGTERM raise KeyboardInterrupt, once every worker has ended.
 
-    With `pace_s`, workers and scenes linger about that long over each step, so that a person can follow.
+    With `pace_s`, workers and scenes linger about that long over each step, so that a person can follow. `show` is
+    given the viewer's address before any work starts.
     """
     if path is not None and path.resolve() == home.path.resolve():
         raise Refused("invalid", "PATH is the home, which holds keys and data, not source. Give another folder.")
@@ -45,7 +53,8 @@ def run_demo(
     run = f"demo-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     try:
         with terminal.playing(run, found):
-            summary, draft, story = asyncio.run(_perform(home.admin_token(tenant), url, run, found, terminal, pace_s))
+            performance = _perform(home.admin_token(tenant), url, run, found, terminal, pace_s, show)
+            summary, draft, story, address = asyncio.run(performance)
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
     report = (report or home.path / "reports" / f"{run}.md").absolute()
@@ -64,6 +73,7 @@ def run_demo(
         "files": summary["files"],
         "findings": sum(summary["counts"].values()),
         "report": str(report),
+        **({} if show is None else {"url": address}),
     }
 
 
@@ -76,8 +86,14 @@ def _check_report_path(report: Path, found: Survey) -> None:
 
 
 async def _perform(
-    admin_token: str, url: str, run: str, found: Survey, terminal: Terminal, pace_s: float
-) -> tuple[Review, str, Story]:
+    admin_token: str,
+    url: str,
+    run: str,
+    found: Survey,
+    terminal: Terminal,
+    pace_s: float,
+    show: Callable[[str], None] | None,
+) -> tuple[Review, str, Story, str]:
     this = asyncio.current_task()
     assert this is not None
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -88,9 +104,12 @@ async def _perform(
     async with connect_admin(admin_token, url=url) as admin:
         await admin.run_create(run, goal=goal, ttl_s=_TTL_S, budget_microusd=budget_microusd)
         operator_token = await admin.operator_token(run)
+        address = viewer_url(await admin.operator_token(run, expires_s=TOKEN_LIFE_S))
     async with connect(operator_token, url=url, join=False) as operator:
         planner_token = (await operator.agent_add("planner", "planner"))["token"]
         try:
+            if show is not None:
+                await asyncio.to_thread(show, address)
             async with connect(planner_token, url=url) as planner:
                 stage = Stage(operator, planner, Crew(operator, found.root, budget_microusd, pace_s), pace_s)
                 review, shared = CodeReview(stage, found), SharedReport(stage)
@@ -102,7 +121,7 @@ async def _perform(
             with suppress(Refused, Unavailable, TimeoutError):
                 await asyncio.wait_for(operator.run_end(), _END_S)
             raise
-    return review.summary, shared.draft, story
+    return review.summary, shared.draft, story, address
 
 
 async def _play(stage: Stage, scenes: Sequence[Scene]) -> None:

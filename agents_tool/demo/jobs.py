@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -28,10 +29,10 @@ class Jobs:
 
     async def perform(self, agent: Agent, claim: Claim) -> Review | str:
         meta = claim.meta or {}
-        await asyncio.sleep(self.pace_s * meta.get("paces", 1))
+        if meta.get("job") == "review":
+            return await self._review(claim, 0 if self.stall else self.pace_s * meta.get("paces", 1))
+        await asyncio.sleep(self.pace_s)
         match meta.get("job"):
-            case "review":
-                return await self._review(claim)
             case "summarise":
                 return await self._summarise(agent, claim)
             case "section":
@@ -43,10 +44,13 @@ class Jobs:
                 raise AttemptError("This task is planted to fail every time.")
         raise AttemptError("The demo's workers do only the demo's tasks.")
 
-    async def _review(self, claim: Claim) -> Review:
+    async def _review(self, claim: Claim, linger_s: float) -> Review:
+        until = time.monotonic() + linger_s
         name = unquote(claim.body, errors="surrogateescape")
         reservation = await self._reserve(claim, meter.readable_bytes(self.root / name))
         review = await asyncio.to_thread(review_file, self.root, name)
+        # With the reservation open, as it would be during a model's call.
+        await asyncio.sleep(until - time.monotonic())
         await self._settle(reservation, review["bytes"])
         return review
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any
@@ -23,8 +24,8 @@ SUMMARY = "summary"
 _REVIEW_QUEUE = "review"
 _WORKERS = ("alder", "birch", "cedar")
 _VICTIM = "damson"
-# However many files there are, the workers pause over them for no more paces than this in all.
-_REVIEW_PACES = 60
+# However many files there are, each worker's share of them takes this many paces.
+_REVIEW_PACES = 18
 _TITLE_CHARS = 200
 
 
@@ -95,6 +96,7 @@ class CodeReview(Scene):
 
     async def prepare(self) -> None:
         self._workers = [await self.stage.crew.hire(name) for name in _WORKERS]
+        paces = round(_REVIEW_PACES / math.ceil(len(self._files) / len(_WORKERS) or 1), 4)
         reviews = [
             {
                 "id": f"file-{number}",
@@ -102,7 +104,7 @@ class CodeReview(Scene):
                 # Quoted, because a file's name need not be valid text.
                 "body": quote(name, errors="surrogateescape"),
                 "queue": _REVIEW_QUEUE,
-                "meta": {"job": "review", "paces": round(min(1, _REVIEW_PACES / len(self._files)), 3)},
+                "meta": {"job": "review", "paces": paces},
             }
             for number, name in enumerate(self._files, 1)
         ]
@@ -147,7 +149,7 @@ class KilledWorker(Scene):
         assert self._victim is not None
         self._victim.begin(queue=_REVIEW_QUEUE, stall=True)
         await self._victim.stalled()
-        await self.stage.pause()
+        await self.stage.pause(2)
         self._victim.process.kill()
         await self._victim.process.wait()
 

@@ -37,6 +37,12 @@ class Terminal:
         with self._progress:
             yield
 
+    def point_to_viewer(self, url: str, *, opened: bool) -> None:
+        if opened:
+            self._console.print("The viewer is opening in your browser.\n")
+        else:
+            self._console.print(f"Watch it in a browser. The address holds a token:\n{url}\n")
+
     def advance(self, story: Story, moments: list[Moment]) -> None:
         self._progress.update(self._bar, total=len(story.titles) or None, completed=len(story.results) + story.dead)
         for moment in moments:
@@ -61,5 +67,6 @@ class Terminal:
     def invite(self, run: str, tenant: str) -> None:
         run = run if tenant == "default" else f"{run} --tenant {tenant}"
         self._console.print("\nThe run is kept, and the broker stays up. Next:")
-        for command in (f"run show {run}", f"log {run}", f"board list {run}", f"run verify {run}", "down"):
-            self._console.print(f"  agents-tool {command}")
+        for command in ("view", "run show", "log", "board list", "run verify"):
+            self._console.print(f"  agents-tool {command} {run}")
+        self._console.print("  agents-tool down")

@@ -36,6 +36,14 @@ QUEUES = 256
 AGENTS = 2_000
 RECORDS = 10_000_000
 
+IMPORT_BYTES = 8_192 * MIB
+# Above RECORDS, from which results and lapses are exempt.
+IMPORT_RECORDS = 12_000_000
+IMPORT_ARTIFACTS = 200_000
+IMPORTS_AT_ONCE = 4
+# Half of the longest string that Chromium can hold.
+HTML_EXPORT_BYTES = 256 * MIB
+
 COMMANDS_PER_S = 2_000
 REFUSALS_LOGGED_PER_S = 10
 

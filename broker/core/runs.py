@@ -127,6 +127,13 @@ def run_created(state: State, record: Record) -> None:
 
 
 @folds
+def run_imported(state: State, record: Record) -> None:
+    state.name = record["run"]
+    for key, credential in state.credentials.items():
+        state.credentials[key] = credential._replace(valid=key == OPERATOR)
+
+
+@folds
 def run_ended(state: State, record: Record) -> None:
     state.ended = True
     state.live.stir(EVERYTHING)

@@ -87,7 +87,7 @@ class Home:
         """The process that holds this home, ready or not."""
         return self._status().get("broker_pid")
 
-    def admin_token(self, tenant: str) -> str:
+    def admin_token(self, tenant: str, expires_s: float | None = None) -> str:
         running = self.running()
         if running is None:
             raise Unavailable(f"No broker runs for the home {self.path}: start it with `agents-tool up`.")
@@ -98,7 +98,7 @@ class Home:
             url=running.nats_url,
             http_url=running.http_url,
         )
-        return self.keys().token(identity)
+        return self.keys().token(identity, expires_s)
 
     def save_token(self, tenant: str, run: str, name: str, token: str, suffix: str = ".token") -> Path:
         path = self._token_folder(tenant, run) / f"{quote(name, safe='')}{suffix}"

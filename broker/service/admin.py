@@ -14,6 +14,7 @@ from broker.core.roles import OPERATOR
 from broker.core.rules import Answer
 from broker.core.runs import AboutRun, CreateRun
 from broker.service.outbox import Outbox, open_envelope
+from broker.service.porting import ExportArtifact, ExportCommits, Exports, FinishImport, Imports, PutImport
 from broker.service.registry import Registry
 from broker.service.verifying import verify
 from broker.service.view_readers import ViewReaders
@@ -36,6 +37,7 @@ class Admin:
         self._readers = readers
         self._outbox = outbox
         self._now_ms = now_ms
+        self._imports, exports = Imports(registry, now_ms), Exports(registry)
         self._under_way: dict[str, asyncio.Task[None]] = {}
         self._commands: dict[str, tuple[type[Command], Callable[[str, str, Any], Awaitable[Answer]]]] = {
             "run_create": (CreateRun, self._create),
@@ -45,6 +47,10 @@ class Admin:
             "run_delete": (AboutRun, self._delete),
             "run_verify": (AboutRun, self._verify),
             "run_rebuild": (AboutRun, self._rebuild),
+            "export_commits": (ExportCommits, exports.commits),
+            "export_artifact": (ExportArtifact, exports.artifact),
+            "import_put": (PutImport, self._imports.put),
+            "run_import": (FinishImport, self._imports.finish),
         }
 
     def receive(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
@@ -61,6 +67,7 @@ class Admin:
     def close(self) -> None:
         for task in self._under_way.values():
             task.cancel()
+        self._imports.close()
 
     async def _answer(self, tenant: str, key: str, request: Request, reply_to: str) -> None:
         try:

@@ -3,12 +3,13 @@
 import asyncio
 import dataclasses
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from broker.core import machine, runs
 from broker.core.errors import Refused
 from broker.core.names import suggest
+from broker.core.rules import Answer
 from broker.core.state import State
 from broker.service.clock import Clock
 from broker.service.host import Host
@@ -17,10 +18,12 @@ from broker.store.artifacts import Artifacts
 from broker.store.catalog import Catalog, Listing
 from broker.store.commits import draft_of
 from broker.store.log import RunLog
+from broker.store.streams import RunAddress
 from broker.store.task_queue import TaskQueue
 from broker.store.views import Views
 
 Sign = Callable[[Listing, str, str, str, float | None], str]
+Fill = Callable[[RunAddress, RunLog], Awaitable[None]]
 
 _REMEMBER_DELETED_MS = 86_400_000
 
@@ -53,24 +56,42 @@ class Registry:
             raise Refused("not_found", f"There is no run {name!r}.{hint or ' `agents-tool run list` shows them all.'}")
         return self._hosts[tenant, name]
 
+    def made_by(self, tenant: str, name: str, command_id: str) -> bool:
+        return (tenant, name) in self._hosts and self._hosts[tenant, name].listing.command == command_id
+
+    def require_free(self, tenant: str, name: str) -> None:
+        if (tenant, name) in self._hosts:
+            raise Refused("conflict", f"There is already a run {name!r}. Pick another name, or delete it.")
+
     async def create(self, tenant: str, command_id: str, command: runs.CreateRun) -> Listing:
-        async with self._changing:
-            if host := self._hosts.get((tenant, command.run)):
-                if host.listing.command == command_id:
-                    return host.listing
-                raise Refused("conflict", f"There is already a run {command.run!r}. Pick another name, or delete it.")
-            state = State()
-            records = machine.stamp(state, runs.created(command), None, self._clock.now_ms())
-            machine.fold(state, records)
-            listing = Listing(tenant, secrets.token_hex(8), command.run, command_id, runs.describe_run(state))
-            # Listed as deleted until its log is whole, so that a crash halfway leaves nothing behind.
-            await self._catalog.save(dataclasses.replace(listing, deleted_ms=0, command=listing.run_id))
+        if self.made_by(tenant, command.run, command_id):
+            return self.find(tenant, command.run).listing
+        state = State()
+        records = machine.stamp(state, runs.created(command), None, self._clock.now_ms())
+        machine.fold(state, records)
+        return await self.establish(
+            tenant, command_id, runs.describe_run(state), lambda _, run_log: run_log.append(draft_of(records))
+        )
+
+    async def establish(self, tenant: str, command_id: str, summary: Answer, fill: Fill) -> Listing:
+        """Makes a run of what `fill` stores. That may take long, so other runs can come and go meanwhile."""
+        listing = Listing(tenant, secrets.token_hex(8), summary["run"], command_id, summary)
+        self.require_free(tenant, listing.name)
+        # Listed as deleted until its log is whole, so that a crash halfway leaves nothing behind.
+        unfinished = dataclasses.replace(listing, deleted_ms=0, command=listing.run_id)
+        try:
+            await self._catalog.save(unfinished)
             run_log = RunLog(self._links.store, listing.address)
             await run_log.create()
-            await run_log.append(draft_of(records))
-            await self._catalog.save(listing)
-            self._host(listing)
-            return listing
+            await fill(listing.address, run_log)
+            async with self._changing:
+                self.require_free(tenant, listing.name)
+                await self._catalog.save(listing)
+                self._host(listing)
+        except Exception:
+            self._host(unfinished)  # for `tidy` to clear
+            raise
+        return listing
 
     async def delete(self, tenant: str, command_id: str, name: str) -> None:
         async with self._changing:

@@ -4,13 +4,14 @@ import asyncio
 import bisect
 from array import array
 from collections import OrderedDict
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
 from broker.core import limits
+from broker.core.errors import Unavailable
 from broker.core.rules import Record
 from broker.store import streams
 from broker.store.commits import Commit, DamagedLog, Draft, Position, read_commit
@@ -20,6 +21,9 @@ from broker.wire.link import Link
 _CACHE_BYTES = 4 * limits.MIB
 _AHEAD_RECORDS = 200
 _AHEAD_COMMITS = 16
+# The server syncs each commit, and must get through a whole batch before its answer is given up on.
+_COPY_BATCH_COMMITS = 64
+_COPY_BATCH_BYTES = 256 * limits.KIB
 _WRONG_SEQUENCE = (10071, 10164)
 
 
@@ -60,12 +64,38 @@ class RunLog:
             raise
         self._extend(commit)
 
-    async def replay(self, *, follow: bool = False) -> AsyncGenerator[Commit, None]:
-        """The commits after `end`, each checked against the one before it. With `follow` they never end."""
+    async def copy(self, commits: Iterable[Commit]) -> None:
+        """Appends another log's commits unchanged, to a log that no writer has yet."""
+        batch: list[bytes] = []
+        for commit in commits:
+            self._extend(commit)
+            batch.append(commit.data)
+            if len(batch) == _COPY_BATCH_COMMITS or sum(map(len, batch)) >= _COPY_BATCH_BYTES:
+                await self._copy_batch(batch)
+                batch = []
+        if batch:
+            await self._copy_batch(batch)
+
+    async def _copy_batch(self, batch: list[bytes]) -> None:
+        await streams.publish_batch(self._link, [(self.subject, data) for data in batch])
+        if await self.commit_count() != self.end.sequence:
+            raise Unavailable(f"A commit was lost on its way to {self.stream}.")
+
+    async def commit_count(self) -> int:
         try:
-            last = (await self._link.jetstream.stream_info(self.stream)).state.last_seq
+            return (await self._link.jetstream.stream_info(self.stream)).state.last_seq
         except NotFoundError:
             raise DamagedLog(f"Its stream, {self.stream}, is gone.") from None
+
+    async def stored(self, start: int) -> AsyncGenerator[bytes, None]:
+        """The commits from number `start`, as they are stored and unchecked."""
+        async with aclosing(streams.scan(self._link, self.stream, self.subject, start)) as messages:
+            async for message in messages:
+                yield message.data
+
+    async def replay(self, *, follow: bool = False) -> AsyncGenerator[Commit, None]:
+        """The commits after `end`, each checked against the one before it. With `follow` they never end."""
+        last = await self.commit_count()
         if self.end.sequence >= last and not follow:
             return
         async with aclosing(

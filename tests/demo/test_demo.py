@@ -130,8 +130,9 @@ def test_the_workers_share_ask_spend_and_stay_in_their_lane(stack, tmp_path, cap
 
 def test_an_empty_folder_still_gets_the_whole_story(stack, tmp_path):
     (tmp_path / "empty").mkdir()
-    done = stack.cli("demo", tmp_path / "empty", "--report", tmp_path / "report.md")
+    done = stack.cli("demo", tmp_path / "empty", "--pace", "10ms", "--no-open", "--report", tmp_path / "report.md")
     assert done.returncode == 0, done.stderr
+    assert done.stdout.index(f"{stack.running.http_url}/#run=demo-") < done.stdout.index("put the plan on the board")
     assert "no files to review" in (tmp_path / "report.md").read_text()
     for expected in ("declared it lost", "is dead after 3 attempts", "agents-tool run show demo-"):
         assert expected in done.stdout

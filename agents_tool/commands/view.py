@@ -1,0 +1,57 @@
+"""`agents-tool view`."""
+
+import click
+
+from agents_tool.options import duration, no_open_option, tenant_option
+from agents_tool.output import json_option, print_json, say, warn
+
+
+@click.command(short_help="Watch a run in the browser, or scrub back through it.")
+@click.argument("run", required=False)
+@click.option("--expires", "expires_s", type=duration, help="How long the address works.  [default: 12h]")
+@no_open_option
+@tenant_option
+@json_option
+def view(run: str | None, expires_s: float | None, no_open: bool, tenant: str | None, as_json: bool) -> None:
+    """Open the viewer on RUN, or on the list of runs. It starts the broker if need be.
+
+    The address holds a token: an operator's for RUN, or without RUN an admin's.
+    """
+    from agents_tool.access import local_home
+    from agents_tool.viewing import open_in_browser, viewer_url
+
+    if expires_s is not None and expires_s < 1:
+        raise click.BadParameter("it must be at least a second.", param_hint="--expires")
+    url = viewer_url(_token(run, tenant, expires_s))
+    if as_json:
+        print_json({"url": url})
+    elif not no_open and open_in_browser(local_home(), url):
+        say("Opened the viewer in your browser. If no page appears, add --no-open to get its address.")
+    else:
+        warn("Open this address in a browser. It holds a token, so treat it as a password.")
+        click.echo(url)
+
+
+def _token(run: str | None, tenant: str | None, expires_s: float | None) -> str:
+    import asyncio
+
+    from agents_tool.access import DEFAULT_TENANT, given_token, local_home, open_admin
+    from agents_tool.background import ensure_up
+    from agents_tool.viewing import TOKEN_LIFE_S
+    from broker.core.errors import Refused
+    from broker.wire.tokens import read_token
+
+    async def operator_token(run: str) -> str:
+        async with open_admin(tenant, about_run=run) as admin:
+            return await admin.operator_token(run, expires_s=expires_s or TOKEN_LIFE_S)
+
+    given = given_token(tenant, run)
+    if given is None:
+        ensure_up(local_home())
+    elif run is None or read_token(given).kind != "admin":
+        if expires_s is not None:
+            raise Refused("invalid", "--expires: the address holds the token from the environment, which has its own.")
+        return given
+    if run is None:
+        return local_home().admin_token(tenant or DEFAULT_TENANT, expires_s or TOKEN_LIFE_S)
+    return asyncio.run(operator_token(run))

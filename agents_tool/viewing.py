@@ -1,0 +1,52 @@
+"""The viewer's address, and how it gets to a browser."""
+
+import html
+import os
+import sys
+import threading
+import webbrowser
+from urllib.parse import urlencode
+
+from broker.core.errors import Refused
+from broker.local.files import write_private
+from broker.local.home import Home
+from broker.wire.tokens import read_token
+
+TOKEN_LIFE_S = 12 * 3_600
+_LAUNCH_S = 2
+
+
+def viewer_url(token: str) -> str:
+    """The token is in the fragment, which a browser sends to no server. An admin's leads to the list of runs."""
+    identity = read_token(token)
+    if identity.http_url is None:
+        raise Refused("invalid", "This token does not say where its broker's viewer is. Get a new one from the broker.")
+    fields = {"token": token} if identity.run is None else {"run": identity.run, "token": token}
+    return f"{identity.http_url}/#{urlencode(fields)}"
+
+
+def open_in_browser(home: Home, url: str) -> bool:
+    """Whether a browser took it. Other users can read a process's arguments, so the browser is given a private file."""
+    if not _has_browser():
+        return False
+    home.prepare()
+    page, address = home.runtime / "view.html", html.escape(url)
+    with home.explaining_errors():
+        write_private(
+            page,
+            f'<!doctype html>\n<meta charset="utf-8">\n<meta http-equiv="refresh" content="0;url={address}">\n'
+            f'<title>Felix</title>\n<a href="{address}">Open the viewer</a>\n',
+        )
+    # For some browsers `webbrowser.open` returns only once they are closed.
+    outcome: list[bool] = []
+    launch = threading.Thread(target=lambda: outcome.append(webbrowser.open(page.as_uri())), daemon=True)
+    launch.start()
+    launch.join(_LAUNCH_S)
+    return launch.is_alive() or outcome == [True]
+
+
+def _has_browser() -> bool:
+    """Without a display, `webbrowser` would hand the terminal to a text browser, which cannot run the page."""
+    if sys.platform == "darwin" and "SSH_CONNECTION" not in os.environ:
+        return True
+    return any(os.environ.get(name) for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))
