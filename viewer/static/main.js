@@ -1,27 +1,44 @@
-import { Stage } from "./canvas/stage.js";
-import { Timeline } from "./canvas/timeline.js";
+// Chooses what to show: the run in an export, a run on the gateway, or the list of runs.
+
 import { EmbeddedSource } from "./model/embedded_source.js";
 import { Player } from "./model/player.js";
 import { SocketSource } from "./model/socket_source.js";
+import { readAddress } from "./ui/address.js";
+import { byId } from "./ui/dom.js";
+import { showNoToken } from "./ui/notices.js";
+import { showRun } from "./ui/run.js";
+import { showRuns } from "./ui/runs.js";
+import { claimsOf, takeToken } from "./ui/token.js";
 
-const address = new URLSearchParams(location.hash.slice(1));
 const embedded = document.getElementById("embedded-run");
-const player = new Player(
-  embedded ? new EmbeddedSource(JSON.parse(embedded.textContent)) : new SocketSource(address.get("token"), address.get("run") ?? undefined),
-);
-window.felix = { player };
-document.documentElement.dataset.screen = "run";
-const view = { selection: null, graph: false };
-const select = (selection) => (view.selection = selection);
-const stage = new Stage(document.getElementById("stage"), player, select);
-const timeline = new Timeline(document.getElementById("timeline"), player, select);
-document.getElementById("show-graph").onclick = () => (view.graph = true);
-document.getElementById("show-stage").onclick = () => (view.graph = false);
-player.open(Number(address.get("at")) || undefined);
-requestAnimationFrame(function frame(now) {
-  requestAnimationFrame(frame);
-  player.tick(now);
-  stage.draw(view);
-  timeline.draw(view);
-  document.documentElement.dataset.offset = player.offset;
+const address = readAddress();
+const token = embedded ? undefined : takeToken(address);
+const claims = token ? claimsOf(token) : undefined;
+/** @param {URLSearchParams} given */
+const runIn = (given) => given.get("run") || claims?.run || undefined;
+
+/** @param {import("./model/source.js").Source} source */
+function watch(source) {
+  const player = new Player(source);
+  Object.assign(window, { felix: { player } });
+  return showRun(player, address, token ?? "");
+}
+
+function start() {
+  if (embedded) return watch(new EmbeddedSource(JSON.parse(embedded.textContent ?? "")));
+  if (!token) showNoToken();
+  else if (runIn(address) || !claims?.admin) return watch(new SocketSource(token, runIn(address)));
+  else showRuns(new SocketSource(token), token);
+  return undefined;
+}
+
+const moveTo = start();
+if (claims?.admin) Object.assign(byId("brand"), { href: "#", title: "All runs", ariaLabel: "All runs" });
+
+addEventListener("hashchange", ({ newURL }) => {
+  const next = readAddress(newURL);
+  if (moveTo && (embedded || (!next.has("token") && runIn(next) === runIn(address)))) return moveTo(next);
+  // A frame may have written the old moment over the new address since it was typed.
+  history.replaceState(null, "", newURL);
+  location.reload();
 });

@@ -1,0 +1,81 @@
+// The screens that stand in for a run. Each says what to do next.
+
+import { readAddress } from "./address.js";
+import { byId, h, render } from "./dom.js";
+import { claimsOf } from "./token.js";
+
+/** @param {"notice" | "runs" | "run"} screen */
+export function showScreen(screen) {
+  const { dataset } = document.documentElement;
+  if (dataset.screen !== screen) dataset.screen = screen;
+}
+
+/** @param {boolean} down */
+export function showWaiting(down) {
+  if (!down) return show(true, "Loading…");
+  show(
+    true,
+    "The broker is not answering",
+    advice("This page keeps trying. If the broker was stopped, start it:"),
+    command("up"),
+  );
+}
+
+export function showNoToken() {
+  show(false, "This page needs a token", advice("Get an address that has one, or paste a token below."), ...waysIn());
+}
+
+/**
+ * @param {import("../model/source.js").Refusal} refusal
+ * @param {string} token
+ */
+export function showRefusal({ code, message }, token) {
+  const { admin, expired } = claimsOf(token);
+  if (expired)
+    return show(false, "This token has expired", advice("Get a new address, or paste a new token."), ...waysIn());
+  if (code === "denied" || code === "invalid")
+    return show(false, "This token was refused", advice(message), ...waysIn());
+  const next = admin ? h("a", { href: "#" }, "See all runs") : command("run list");
+  show(false, code === "not_found" ? "This run is not here" : "This run cannot be shown", advice(message), next);
+}
+
+/**
+ * @param {boolean} busy
+ * @param {string} title
+ * @param {import("./dom.js").Child[]} content
+ */
+function show(busy, title, ...content) {
+  render(byId("notice"), h("h1", {}, title), ...content);
+  byId("notice").ariaBusy = `${busy}`;
+  showScreen("notice");
+}
+
+/** @param {string} text */
+function advice(text) {
+  return h("p", {}, text);
+}
+
+/** @param {string} words */
+function command(words) {
+  return h("pre", {}, `agents-tool ${words}`);
+}
+
+function waysIn() {
+  const address = readAddress();
+  // Anyone can write an address, and this command is made to be pasted into a shell.
+  const run = /^\w[\w-]*$/.exec(address.get("run") ?? "")?.[0] ?? "RUN";
+  const onsubmit = (/** @type {SubmitEvent} */ event) => {
+    event.preventDefault();
+    address.set("token", /** @type {HTMLInputElement} */ (byId("token")).value);
+    location.replace(`#${address}`);
+  };
+  const field = h("input", {
+    id: "token",
+    type: "password",
+    required: "",
+    autocomplete: "off",
+    placeholder: "Token",
+    "aria-label": "Token",
+  });
+  return [command(`view ${run}`), h("form", { onsubmit }, field, h("button.primary", {}, "Open"))];
+}

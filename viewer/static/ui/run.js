@@ -1,0 +1,74 @@
+// One run on one screen. However many records arrive, the page renders at most once a frame.
+
+import { Stage } from "../canvas/stage.js";
+import { Timeline } from "../canvas/timeline.js";
+import { addressKeeper, applyAddress } from "./address.js";
+import { byId } from "./dom.js";
+import { renderHeader } from "./header.js";
+import { bindKeys } from "./keys.js";
+import { showRefusal, showScreen, showWaiting } from "./notices.js";
+import { Page } from "./page.js";
+import { Scene } from "./scene.js";
+import { Side } from "./side.js";
+import { Transport } from "./transport.js";
+
+/**
+ * Returns what moves the page to another address in the same run.
+ * @param {import("../model/player.js").Player} player
+ * @param {URLSearchParams} address
+ * @param {string} token
+ */
+export function showRun(player, address, token) {
+  const page = new Page(player);
+  const [scene, transport, side] = [new Scene(page), new Transport(page), new Side(page)];
+  const select = page.select.bind(page);
+  const stage = new Stage(/** @type {HTMLCanvasElement} */ (byId("stage")), player, select);
+  const timeline = new Timeline(/** @type {HTMLCanvasElement} */ (byId("timeline")), player, select);
+  const keepAddress = addressKeeper(page);
+  bindKeys(page, transport, side);
+
+  function render() {
+    page.stale = false;
+    showScreen("run");
+    byId("outage").hidden = player.connection.state !== "down";
+    renderHeader(player);
+    for (const area of [scene, transport, side]) area.render();
+    page.fetchMissing();
+    document.documentElement.dataset.offset = `${player.offset}`;
+  }
+
+  /** @param {number} nowMs */
+  function frame(nowMs) {
+    const { state, refusal } = player.connection;
+    if (refusal) return shut(refusal, token);
+    requestAnimationFrame(frame);
+    if (!player.offset) return showWaiting(state === "down");
+    player.tick(nowMs);
+    scene.tick();
+    if (page.stale) render();
+    const view = { selection: side.highlight, graph: page.graph };
+    stage.draw(view);
+    timeline.draw(view);
+    keepAddress(nowMs);
+  }
+
+  player.open(applyAddress(page, address));
+  requestAnimationFrame(frame);
+  return (/** @type {URLSearchParams} */ next) => {
+    const offset = applyAddress(page, next);
+    if (player.offset) return offset === undefined ? player.goLive() : player.seek(offset);
+    location.reload();
+  };
+}
+
+/**
+ * A token that is refused keeps nothing of the run on the page.
+ * @param {import("../model/source.js").Refusal} refusal
+ * @param {string} token
+ */
+function shut(refusal, token) {
+  for (const element of document.querySelectorAll("#run, #outage, #help, .in-run")) element.remove();
+  delete document.documentElement.dataset.offset;
+  document.title = "Felix";
+  showRefusal(refusal, token);
+}
