@@ -124,7 +124,8 @@ function drawLead(scene, box, agent, notice) {
   drawPlate(scene, box, { selected: isSelected(scene, agent), notice, gone: state === "left" || state === "lost" });
   scene.targets.push({ box, selection: { type: "agent", id: agent.name }, tip: describe(scene, agent) });
   const open = picture.counts.blocked + picture.counts.ready + picture.counts.claimed;
-  const resting = state === "idle" ? (open ? `${figure(open)} open` : "idle") : state === "new" ? agent.role : state;
+  const gone = state === "left" || state === "lost";
+  const resting = gone ? state : `${figure(open)} ${open === 1 ? "task" : "tasks"} open`;
   drawCaption(
     pen,
     box,
@@ -195,7 +196,7 @@ function drawTeam(scene, { box, names, seats = [] }, notices, leases) {
     pen.text(`${busy}/${names.length} busy`, right, y, { size: 11, colour: busy ? "work" : "muted", align: "right" });
   if (lost && box.w >= 200)
     right -= 8 + pen.text(`${lost} lost`, right, y, { size: 11, colour: "trouble", align: "right" });
-  pen.text(names.length > 1 ? `${names[0]}–${names.at(-1)}` : names[0], box.x + 12, y, {
+  pen.text(names.length > 1 ? `${names[0]} to ${names.at(-1)}` : names[0], box.x + 12, y, {
     size: 11,
     colour: "muted",
     max: right - box.x - 12,

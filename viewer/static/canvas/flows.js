@@ -12,7 +12,8 @@ import { figure } from "./pen.js";
 
 /** Records of a kind that take the same route within this long of each other travel as one. */
 const MERGE_MS = 170;
-const CROWD_MERGE_MS = 450;
+/** In a crowd they all do, as one token that goes round in this long. */
+const CIRCUIT_MS = 1100;
 /** How far along its route a refused attempt gets. */
 const STOP = 0.8;
 const LABELS_SHOWN = 4;
@@ -60,7 +61,7 @@ function* spokes({ floor, picture }) {
 export function tripsOf({ acts, floor, beat }) {
   /** @type {Map<string, Trip>} */
   const trips = new Map();
-  const mergeMs = floor.crowded ? CROWD_MERGE_MS : MERGE_MS;
+  const mergeMs = floor.crowded ? Infinity : MERGE_MS;
   const place = (/** @type {string} */ name) => floor.places.get(name)?.names[0] ?? name;
   for (const act of [...acts].reverse()) {
     // A route has room for one label, so only the newest of those that linger is kept.
@@ -95,7 +96,7 @@ function legs(act, wide) {
  * @param {Scene} scene
  * @param {Trip[]} trips
  */
-export function drawTrips({ pen, still, floor }, trips) {
+export function drawTrips({ pen, still, floor, beat }, trips) {
   for (const { act, curve, spoke } of trips) {
     const { colour } = act.sign;
     const end = act.stopped ? STOP : 1;
@@ -107,12 +108,13 @@ export function drawTrips({ pen, still, floor }, trips) {
         drawEnd(pen, curve, act);
       } else if (!spoke) trace(pen, curve).stroke(colour, 1, 0.35);
       if (act.held || act.ageMs >= FLIGHT_MS || (still && lit)) return;
-      const time = still ? 0.5 : act.ageMs / FLIGHT_MS;
+      const circuit = (beat / CIRCUIT_MS + (curve[0].x + curve[3].y) / 97) % 1;
+      const time = still ? 0.5 : floor.crowded && !lit ? circuit : act.ageMs / FLIGHT_MS;
       const t = end * time * time * (3 - 2 * time);
       pen.faded(Math.min(1, 8 * time, 8 * (1 - time)), () => {
         if (!still) trace(pen, curve, Math.max(0, t - 0.14), t).stroke(colour, 3, 0.35);
-        if (!floor.crowded) pen.circle(along(curve, t), 8).fill(colour, 0.16);
-        pen.sign(act.sign, along(curve, t), floor.crowded ? 3.25 : 4);
+        pen.circle(along(curve, t), 8).fill(colour, 0.16);
+        pen.sign(act.sign, along(curve, t), 4);
       });
     });
   }

@@ -11,13 +11,15 @@ import { clamp, figure, TASK_SIGNS } from "./pen.js";
 /** @typedef {import("./stage.js").Target} Target */
 /** @typedef {import("../model/picture.js").Picture} Picture */
 /** @typedef {{box: Box, members: number[], queue?: string}} Node One task, or with `queue` a block of them. */
-/** @typedef {{pen: Pen, picture: Picture, marked: number[], targets: Target[]}} Sheet */
+/** @typedef {{pen: Pen, picture: Picture, marked: number[], targets: Target[], cells: number}} Sheet */
 
 const MARGIN_PX = 16;
 const LEGEND_PX = 26;
 const GAP_PX = 10;
 const HEADING_PX = 30;
-const MOST_CELLS = 900;
+const MOST_CELLS = 400;
+/** The cells of all blocks together, which bounds the cost of a frame. */
+const CELLS_IN_ALL = 600;
 /** A cell that stands for several tasks shows the first of these that any of them has. */
 const URGENCY = ["dead", "claimed", "ready", "blocked", "done", "cancelled"];
 const URGENCY_BY_CODE = STATUSES.map((status) => URGENCY.indexOf(status));
@@ -44,8 +46,10 @@ export class Graph {
     const selected = selection?.type === "task" ? outline.taskNumbers.get(selection.id) : 0;
     const touched =
       mode === "paused" && outline.kindAt(picture.offset).startsWith("task_") ? outline.subject[picture.offset] : 0;
+    const blocks = nodes.filter(({ queue }) => queue !== undefined).length;
+    const cells = Math.min(MOST_CELLS, Math.floor(CELLS_IN_ALL / blocks));
     /** @type {Sheet} */
-    const sheet = { pen, picture, marked: [(selected ?? 0) - 1, touched - 1], targets: [] };
+    const sheet = { pen, picture, marked: [(selected ?? 0) - 1, touched - 1], targets: [], cells };
     this.#drawEdges(sheet, nodes, wide);
     for (const node of nodes) (node.queue === undefined ? drawTask : drawBlock)(sheet, node);
     drawLegend(sheet, width, height - LEGEND_PX / 2 - 6);
@@ -208,7 +212,7 @@ function wrap(pen, title, size, max) {
  * @param {Sheet} sheet
  * @param {Node} node
  */
-function drawBlock({ pen, picture, marked, targets }, { box, members, queue = "" }) {
+function drawBlock({ pen, picture, marked, targets, cells }, { box, members, queue = "" }) {
   const { statuses, taskCount, outline } = picture;
   const inner = {
     x: box.x + 10,
@@ -216,7 +220,7 @@ function drawBlock({ pen, picture, marked, targets }, { box, members, queue = ""
     w: Math.max(8, box.w - 20),
     h: Math.max(8, box.h - HEADING_PX - 10),
   };
-  const each = Math.ceil(members.length / clamp(Math.floor((inner.w * inner.h) / 56), 1, MOST_CELLS));
+  const each = Math.ceil(members.length / clamp(Math.floor((inner.w * inner.h) / 56), 1, cells));
   const { size, cell } = grid(inner, Math.ceil(members.length / each), 24);
   const posted = rank(members.length, (at) => members[at], taskCount - 1);
   const doneCode = STATUSES.indexOf("done");

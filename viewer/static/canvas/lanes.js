@@ -1,6 +1,7 @@
 // The lanes at one scale, as a value for each pixel. New records are added to it, so a frame never reads the whole run.
 
 import { clamp } from "./pen.js";
+import { Plane } from "./plane.js";
 import { MARKS } from "./tracks.js";
 
 /** @typedef {import("./pen.js").Pen} Pen */
@@ -13,13 +14,12 @@ export class Lanes {
   /** @type {Map<number, Mark>} At most one for each few pixels of a lane. */
   marks = new Map();
   #taken = { good: 0, bad: 0, calls: 0, writes: 0, marks: 0 };
-  #mask = document.createElement("canvas");
+
   #outline;
   #axis;
   #columns;
   #laneOf;
-  /** Each holds, for each pixel, how much more is covered there than in the pixel to its left. */
-  #steps;
+  #planes;
 
   /**
    * @param {import("../model/outline.js").Outline} outline
@@ -38,9 +38,14 @@ export class Lanes {
     this.#laneOf = new Uint8Array(2 ** 16);
     for (const [lane, names] of teams.entries())
       for (const name of names) this.#laneOf[outline.agents.numbers.get(name) ?? 0] = lane;
-    const plane = () => new Float32Array((this.#columns + 2) * teams.length);
-    this.#steps = { good: plane(), bad: plane(), calls: plane(), writes: plane() };
-    Object.assign(this.#mask, { width: this.#columns, height: teams.length });
+    const sizes = teams.map((names) => names.length);
+    const ones = teams.map(() => 1);
+    this.#planes = {
+      good: new Plane(this.#columns, sizes),
+      bad: new Plane(this.#columns, sizes),
+      calls: new Plane(this.#columns, ones),
+      writes: new Plane(this.#columns, ones),
+    };
   }
 
   /** The middle of a lane. @param {number} lane */
@@ -54,13 +59,15 @@ export class Lanes {
    */
   draw(pen, tracks) {
     this.#take(tracks);
-    const work = this.#steps.good.slice();
-    for (const start of tracks.open.values()) this.#cover(work, start, this.#outline.head);
+    const { good, bad, calls, writes } = this.#planes;
     const bar = clamp(Math.round(this.pitch * 0.5), 3, 11);
-    this.#paint(pen, work, "work", bar, 0.8, true);
-    this.#paint(pen, this.#steps.bad, "trouble", bar, 0.6, true);
-    if (tracks.writes.length) this.#paint(pen, this.#steps.writes, "text", bar, 0.55, false);
-    if (tracks.calls.length) this.#paint(pen, this.#steps.calls, "text", Math.max(2, bar / 3), 1, false);
+    good.provisionally(() => {
+      for (const start of tracks.open.values()) this.#cover(good, start, this.#outline.head);
+      this.#paint(pen, good, "work", bar, 0.8);
+    });
+    this.#paint(pen, bad, "trouble", bar, 0.6);
+    this.#paint(pen, writes, "text", bar, 0.55);
+    this.#paint(pen, calls, "text", Math.max(2, bar / 3), 1);
     this.drawMarks(pen, [...this.marks.values()]);
   }
 
@@ -82,13 +89,13 @@ export class Lanes {
       for (let at = taken[name]; at < claims.length; at += 2) {
         // In a merged lane the two colours would blur, so there the mark alone tells of trouble.
         const merged = this.teams[this.#laneOf[this.#outline.agent[claims[at]]]].length > 1;
-        this.#cover(this.#steps[merged ? "good" : name], claims[at], claims[at + 1]);
+        this.#cover(this.#planes[merged ? "good" : name], claims[at], claims[at + 1]);
       }
       taken[name] = claims.length;
     }
     for (const name of /** @type {const} */ (["calls", "writes"])) {
       const offsets = tracks[name];
-      for (let at = taken[name]; at < offsets.length; at++) this.#cover(this.#steps[name], offsets[at], offsets[at]);
+      for (let at = taken[name]; at < offsets.length; at++) this.#cover(this.#planes[name], offsets[at], offsets[at]);
       taken[name] = offsets.length;
     }
     const axis = this.#axis;
@@ -102,11 +109,11 @@ export class Lanes {
   }
 
   /**
-   * @param {Float32Array} steps
+   * @param {Plane} plane
    * @param {number} start An offset, whose agent gives the lane.
    * @param {number} end
    */
-  #cover(steps, start, end) {
+  #cover(plane, start, end) {
     const axis = this.#axis;
     const columns = this.#columns;
     const scale = columns / (axis.to - axis.from);
@@ -116,65 +123,33 @@ export class Lanes {
     // A gap parts a claim from the next, if there is room for one, and an instant is given some width.
     const to = from + (start === end ? 1.5 * pixel : length > 3 * pixel ? length - pixel : length);
     if (to < 0 || from > columns) return;
-    const row = this.#laneOf[this.#outline.agent[start]] * (columns + 2);
-    addStep(steps, row, Math.max(from, 0), 1);
-    addStep(steps, row, Math.min(to, columns), -1);
+    plane.cover(this.#laneOf[this.#outline.agent[start]], Math.max(from, 0), Math.min(to, columns));
   }
 
   /**
    * @param {Pen} pen
-   * @param {Float32Array} steps
+   * @param {Plane} plane
    * @param {import("./pen.js").Colour} colour
    * @param {number} height
    * @param {number} alpha
-   * @param {boolean} shared Whether a merged lane is as strong as the share of its agents that are covered.
    */
-  #paint(pen, steps, colour, height, alpha, shared) {
-    const columns = this.#columns;
-    const mask = /** @type {CanvasRenderingContext2D} */ (this.#mask.getContext("2d"));
-    const image = mask.createImageData(columns, this.teams.length);
-    const { data } = image;
-    for (const [lane, names] of this.teams.entries()) {
-      const scale = (255 * alpha) / (shared ? names.length : 1);
-      const most = 255 * alpha;
-      for (let column = 0, covered = 0; column < columns; column++) {
-        covered += steps[lane * (columns + 2) + column];
-        // One busy agent in a lane of a hundred must still show.
-        data[(lane * columns + column) * 4 + 3] = Math.min(
-          most,
-          covered * scale + (names.length > 1 && covered > 0.05 ? 30 : 0),
+  #paint(pen, plane, colour, height, alpha) {
+    const { left, width } = this.#axis;
+    pen.context.imageSmoothingEnabled = false;
+    pen.faded(alpha, () => {
+      for (const lane of plane.lanes) {
+        pen.context.drawImage(
+          plane.image(pen.theme[colour]),
+          0,
+          lane,
+          this.#columns,
+          1,
+          left,
+          Math.round(this.y(lane) - height / 2),
+          width,
+          height,
         );
       }
-    }
-    mask.putImageData(image, 0, 0);
-    Object.assign(mask, { globalCompositeOperation: "source-in", fillStyle: pen.theme[colour] });
-    mask.fillRect(0, 0, columns, this.teams.length);
-    pen.context.imageSmoothingEnabled = false;
-    for (let lane = 0; lane < this.teams.length; lane++) {
-      pen.context.drawImage(
-        this.#mask,
-        0,
-        lane,
-        columns,
-        1,
-        this.#axis.left,
-        Math.round(this.y(lane) - height / 2),
-        this.#axis.width,
-        height,
-      );
-    }
+    });
   }
-}
-
-/**
- * Shares a step between two pixels, which smooths its edge.
- * @param {Float32Array} steps
- * @param {number} row
- * @param {number} column
- * @param {number} size
- */
-function addStep(steps, row, column, size) {
-  const whole = Math.floor(column);
-  steps[row + whole] += size * (1 - (column - whole));
-  steps[row + whole + 1] += size * (column - whole);
 }

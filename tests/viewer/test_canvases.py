@@ -1,0 +1,73 @@
+"""The stage and the timeline, as a person sees and handles them."""
+
+import pytest
+from playwright.async_api import expect
+
+from agents_tool.viewing import viewer_url
+from felix_agents import Refused
+
+_PIXELS = """async (id) => {
+    for (let frame = 0; frame < 3; frame++) await new Promise(requestAnimationFrame);
+    return document.getElementById(id).toDataURL();
+}"""
+
+
+@pytest.fixture
+async def story(run):
+    """The address of an ended run in which one task is done, one dies and a write is refused."""
+    planner, worker = await run.agent("planner", "planner"), await run.agent("w1")
+    await planner.task_post([{"id": "b", "title": "second", "after": ["a"]}, {"id": "a", "title": "first"}])
+    await worker.task_complete(await worker.task_claim())
+    with pytest.raises(Refused):
+        await worker.board_put("plan/review", "mine")
+    await worker.task_fail(await worker.task_claim(), "broken", retry=False)
+    await run.operator.run_end()
+    return viewer_url(await run.admin.operator_token(run.name))
+
+
+async def shown(page, offset):
+    await expect(page.locator("html")).to_have_attribute("data-offset", str(offset))
+    return page
+
+
+@pytest.mark.parametrize("switch", ["#show-stage", "#show-graph"])
+async def test_a_moment_looks_the_same_however_it_was_reached(run, story, page_for, switch):
+    claim = (await run.record("task_claimed"))["offset"]
+    opened = await shown(await page_for(f"{story}&at={claim + 1}"), claim + 1)
+    stepped = await shown(await page_for(f"{story}&at={claim}"), claim)
+    for page in (opened, stepped):
+        await page.click(switch)
+    wanted = await opened.evaluate(_PIXELS, "stage")
+    assert await stepped.evaluate(_PIXELS, "stage") != wanted
+
+    await stepped.click("#forward")
+    await shown(stepped, claim + 1)
+
+    assert await stepped.evaluate(_PIXELS, "stage") == wanted
+    assert await stepped.evaluate(_PIXELS, "timeline") == await opened.evaluate(_PIXELS, "timeline")
+
+
+async def test_a_drag_reaches_both_ends_of_the_run(run, story, page_for):
+    head = (await run.records())[-1]["offset"]
+    page = await shown(await page_for(story), head)
+    box = await page.locator("#timeline").bounding_box()
+    left, right, y = box["x"] + 1, box["x"] + box["width"] - 1, box["y"] + 8
+
+    await page.mouse.move((left + right) / 2, y)
+    await page.mouse.down()
+    await page.mouse.move(left, y, steps=5)
+    await shown(page, 1)
+    await page.mouse.move(right, y, steps=5)
+    await shown(page, head)
+    await page.mouse.up()
+
+
+async def test_a_click_on_the_stage_opens_what_is_there(run, story, page_for):
+    claim = (await run.record("task_claimed"))["offset"]
+    page = await shown(await page_for(f"{story}&at={claim}"), claim)
+    await page.evaluate(_PIXELS, "stage")
+    box = await page.locator("#stage").bounding_box()
+
+    await page.mouse.click(box["x"] + box["width"] / 2, box["y"] + 40)
+
+    await expect(page.locator("#detail-body")).to_contain_text("planner")
