@@ -55,19 +55,16 @@ export function spendFigure(pot) {
   );
 }
 
-/**
- * @param {Pot | undefined} pot
- * @param {number} [whole] What a full bar stands for where there is no limit.
- */
-export function spendBar(pot, whole = 0) {
+/** Empty where there is no limit. @param {Pot | undefined} pot */
+export function spendBar(pot) {
   const { spent, reserved, limit } = amountsOf(pot);
-  const tone = limit !== null && spent >= 0.9 * limit ? "trouble" : "work";
-  if (limit === null && !whole) return bar([], 1);
+  if (limit === null) return bar([], 1);
+  const tone = spent >= 0.9 * limit ? "trouble" : "work";
   return bar(
     [
       [tone, spent],
       [`${tone}.reserved`, reserved],
     ],
-    limit ?? whole,
+    limit,
   );
 }

@@ -31,7 +31,7 @@ const LEGEND = [
 const PLACES = [
   ["42", "An offset"],
   ["14:03:22", "A time of day"],
-  ["1m30s", "A time into the run"],
+  ["1m30s", "A time into the run, also as 1:30"],
 ];
 
 /**

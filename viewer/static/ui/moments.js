@@ -17,22 +17,29 @@ export function offsetFor(typed, outline) {
     const offset = Number(text.replace(/\D/g, ""));
     return offset >= 1 && offset <= outline.head ? offset : `Offsets go from 1 to ${number(outline.head)}.`;
   }
-  const timeMs = timeFor(text, startMs);
-  if (Number.isNaN(timeMs)) return `Type an offset such as 42, a time such as ${clock(startMs)}, or 90s into the run.`;
-  // The run's first second is on the clock before its first record.
-  if (timeMs > startMs - 1000 && timeMs < endMs + 1000) return outline.offsetAtTime(timeMs);
+  const readings = [instantFor(text, startMs), startMs + elapsedFor(text)].filter((each) => !Number.isNaN(each));
+  if (!readings.length) return `Type an offset such as 42, a time such as ${clock(startMs)}, or 90s into the run.`;
+  // The clock shows whole seconds, so the run's first and last count in full.
+  const timeMs = readings.find((each) => each > startMs - 1000 && each < endMs + 1000);
+  if (timeMs !== undefined) return outline.offsetAtTime(timeMs);
   return `The run goes from ${clock(startMs)} to ${clock(endMs)}, which is ${duration(endMs - startMs)}.`;
+}
+
+/** `1m30s`, or `1:30` as on the timeline. @param {string} text */
+function elapsedFor(text) {
+  if (/^\+?\d+(:[0-5]\d){1,2}(\.\d+)?$/.test(text)) {
+    return 1000 * text.split(":").reduce((sum, part) => 60 * sum + Number(part), 0);
+  }
+  const spans = [...text.matchAll(SPAN)];
+  if (!spans.length || !/^\+?$/.test(text.replace(SPAN, ""))) return Number.NaN;
+  return spans.reduce((sum, [, count, unit]) => sum + Number(count) * UNIT_MS[/** @type {"s"} */ (unit)], 0);
 }
 
 /**
  * @param {string} text
  * @param {number} startMs
  */
-function timeFor(text, startMs) {
-  const spans = [...text.matchAll(SPAN)];
-  if (spans.length && /^\+?$/.test(text.replace(SPAN, ""))) {
-    return spans.reduce((sum, [, count, unit]) => sum + Number(count) * UNIT_MS[/** @type {"s"} */ (unit)], startMs);
-  }
+function instantFor(text, startMs) {
   if (/^\d{4}-\d\d-\d\d[t ]\d/.test(text)) return Date.parse(text.toUpperCase().replace(" ", "T"));
   const time = /^([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d)(?:\.(\d{1,3}))?)?$/.exec(text);
   if (!time) return Number.NaN;

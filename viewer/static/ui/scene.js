@@ -1,6 +1,7 @@
 // What surrounds the stage: the sentence that says what just happened, and the switch to the graph.
 
 import { byId, h, render } from "./dom.js";
+import { counted, number } from "./format.js";
 import { glyph } from "./parts.js";
 import { sentence, toneOf } from "./sentences.js";
 
@@ -32,7 +33,8 @@ export class Scene {
     const { graph, player } = this.#page;
     const { outline, picture } = player;
     const record = this.#page.record(this.#offset);
-    if (record) {
+    if (picture.ended && player.mode === "live") render(byId("sentence"), summary(picture));
+    else if (record) {
       const tone = toneOf(outline.kindAt(record.offset));
       render(byId("sentence"), glyph(tone), h("span.said", {}, sentence(record, outline)));
     }
@@ -56,4 +58,12 @@ export class Scene {
     }
     return best;
   }
+}
+
+/** @param {import("../model/picture.js").Picture} picture */
+function summary({ counts, taskCount }) {
+  const done = h("b", {}, `${number(counts.done)} of ${counted(taskCount, "task")}`);
+  const dead = counts.dead > 0 && ` and ${number(counts.dead)} dead`;
+  const hint = h("span.muted", {}, " Press play to watch it again.");
+  return [glyph("done"), h("span.said", {}, "The run ended with ", done, " done", dead, ".", hint)];
 }

@@ -48,7 +48,8 @@ export function sentence(record, outline) {
   const task = outline.task(record.task)?.title ?? record.task;
   const words = SENTENCES.get(record.kind)?.(record, task) ?? say`${record.by ?? "The broker"} recorded ${record.kind}`;
   const quote = UNQUOTED_KINDS.has(record.kind) ? "" : quoteOf(record);
-  return quote ? [...words, ": ", h("q", {}, quote)] : words;
+  // The start of some JSON tells a reader nothing.
+  return quote && !/^[[{]\s?["{]/.test(quote) ? [...words, ": ", h("q", {}, quote)] : words;
 }
 
 /** The start of a record's text. @param {LogRecord} record */
@@ -149,6 +150,8 @@ const WRITERS = {
     r.estimate
       ? say`${r.agent} never settled, and was charged an estimate of ${amount(r)}`
       : say`${r.agent} spent ${amount(r)}${task ? say` on ${task}` : []}`,
+  invite_added: (r) => say`${r.by} made an invite for up to ${[String(r.max_agents)]} agents with the role ${[r.role]}`,
+  invite_revoked: (r) => say`${r.by} revoked invite ${[r.invite]}`,
   grant_added: (r) => say`${r.by} granted ${r.agent} ${[r.action]} on ${r.pattern}`,
   grant_removed: (r) => say`${r.by} took ${[r.action]} on ${r.pattern} from ${r.agent}`,
   artifact_stored: (r) => say`${r.by} stored a text of ${[counted(r.bytes, "byte")]}`,

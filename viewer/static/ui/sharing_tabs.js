@@ -77,7 +77,6 @@ export function spendTab({ page, top, list }) {
   function potRow(pot) {
     const [type, id] = [pot.scope.startsWith("task/") ? "task" : "agent", pot.scope.slice(pot.scope.indexOf("/") + 1)];
     const { spent, limit, spoken } = amountsOf(pot);
-    const run = amountsOf(player.picture.pots.get("run"));
     const name = type === "task" ? (player.outline.task(id)?.title ?? id) : h("b", {}, id);
     const amount = mono([spoken(spent), limit !== null && h("span.muted", {}, ` of ${spoken(limit)}`)]);
     const selection = /** @type {import("./page.js").Selection} */ ({ type, id });
@@ -86,7 +85,7 @@ export function spendTab({ page, top, list }) {
       selection,
       type === "task" ? "plain" : "work",
       line(name, amount),
-      spendBar(pot, run.spent + run.reserved),
+      limit === null ? line(type, counted(pot.spent_tokens, "token")) : spendBar(pot),
     );
   }
 
