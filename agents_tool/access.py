@@ -81,6 +81,8 @@ def _variable() -> str | None:
 
 
 def _fits(identity: Identity, tenant: str | None, run: str | None) -> bool:
+    if identity.kind == "invite":
+        raise Refused("invalid", "It holds an invite, which is for workers and windows.")
     return tenant in (None, identity.tenant) and (identity.kind == "admin" or identity.run == run)
 
 

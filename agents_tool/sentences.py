@@ -188,6 +188,8 @@ SENTENCES: dict[str, tuple[str, Callable[[Record], str]]] = {
     "budget_set": ("", _budget_set),
     "spend_reserved": ("dim", lambda r: f"{r['by']} reserved {_spending(r)}{_quoting(r, 'note')}"),
     "spend_settled": ("", _settled),
+    "invite_added": ("", lambda r: f"{r['by']} made invite {r['invite']}, for up to {r['max_agents']} {r['role']}s."),
+    "invite_revoked": ("", lambda r: f"{r['by']} revoked invite {r['invite']}."),
     "grant_added": ("", lambda r: f"{r['by']} granted {r['agent']} {r['action']} on {r['pattern']}."),
     "grant_removed": ("yellow", lambda r: f"{r['by']} took {r['action']} on {r['pattern']} from {r['agent']}."),
     "artifact_stored": ("dim", lambda r: f"{r['by']} stored {counted(r['bytes'], 'byte')} as {r['ref'][:12]}."),

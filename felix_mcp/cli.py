@@ -15,6 +15,7 @@ def main(token_file: str | None) -> None:
     """Serve a run's tools to an MCP host over stdio, as one agent."""
     # Nothing is held while the imports run, so Ctrl-C may simply end the process.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from felix_mcp.local_stack import adopt_home
     from felix_mcp.own_seat import OwnSeat, agent_token
 
     try:
@@ -27,4 +28,4 @@ def main(token_file: str | None) -> None:
     os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"
     from felix_mcp.stdio import serve
 
-    serve(OwnSeat(token))
+    serve(OwnSeat(token, local=adopt_home(token_file)))

@@ -7,6 +7,7 @@ from collections.abc import Container
 
 from broker.client.agent import Agent, connect, find_token, read_token
 from broker.core.errors import Refused, Unavailable
+from felix_mcp import local_stack
 from felix_mcp.seat import Seat
 
 # With the longest wait added, this stays under the 60 s after which some hosts give up on a call.
@@ -23,13 +24,15 @@ def agent_token(token_file: str | None) -> str:
         message = f"The host did not expand {variable}}}. Pass --token-file with the file's full path instead."
         raise Refused("invalid", message)
     token = find_token(token_file)
-    if (kind := read_token(token).kind) != "agent":
+    if (kind := read_token(token).kind) not in ("agent", "invite"):
         raise Refused("invalid", f"That is the {kind} token. Use the `token` that `agents-tool agent add` printed.")
     return token
 
 
 class OwnSeat:
-    def __init__(self, token: str) -> None:
+    def __init__(self, token: str, *, local: bool = False) -> None:
+        """The stack of a `local` token is started if need be, but only at first: a later `down` is somebody's wish."""
+        self._may_start_stack = local
         self._token = token
         self._connection = contextlib.AsyncExitStack()
         self._joining: asyncio.Task[Seat | Refused | Unavailable] | None = None
@@ -78,6 +81,9 @@ class OwnSeat:
 
     async def _join(self) -> Seat | Refused | Unavailable:
         try:
+            if self._may_start_stack and not await local_stack.is_listening(read_token(self._token).url):
+                await local_stack.bring_up()
+            self._may_start_stack = False
             connecting = connect(self._token, join=False, patience_s=_PATIENCE_S, load_texts=False)
             agent = await self._connection.enter_async_context(connecting)
             # Grants come first: joining can take a whole TTL, and the host is waiting for its list of tools.

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -18,6 +19,7 @@ from broker.wire.link import Link
 from broker.wire.signing import Keys
 from viewer.feeds import Feeds
 from viewer.guard import Guard
+from viewer.joining import join
 from viewer.sockets import Socket
 from viewer.visit import Backend
 
@@ -50,6 +52,7 @@ async def open_gateway(
         Route("/", page),
         Route("/healthz", healthz),
         Route("/metrics", metrics),
+        Route("/join", partial(join, backend), methods=["POST"]),
         WebSocketRoute("/ws", socket),
         Mount("/static", StaticFiles(directory=STATIC)),
         *mounts,

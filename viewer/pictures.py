@@ -52,7 +52,7 @@ class Pictures:
             "statuses": self._statuses.decode(),
             "agents": [
                 {"name": each.name, "role": each.role, "presence": each.presence, "revoked": each.revoked}
-                | {"claims": [[task.id, task.fence] for task in each.claims.values()]}
+                | {"invite": each.invite, "claims": [[task.id, task.fence] for task in each.claims.values()]}
                 for each in state.agents.values()
             ],
             "board": [{"key": key, **entry._asdict()} for key, entry in state.board.items()],

@@ -9,9 +9,10 @@ from broker.client.agent import Agent, connect
 from broker.core.errors import Refused
 from broker.store.streams import RunAddress
 from broker.wire.signing import Keys
+from broker.wire.tokens import Identity
 from viewer.feeds import Feed, Feeds
 
-_PATIENCE_S = 10
+PATIENCE_S = 10
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,17 @@ class Visit:
 
 
 async def begin_visit(backend: Backend, parts: AsyncExitStack, token: str, run: str | None) -> Visit:
-    identity = backend.keys.verify(token)
+    identity = _verify(backend, token)
     if identity.kind == "admin":
         if run is None:
             raise Refused("invalid", "run: an admin token belongs to no run, so name one.")
-        async with connect_admin(token, url=backend.nats_url, patience_s=_PATIENCE_S) as admin:
+        async with connect_admin(token, url=backend.nats_url, patience_s=PATIENCE_S) as admin:
             token = await admin.operator_token(run)
         identity = backend.keys.verify(token)
     elif run is not None and run.lower() != identity.run:
         raise Refused("denied", f"This token is for run {identity.run}, not for {run!r}.")
     assert identity.run_id is not None
-    client = await parts.enter_async_context(connect(token, join=False, url=backend.nats_url, patience_s=_PATIENCE_S))
+    client = await parts.enter_async_context(connect(token, join=False, url=backend.nats_url, patience_s=PATIENCE_S))
     offset = (await client.call("log_read", limit=1))["offset"]
     feed = parts.enter_context(backend.feeds.of(RunAddress(identity.tenant, identity.run_id)))
     await feed.reach(offset)
@@ -58,8 +59,15 @@ async def begin_visit(backend: Backend, parts: AsyncExitStack, token: str, run: 
 
 
 async def list_runs(backend: Backend, token: str) -> list[dict[str, Any]]:
-    if backend.keys.verify(token).kind == "admin":
-        async with connect_admin(token, url=backend.nats_url, patience_s=_PATIENCE_S) as admin:
+    if _verify(backend, token).kind == "admin":
+        async with connect_admin(token, url=backend.nats_url, patience_s=PATIENCE_S) as admin:
             return await admin.run_list()
-    async with connect(token, join=False, url=backend.nats_url, patience_s=_PATIENCE_S) as client:
+    async with connect(token, join=False, url=backend.nats_url, patience_s=PATIENCE_S) as client:
         return [await client.run_show()]
+
+
+def _verify(backend: Backend, token: str) -> Identity:
+    identity = backend.keys.verify(token)
+    if identity.kind == "invite":
+        raise Refused("denied", "An invite cannot view a run. Get an address from `agents-tool view RUN`.")
+    return identity

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agents_tool import display
+from agents_tool.commands import invite
 from agents_tool.options import (
     asynchronous,
     budget_option,
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from broker.wire.tokens import Identity
 
 
-@click.group("agent")
+@click.group("agent", commands=[invite.invite, invite.invites, invite.uninvite])
 def group() -> None:
     """Add agents to a run, and manage their tokens."""
 

@@ -8,6 +8,7 @@ from agents_tool.output import json_option, print_json
 
 _agent_option = click.option("--agent", metavar="NAME", help="This agent's budget, not the run's.")
 _task_option = click.option("--task", metavar="ID", help="This task's budget, not the run's.")
+_invite_option = click.option("--invite", metavar="ID", help="The budget that this invite's agents share.")
 
 
 @click.group("budget")
@@ -19,24 +20,30 @@ def group() -> None:
 @run_argument
 @_agent_option
 @_task_option
+@_invite_option
 @tenant_option
 @json_option
 @asynchronous
-async def show(run: str, agent: str | None, task: str | None, tenant: str | None, as_json: bool) -> None:
+async def show(
+    run: str, agent: str | None, task: str | None, invite: str | None, tenant: str | None, as_json: bool
+) -> None:
     """Show limits and spending: of the run, its agents, and the tasks that have a limit."""
     from agents_tool.access import open_run
     from agents_tool.paging import gather
 
     async with open_run(run, tenant) as client:
-        budget = await client.budget_get(agent=agent, task=task)
-        parts = [] if agent or task else await gather(client.budget_list)
+        budget = await client.budget_get(agent=agent, task=task, invite=invite)
+        parts = [] if agent or task or invite else await gather(client.budget_list)
     agents = [each for each in parts if each["scope"].startswith("agent/")]
+    invites = [each for each in parts if each["scope"].startswith("invite/")]
     tasks = [each for each in parts if each["scope"].startswith("task/")]
     if as_json:
-        print_json(budget if agent or task else budget | {"agents": agents, "tasks": tasks})
+        print_json(
+            budget if agent or task or invite else budget | {"invites": invites, "agents": agents, "tasks": tasks}
+        )
     else:
         limited = [each for each in tasks if (each["limit_microusd"], each["limit_tokens"]) != (None, None)]
-        display.show_budgets([budget, *agents, *limited])
+        display.show_budgets([budget, *invites, *agents, *limited])
 
 
 @group.command("set")
@@ -46,6 +53,7 @@ async def show(run: str, agent: str | None, task: str | None, tenant: str | None
 @click.option("--unlimited", is_flag=True, help="Lift the limits for which no amount is given.")
 @_agent_option
 @_task_option
+@_invite_option
 @tenant_option
 @json_option
 @asynchronous
@@ -56,6 +64,7 @@ async def set_budget(
     unlimited: bool,
     agent: str | None,
     task: str | None,
+    invite: str | None,
     tenant: str | None,
     as_json: bool,
 ) -> None:
@@ -65,7 +74,7 @@ async def set_budget(
     if microusd is None and tokens is None and not unlimited:
         raise click.UsageError("Give an amount such as 2.50, --tokens or --unlimited.")
     async with open_run(run, tenant) as client:
-        budget = await client.budget_set(microusd, tokens, agent=agent, task=task, unlimited=unlimited)
+        budget = await client.budget_set(microusd, tokens, agent=agent, task=task, invite=invite, unlimited=unlimited)
     if as_json:
         print_json(budget)
     else:

@@ -1,7 +1,7 @@
 """The client, as `connect` gives it."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from broker.client import texts
 from broker.client.channel import Answer
@@ -53,14 +53,21 @@ async def connect(
     Without a token it uses `FELIX_TOKEN` or `FELIX_TOKEN_FILE`. With `join=False` it opens no session, so it can claim
     and lease nothing, and never collides with the agent's own process. A command is retried through an outage for
     `patience_s`. With `load_texts=False` a text over 4 KiB stays behind its `_ref`, `_bytes` and `_preview` fields.
+    With an invite, each connection becomes an agent of its own.
     """
-    agent = Agent(find_token() if token is None else token, url=url, patience_s=patience_s, load_texts=load_texts)
-    if agent.identity.kind == "admin":
+    token = find_token() if token is None else token.strip()
+    kind = read_token(token).kind
+    if kind == "admin":
         raise Refused(
             "invalid", "That is an admin token, which belongs to no run. Use one from `agents-tool agent add`."
         )
-    try:
+    async with AsyncExitStack() as parts:
+        if kind == "invite":
+            # Few callers have an invite, and the rest should not wait for an HTTP client to load.
+            from broker.client.slots import take_slot
+
+            token = await parts.enter_async_context(take_slot(token))
+        agent = Agent(token, url=url, patience_s=patience_s, load_texts=load_texts)
+        parts.push_async_callback(agent.close)
         await agent.open(join=join)
         yield agent
-    finally:
-        await agent.close()

@@ -40,6 +40,27 @@ class OperatorMethods(Connection):
     async def agent_list(self) -> list[Answer]:
         return list((await self.call("agent_list"))["agents"])
 
+    async def invite_add(
+        self,
+        role: str,
+        *,
+        max_agents: int | None = None,
+        prefix: str | None = None,
+        budget_microusd: int | None = None,
+        budget_tokens: int | None = None,
+        expires_s: float | None = None,
+    ) -> Answer:
+        """Returns the `invite` id and its `token`. Its agents are named `<prefix>-1` and so on, and share its budget."""
+        terms = {"max_agents": max_agents, "budget_microusd": budget_microusd, "budget_tokens": budget_tokens}
+        return await self.call("invite_add", role=role, prefix=prefix, expires_s=expires_s, **terms)
+
+    async def invite_list(self) -> list[Answer]:
+        return list((await self.call("invite_list"))["invites"])
+
+    async def invite_revoke(self, invite: str) -> Answer:
+        """Revokes an invite, and the agents that came from it."""
+        return await self.call("invite_revoke", invite=invite)
+
     async def grant_add(self, name: str, action: str, pattern: str | None = None) -> Answer:
         """Returns the `patterns` that the agent now has for the action."""
         return await self.call("grant_add", name=name, action=action, pattern=pattern)

@@ -28,9 +28,11 @@ class SpendMethods(Connection):
         key = reservation.id if isinstance(reservation, Reservation) else reservation
         return await self.call("spend_settle", reservation=key, microusd=microusd, tokens=tokens)
 
-    async def budget_get(self, *, agent: str | None = None, task: str | None = None) -> Answer:
-        """`limit_`, `spent_` and `reserved_` in `microusd` and `tokens`, for the run or for one agent or task."""
-        return await self.call("budget_get", agent=agent, task=task)
+    async def budget_get(
+        self, *, agent: str | None = None, task: str | None = None, invite: str | None = None
+    ) -> Answer:
+        """`limit_`, `spent_` and `reserved_` in `microusd` and `tokens`, for the run or for one agent, task or invite."""
+        return await self.call("budget_get", agent=agent, task=task, invite=invite)
 
     async def budget_list(self, cursor: int | None = None) -> Page[Answer]:
         answer = await self.call("budget_list", cursor=cursor)
@@ -43,11 +45,12 @@ class SpendMethods(Connection):
         *,
         agent: str | None = None,
         task: str | None = None,
+        invite: str | None = None,
         unlimited: bool = False,
     ) -> Answer:
         """Changes the limits that are given. With `unlimited`, the others are lifted."""
         return await self.call(
-            "budget_set", microusd=microusd, tokens=tokens, agent=agent, task=task, unlimited=unlimited
+            "budget_set", microusd=microusd, tokens=tokens, agent=agent, task=task, invite=invite, unlimited=unlimited
         )
 
     def _unused(self, answer: Answer) -> None:

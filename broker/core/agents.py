@@ -14,6 +14,7 @@ from broker.core.rules import TOKENS, Answer, Decision, Record, Turn, decides, f
 from broker.core.state import EVERYTHING, Agent, Credential, State
 
 Expiry = Annotated[float, Field(ge=1, le=100 * 365 * 86_400)]
+Role = Annotated[Literal["worker", "planner", "viewer", "operator"], AnyCase]
 
 
 class AboutAgent(Command):
@@ -28,7 +29,7 @@ class RotateAgent(AboutAgent):
 
 
 class AddAgent(RotateAgent, WithBudget):
-    role: Annotated[Literal["worker", "planner", "viewer", "operator"], AnyCase]
+    role: Role
 
 
 def find_agent(state: State, name: str) -> Agent:
@@ -63,9 +64,8 @@ def agent_add(turn: Turn, command: AddAgent) -> Decision:
             f"This run already has an agent {command.name!r}. Pick another name, "
             f"or get a new token with `agents-tool agent rotate {turn.state.name} {command.name}`.",
         )
-    if len(turn.state.agents) > limits.AGENTS:
-        raise Refused("too_large", f"A run may have at most {limits.AGENTS:,} agents.")
-    credentials = _new_credentials(turn)
+    require_room(turn.state)
+    credentials = new_credentials(turn)
     records = [added(command.name, command.role, credentials), *command.budget_records(f"agent/{command.name}")]
     return Decision(records, _tokens(command, command.role, credentials))
 
@@ -73,7 +73,7 @@ def agent_add(turn: Turn, command: AddAgent) -> Decision:
 @decides("run.manage", "closes")
 def agent_rotate(turn: Turn, command: RotateAgent) -> Decision:
     agent = managed(turn, command.name)
-    credentials = _new_credentials(turn)
+    credentials = new_credentials(turn)
     rotated = {"kind": "agent_rotated", "agent": agent.name, "credentials": credentials}
     return Decision([rotated, *_eviction(agent, "rotated")], _tokens(command, agent.role, credentials))
 
@@ -81,8 +81,7 @@ def agent_rotate(turn: Turn, command: RotateAgent) -> Decision:
 @decides("run.manage", "closes")
 def agent_revoke(turn: Turn, command: AboutAgent) -> Decision:
     agent = managed(turn, command.name)
-    records = [] if agent.revoked else [{"kind": "agent_revoked", "agent": agent.name}, *_eviction(agent, "revoked")]
-    return Decision(records, {"name": agent.name, "revoked": True})
+    return Decision(revocation(agent), {"name": agent.name, "revoked": True})
 
 
 @decides(None, "reads")
@@ -100,11 +99,24 @@ def managed(turn: Turn, name: str) -> Agent:
     return find_agent(turn.state, name)
 
 
+def require_room(state: State) -> None:
+    if len(state.agents) > limits.AGENTS:
+        raise Refused("too_large", f"A run may have at most {limits.AGENTS:,} agents.")
+
+
+def credentials_of(state: State, name: str) -> dict[str, str]:
+    return {each.kind: key for key, each in state.credentials.items() if each.agent == name and each.valid}
+
+
+def revocation(agent: Agent) -> list[Record]:
+    return [] if agent.revoked else [{"kind": "agent_revoked", "agent": agent.name}, *_eviction(agent, "revoked")]
+
+
 def _eviction(agent: Agent, cause: str) -> list[Record]:
     return [{"kind": "agent_left", "agent": agent.name, "cause": cause}] if agent.session else []
 
 
-def _new_credentials(turn: Turn) -> dict[str, str]:
+def new_credentials(turn: Turn) -> dict[str, str]:
     # Not secret, but never repeated: a run restored from a backup must not give an old token a new owner.
     seed = f"{turn.state.offset} {turn.now_ms} {turn.command_id}"
     return {kind: hashlib.sha256(f"{kind} {seed}".encode()).hexdigest()[:12] for kind in ("agent", "runtime")}
@@ -131,6 +143,9 @@ def agent_added(state: State, record: Record) -> None:
     grants = {action: list(patterns) for action, patterns in record["grants"].items()}
     state.agents[record["agent"]] = Agent(record["agent"], record["role"], grants, changed=record["offset"])
     _admit_credentials(state, record)
+    if "invite" in record:
+        state.agents[record["agent"]].invite = record["invite"]
+        state.invites[record["invite"]].slots[record["slot"]] = record["agent"]
 
 
 @folds

@@ -10,6 +10,7 @@ from broker.core import limits
 from broker.core.agents import find_agent
 from broker.core.commands import MAX_SAFE_INTEGER, Command, Count, Key, Line, Name, Timeout, WaitingCommand
 from broker.core.errors import Refused
+from broker.core.invites import find_invite
 from broker.core.lifecycle import find_task
 from broker.core.money import UNITS, spoken
 from broker.core.rules import Answer, Decision, Record, Turn, Wait, decides, folds, present, ticks
@@ -22,9 +23,10 @@ BUDGET = "budget"
 class AboutPot(Command):
     agent: Name | None = None
     task: Key | None = None
+    invite: Name | None = None
 
     def resource(self) -> str:
-        return self.agent or self.task or "run"
+        return self.agent or self.task or self.invite or "run"
 
 
 class SetBudget(AboutPot):
@@ -55,7 +57,8 @@ class Settle(Command):
 
 def scopes(state: State, agent: str, task: str | None) -> list[str]:
     """The pots that an agent's spending counts against."""
-    return ["run", f"agent/{agent}", *([f"task/{task}"] if task else [])]
+    invite = state.agents[agent].invite
+    return ["run", f"agent/{agent}", *([f"invite/{invite}"] if invite else []), *([f"task/{task}"] if task else [])]
 
 
 def describe_pot(state: State, scope: str) -> Answer:
@@ -105,8 +108,10 @@ def budget_list(turn: Turn, command: ListBudgets) -> Decision:
 
 
 def _scope(state: State, command: AboutPot) -> str:
-    if command.agent and command.task:
-        raise Refused("invalid", "Name an agent or a task, not both.")
+    if sum(map(bool, (command.agent, command.task, command.invite))) > 1:
+        raise Refused("invalid", "Name an agent, a task or an invite, and only one.")
+    if command.invite:
+        return f"invite/{find_invite(state, command.invite).id}"
     if command.agent:
         return f"agent/{find_agent(state, command.agent).name}"
     return f"task/{find_task(state, command.task).id}" if command.task else "run"

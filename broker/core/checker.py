@@ -26,10 +26,12 @@ class Checker:
         self._task_keys: dict[str, tuple[str, ...]] = {}
         self._lapsed = HoldIndex()
         """The keys of lapsed claims, which may finish only while nobody else has taken them."""
+        self._invites: dict[str, str | None] = {}
         self._limits: dict[str, Record] = {}
         self._used = Counter[tuple[str, str]]()
         self._charges: dict[int, tuple[list[str], Record]] = {}
         self._checks: dict[str, Callable[[Record], None]] = {
+            "agent_added": lambda record: self._invites.update({record["agent"]: record.get("invite")}),
             "task_posted": self._posted,
             "task_claimed": self._claimed,
             "task_done": self._finished,
@@ -122,6 +124,7 @@ class Checker:
 
     def _reserved(self, record: Record) -> None:
         scopes = ["run", f"agent/{record['by']}"]
+        scopes += [f"invite/{invite}"] if (invite := self._invites.get(record["by"])) else []
         scopes += [f"task/{record['task']}"] if "task" in record else []
         self._charges[record["offset"]] = scopes, record
         for scope in scopes:

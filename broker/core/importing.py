@@ -7,7 +7,7 @@ from broker.core import budgets, limits, machine
 from broker.core.checker import Checker
 from broker.core.commands import MAX_SAFE_INTEGER
 from broker.core.errors import Refused
-from broker.core.roles import OPERATOR
+from broker.core.roles import OPERATOR, ROLES
 from broker.core.rules import Answer, Record
 from broker.core.runs import describe_run
 from broker.core.shapes import TEXTS, check_shape
@@ -79,6 +79,8 @@ class Inspection:
                 raise ValueError("it names an artifact that the log never stored")
         if kind in _CHANGES_AN_AGENT and record["agent"] == OPERATOR:
             raise ValueError("the built-in operator cannot be changed")
+        if kind == "invite_added" and record["role"] not in ROLES:
+            raise ValueError("role: there is no such role")
         if kind in ("agent_added", "agent_rotated"):
             self._check_agent(record)
 

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from broker.core import board, dispatch, grants, leases, limits, refusals, runs, sessions, tasks
+from broker.core import board, dispatch, grants, invites, leases, limits, refusals, runs, sessions, tasks
 from broker.core.commands import Command, WaitingCommand, parse
 from broker.core.errors import Refused
 from broker.core.names import suggest
@@ -15,7 +15,7 @@ from broker.core.rules import FOLDS, FOLLOW_UPS, RULES, TICKS, Decision, Record,
 from broker.core.state import Agent, State
 
 # Importing a concern registers its rules and folds. The others come in through these.
-CONCERNS = (board, dispatch, grants, runs, sessions, tasks)
+CONCERNS = (board, dispatch, grants, invites, runs, sessions, tasks)
 
 
 @dataclass(slots=True)
@@ -142,7 +142,16 @@ def _admit(state: State, call: Call, agent: Agent) -> tuple[Rule, Command]:
     return rule, call.command
 
 
-_AFTER_THE_END = ("leave", "run_end", "agent_revoke", "agent_rotate", "agent_add", "message_mark_read", "spend_settle")
+_AFTER_THE_END = (
+    "leave",
+    "run_end",
+    "agent_revoke",
+    "agent_rotate",
+    "agent_add",
+    "invite_revoke",
+    "message_mark_read",
+    "spend_settle",
+)
 
 
 def _aim(rule: Rule, call: Call) -> str | None:

@@ -131,6 +131,8 @@ def run_imported(state: State, record: Record) -> None:
     state.name = record["run"]
     for key, credential in state.credentials.items():
         state.credentials[key] = credential._replace(valid=key == OPERATOR)
+    for invite in state.invites.values():
+        invite.revoked = True
 
 
 @folds

@@ -25,9 +25,9 @@ def _canonical(check: Callable[[str], str]) -> AfterValidator:
 
 def _check_scope(scope: str) -> str:
     kind, _, name = scope.partition("/")
-    if kind not in ("agent", "task") and scope != "run":
-        raise ValueError("it must be `run`, `agent/NAME` or `task/ID`")
-    return scope if scope == "run" else f"{kind}/{check_name(name) if kind == 'agent' else check_key(name)}"
+    if kind not in ("agent", "task", "invite") and scope != "run":
+        raise ValueError("it must be `run`, `agent/NAME`, `task/ID` or `invite/ID`")
+    return scope if scope == "run" else f"{kind}/{check_key(name) if kind == 'task' else check_name(name)}"
 
 
 _Name = Annotated[str, _canonical(check_name)]
@@ -45,17 +45,17 @@ TEXTS = ("body", "result", "reason", "value")
 # A field has the same type in every kind that has it.
 _TYPES_AND_FIELDS: list[tuple[Any, str]] = [
     (Count, "offset time_ms rate_per_s timeout_ms attempt attempts deadline_ms fence retry_ms replaces read version"),
-    (Count, "reply_to through message microusd tokens reservation count"),
+    (Count, "reply_to through message microusd tokens reservation count max_agents"),
     # Negative if the clock was set back during the wait.
     (Annotated[int, Field(ge=-MAX_SAFE_INTEGER, le=MAX_SAFE_INTEGER)], "waited_ms"),
-    (_Name, "run agent queue author holder"),
+    (_Name, "run agent queue author holder invite prefix"),
     (_Name | None, "by"),
     (_Key, "task on key held"),
     (_Word, "kind role cause code action"),
     (_Short, "session digest to posing_as command resource"),
     (Line, "title note"),
     (InlineText, "goal " + " ".join(TEXTS)),
-    (Ref, "ref " + " ".join(f"{text}_ref" for text in TEXTS)),
+    (Ref, "ref slot " + " ".join(f"{text}_ref" for text in TEXTS)),
     (_Size, "bytes " + " ".join(f"{text}_bytes" for text in TEXTS)),
     (_Preview, "preview " + " ".join(f"{text}_preview" for text in TEXTS)),
     (bool, "shared deadlock ask estimate"),
@@ -80,7 +80,9 @@ FIELDS = {
     "run_created": "run goal ttl_ms rate_per_s",
     "run_imported": "run",
     "run_ended": "",
-    "agent_added": "agent role grants credentials",
+    "agent_added": "agent role grants credentials invite? slot?",
+    "invite_added": "invite role prefix max_agents",
+    "invite_revoked": "invite",
     "agent_rotated": "agent credentials",
     "agent_revoked": "agent",
     "agent_joined": "agent session",

@@ -116,6 +116,7 @@ class Agent:
     grants: dict[str, list[str]]
     changed: int
     revoked: bool = False
+    invite: str | None = None
     presence: str = "new"
     """`new`, `present`, `left` or `lost`."""
     session: str | None = None
@@ -138,6 +139,17 @@ class Agent:
         if self.presence != "present":
             return self.presence
         return "busy" if self.claims else "idle"
+
+
+@dataclass(slots=True)
+class Invite:
+    id: str
+    role: str
+    prefix: str
+    max_agents: int
+    revoked: bool = False
+    slots: dict[str, str] = field(default_factory=dict)
+    """Each slot's hash, with its agent."""
 
 
 class Credential(NamedTuple):
@@ -198,6 +210,7 @@ class State:
 
     agents: dict[str, Agent] = field(default_factory=dict)
     credentials: dict[str, Credential] = field(default_factory=dict)
+    invites: dict[str, Invite] = field(default_factory=dict)
     artifacts: dict[str, Artifact] = field(default_factory=dict)
 
     tasks: dict[str, Task] = field(default_factory=dict)

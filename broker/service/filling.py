@@ -60,8 +60,9 @@ class Filler:
                         if carried in record:
                             filled[carried] = record[carried]
             elif name == TOKENS:
-                for kind, label in (("agent", "token"), ("runtime", "runtime_token")):
-                    filled[label] = self._mint(kind, value["credentials"][kind], fields["name"], value["expires_s"])
+                for kind, credential in value["credentials"].items():
+                    token = self._mint(kind, credential, fields.get("name", kind), value["expires_s"])
+                    filled["runtime_token" if kind == "runtime" else "token"] = token
             elif _holds_answers(value):
                 filled[name] = [self._fill(item, find) for item in value]
             else:

@@ -105,6 +105,8 @@ class Keys:
             "subs": _SUBSCRIPTIONS_PER_CONNECTION,
             "data": -1,
             "payload": limits.MESSAGE_BYTES,
+            # An invite is for the gateway alone. Without this NATS asks for a key that was thrown away.
+            "bearer_token": identity.kind != "invite",
         }
         claims: dict[str, Any] = {"felix": dataclasses.asdict(identity)}
         return _user(self.account, identity.name or identity.kind, permissions, **claims, **_expiry(expires_s))
@@ -127,7 +129,7 @@ class Keys:
 def _user(account_seed: str, name: str, nats: dict[str, Any], seed: str | None = None, **claims: Any) -> str:
     # A bearer token proves nothing with the user's key, so that key can be thrown away.
     user = _public(_USER, seed or secrets.token_hex(32))
-    nats = nats | {"type": "user", "bearer_token": True}
+    nats = {"type": "user", "bearer_token": True} | nats
     return _sign(account_seed, _public(_ACCOUNT, account_seed), user, name, nats, **claims)
 
 

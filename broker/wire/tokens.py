@@ -18,7 +18,7 @@ class Identity:
     """The `felix` claim of a token."""
 
     kind: str
-    """`agent`, `runtime` or `admin`."""
+    """`agent`, `runtime`, `invite` or `admin`."""
     tenant: str
     credential: str
     url: str

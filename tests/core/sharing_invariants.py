@@ -129,6 +129,9 @@ def each_pot_holds_the_latest_figure_of_its_reservations(swarm):
     for reserved in swarm.records("spend_reserved"):
         latest = settled.get(reserved["offset"], reserved)
         scopes = ["run", f"agent/{reserved['by']}"] + [f"task/{reserved.get('task')}"] * ("task" in reserved)
+        scopes += [
+            f"invite/{each.id}" for each in swarm.state.invites.values() if reserved["by"] in each.slots.values()
+        ]
         for scope, unit in itertools.product(scopes, UNITS):
             expected[scope, unit, "reserved" if latest is reserved else "spent"] += latest[unit]
     columns = itertools.product(swarm.state.pots.items(), UNITS, ("spent", "reserved"))

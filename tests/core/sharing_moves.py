@@ -115,3 +115,17 @@ def wait_for_something(swarm, rng):
 def list_something(swarm, rng):
     attempt(swarm, OPERATOR, rng.choice(["board_list", "lease_list", "budget_list", "grant_list"]), {})
     attempt(swarm, rng.choice(WORKERS), "lease_check", {"paths": ["a/b", "d/x.py"]})
+
+
+@move(2)
+def use_an_invite(swarm, rng):
+    if not swarm.state.invites or rng.random() < 0.2:
+        attempt(swarm, OPERATOR, "invite_add", {"role": "worker", "max_agents": 2, "budget_microusd": 50})
+    elif rng.random() < 0.2:
+        attempt(swarm, OPERATOR, "invite_revoke", {"invite": rng.choice(list(swarm.state.invites))})
+    else:
+        slot = {"invite": rng.choice(list(swarm.state.invites)), "slot": rng.choice("abc") * 64}
+        if isinstance(answer := attempt(swarm, OPERATOR, "invite_redeem", slot), dict):
+            name = swarm.redeem(slot["invite"], slot["slot"][0])
+            assert name == answer["name"]
+            attempt(swarm, name, "spend_reserve", {"microusd": 30}, token="runtime")

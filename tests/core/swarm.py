@@ -4,7 +4,7 @@ import itertools
 import json
 from types import SimpleNamespace
 
-from broker.core import artifacts, machine, runs
+from broker.core import agents, artifacts, machine, runs
 from broker.core.errors import Refused
 from broker.core.roles import OPERATOR
 from broker.core.rules import CARRIED, FROM_RECORDS, TOKENS, Wait
@@ -105,6 +105,11 @@ class Swarm:
     def add(self, name, role="worker"):
         if name not in self.tokens:
             self.must(OPERATOR, "agent_add", name=name, role=role)
+
+    def redeem(self, invite, slot):
+        name = self.must(OPERATOR, "invite_redeem", invite=invite, slot=slot * 64)["name"]
+        self.tokens[name] = agents.credentials_of(self.state, name)
+        return name
 
     def join(self, name, **arguments):
         """Starts a new process for an agent, which is added as a worker if need be."""
@@ -210,7 +215,7 @@ class Swarm:
         self._follow_up()
         if isinstance(answer := outcome.answer, Refused):
             return Refused(answer.code, answer.message, self._filled(answer.details))
-        if TOKENS in answer:
+        if "runtime" in answer.get(TOKENS, {}).get("credentials", ()):
             self.tokens[answer["name"]] = answer[TOKENS]["credentials"]
         return self._filled(answer)
 

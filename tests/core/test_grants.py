@@ -35,6 +35,10 @@ ROWS = {
     "grant_list": (READERS, AGENT, {}),
     "grant_remove": (OPERATORS, AGENT, {"name": "other", "action": "task.claim"}),
     "heartbeat": (EVERYONE, AGENT, {}),
+    "invite_add": (OPERATORS, AGENT, {"role": "operator"}),
+    "invite_list": (OPERATORS, AGENT, {}),
+    "invite_redeem": (OPERATORS, AGENT, {"invite": "an invite", "slot": "0" * 64}),
+    "invite_revoke": (OPERATORS, AGENT, {"invite": "an invite"}),
     "join": (EVERYONE, AGENT, {}),
     "lease_break": (OPERATORS, AGENT, {"fence": "a lease"}),
     "lease_check": (EVERYONE, AGENT, {"paths": "a"}),
@@ -78,6 +82,7 @@ def prepare(swarm, role):
     swarm.store("0" * 64, "text")
     member = "me" if role in MEMBERS else "other"
     return {
+        "an invite": swarm.must(OPERATOR, "invite_add", role="worker")["invite"],
         "a lease": lease["fence"],
         "a question": swarm.must(member, "message_send", to=OPERATOR, ask=True)["id"],
         "a reservation": swarm.must(member, "spend_reserve", token="runtime")["id"],

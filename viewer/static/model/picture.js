@@ -11,13 +11,14 @@ import { grown } from "./outline.js";
  * @property {string} role
  * @property {"new" | "present" | "left" | "lost"} presence
  * @property {boolean} revoked
+ * @property {string | null} invite The id of the invite that it came from.
  * @property {Map<string, number>} claims Each task's id with its claim's fence, which is an offset.
  */
 /** @typedef {{key: string, version: number, author: string}} Entry Its value is in the record at offset `version`. */
 /** @typedef {{fence: number, agent: string, keys: string[], shared: boolean, reason?: string, task?: string}} Lease */
 /**
  * @typedef {object} Pot
- * @property {string} scope `run`, `agent/NAME` or `task/ID`.
+ * @property {string} scope `run`, `agent/NAME`, `invite/ID` or `task/ID`.
  * @property {number | null} limit_microusd
  * @property {number} spent_microusd
  * @property {number} reserved_microusd
@@ -176,10 +177,10 @@ export class Picture {
   }
 
   /** @param {LogRecord} record */
-  #foldAgent({ kind, agent: name, role }) {
+  #foldAgent({ kind, agent: name, role, invite = null }) {
     const agent = this.agents.get(name);
     if (kind === "agent_added")
-      this.agents.set(name, { name, role, presence: "new", revoked: false, claims: new Map() });
+      this.agents.set(name, { name, role, presence: "new", revoked: false, invite, claims: new Map() });
     else if (!agent) return;
     else if (kind === "agent_joined") agent.presence = "present";
     else if (kind === "agent_left") agent.presence = "left";
@@ -244,7 +245,9 @@ export class Picture {
 
   /** @param {Reservation} reservation */
   #potsOf({ agent, task }) {
-    return ["run", `agent/${agent}`, ...(task ? [`task/${task}`] : [])].map((scope) => this.#pot(scope));
+    const invite = this.agents.get(agent)?.invite;
+    const scopes = ["run", `agent/${agent}`, invite && `invite/${invite}`, task && `task/${task}`];
+    return scopes.flatMap((scope) => (scope ? [this.#pot(scope)] : []));
   }
 
   /** @param {string} scope */
