@@ -82,7 +82,7 @@ function deed(record, kind, agent, title) {
     case "task_released":
       return sends(SIGNS.plain, "released", `Gave back ${title}`, QUEUE);
     case "task_failed":
-      return sends(SIGNS.trouble, "failed", `Failed attempt ${record.attempt}`, QUEUE);
+      return sends(SIGNS.trouble, "failed", `Failed: ${title}`, QUEUE);
     case "task_lapsed":
       return sends(SIGNS.trouble, "taken back", "Its claim lapsed", QUEUE);
     case "task_dead":

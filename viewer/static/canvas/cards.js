@@ -125,7 +125,7 @@ function drawLead(scene, box, agent, notice) {
   scene.targets.push({ box, selection: { type: "agent", id: agent.name }, tip: describe(scene, agent) });
   const open = picture.counts.blocked + picture.counts.ready + picture.counts.claimed;
   const gone = state === "left" || state === "lost";
-  const resting = gone ? state : `${figure(open)} ${open === 1 ? "task" : "tasks"} open`;
+  const resting = gone ? state : `${figure(open)} open`;
   drawCaption(
     pen,
     box,

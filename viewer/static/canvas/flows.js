@@ -14,8 +14,8 @@ import { figure } from "./pen.js";
 const MERGE_MS = 170;
 /** In a crowd they all do, as one token that goes round in this long. */
 const CIRCUIT_MS = 1100;
-/** How far along its route a refused attempt gets. */
-const STOP = 0.8;
+/** About how far short of its goal a refused attempt stops. */
+const STOP_PX = 14;
 const LABELS_SHOWN = 4;
 
 /** One line for each place, as wide as the work that it holds. @param {Scene} scene */
@@ -63,7 +63,9 @@ export function tripsOf({ acts, floor, beat }) {
   const trips = new Map();
   const mergeMs = floor.crowded ? Infinity : MERGE_MS;
   const place = (/** @type {string} */ name) => floor.places.get(name)?.names[0] ?? name;
+  const latest = new Map(acts.filter((act) => act.notable && act.routes.length).map((act) => [act.agent, act]));
   for (const act of [...acts].reverse()) {
+    if (act.notable && latest.get(act.agent) !== act) continue;
     // A route has room for one label, so only the newest of those that linger is kept.
     const batch =
       act.notable || act.held ? "lingering" : `${act.word} ${Math.floor((beat - act.ageMs) / mergeMs + 1e-6)}`;
@@ -99,7 +101,7 @@ function legs(act, wide) {
 export function drawTrips({ pen, still, floor, beat }, trips) {
   for (const { act, curve, spoke } of trips) {
     const { colour } = act.sign;
-    const end = act.stopped ? STOP : 1;
+    const end = act.stopped ? stop(curve) : 1;
     const lit = act.notable || act.held;
     pen.faded(strength(act), () => {
       if (lit) {
@@ -151,7 +153,7 @@ export function strength({ notable, held, ageMs }) {
  * @param {Act} act
  */
 function drawEnd(pen, curve, { stopped, sign }) {
-  const end = stopped ? STOP : 1;
+  const end = stopped ? stop(curve) : 1;
   const [{ x, y }, before] = [along(curve, end), along(curve, end - 0.05)];
   const angle = Math.atan2(y - before.y, x - before.x);
   const [dx, dy] = [Math.cos(angle), Math.sin(angle)];
@@ -165,4 +167,9 @@ function drawEnd(pen, curve, { stopped, sign }) {
 /** @param {Curve} curve */
 function span([from, , , to]) {
   return Math.hypot(to.x - from.x, to.y - from.y);
+}
+
+/** How far along its route a refused attempt gets. @param {Curve} curve */
+function stop(curve) {
+  return Math.max(0.5, 1 - STOP_PX / span(curve));
 }
