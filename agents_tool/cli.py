@@ -13,12 +13,13 @@ from typing import Any, NoReturn
 
 import click
 
-from agents_tool.commands import agent, board, budget, demo, grant, lease, log, message, run, stack, task, view
+from agents_tool.commands import agent, board, budget, demo, grant, join, lease, log, message, run, stack, task, view
 from agents_tool.output import print_json, warn
 from broker.core.errors import Refused, Unavailable
 
 _COMMANDS: list[click.Command] = [
     demo.demo,
+    join.join,
     view.view,
     stack.up,
     stack.down,

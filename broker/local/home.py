@@ -100,8 +100,11 @@ class Home:
         )
         return self.keys().token(identity, expires_s)
 
+    def token_file(self, tenant: str, run: str, name: str, suffix: str = ".token") -> Path:
+        return self._token_folder(tenant, run) / f"{quote(name, safe='')}{suffix}"
+
     def save_token(self, tenant: str, run: str, name: str, token: str, suffix: str = ".token") -> Path:
-        path = self._token_folder(tenant, run) / f"{quote(name, safe='')}{suffix}"
+        path = self.token_file(tenant, run, name, suffix)
         self.prepare()
         with self.explaining_errors():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

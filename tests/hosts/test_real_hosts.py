@@ -1,0 +1,93 @@
+"""Real Claude Code and Codex, with nothing but what `join` wrote, a scripted model and a network of loopback alone."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from broker.local.install import ensure_server
+from tests.hosts.conftest import git
+
+pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
+
+PACKAGES = {"@anthropic-ai/claude-code": "2.1.358", "@openai/codex": "0.177.3"}
+SEALED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+CLAIM = ("mcp__felix__task_claim", {})
+FINISH = [
+    ("mcp__felix__board_put", {"key": "shared/cart", "value": "It adds up now."}),
+    ("mcp__felix__task_complete", {"task": "cart", "result": "Mended."}),
+]
+
+
+@pytest.fixture(scope="session")
+def programs():
+    if not all(map(shutil.which, ("npm", "unshare", "ip"))) or subprocess.run([*SEALED, "true"]).returncode:
+        pytest.skip("needs npm, and permission to make a network namespace with unshare and ip")
+    folder = user_cache_path("felix-agents-tests", ensure_exists=True) / "hosts"
+    with FileLock(folder.with_suffix(".lock")):
+        manifests = {name: folder / "node_modules" / name / "package.json" for name in PACKAGES}
+        installed = {name: json.loads(file.read_text())["version"] for name, file in manifests.items() if file.exists()}
+        if installed != PACKAGES:
+            pinned = [f"{name}@{version}" for name, version in PACKAGES.items()]
+            subprocess.run(["npm", "install", "--prefix", folder, "--no-audit", "--no-fund", *pinned], check=True)
+    return folder / "node_modules/.bin"
+
+
+@pytest.fixture(params=["root", "subfolder", "worktree"])
+def window(request, repository):
+    """The folder in which the user types both `join` and the host's name."""
+    if request.param == "worktree":
+        git(repository, "worktree", "add", repository.with_name("annex"))
+    return {"root": repository, "subfolder": repository / "src", "worktree": repository.with_name("annex")}[
+        request.param
+    ]
+
+
+@pytest.fixture
+def play(programs, repository, window, tmp_path, monkeypatch):
+    monkeypatch.setenv("FELIX_NATS_SERVER", str(ensure_server().path))
+
+    def play(host, script):
+        scene = {"host": host, "script": script, "programs": programs, "repository": repository, "window": window}
+        scene["path"] = f"{Path(shutil.which('node')).parent}:/usr/bin:/bin"
+        done = subprocess.run(
+            [*SEALED, sys.executable, "-m", "tests.hosts.sealed", tmp_path],
+            input=json.dumps(scene, default=str),
+            cwd=Path(__file__).parents[2],
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+        report = json.loads(done.stdout)
+        assert report["interfaces"] == ["lo"]
+        assert report["exit"] == 0, report["output"]
+        return report
+
+    return play
+
+
+def assert_the_work_was_recorded(report):
+    assert "task_claim" in json.dumps(report["tools"]), report["output"]
+    assert (report["task"]["status"], report["task"].get("result")) == ("done", "Mended."), report["results"]
+    assert (report["entry"]["value"], report["entry"]["author"]) == ("It adds up now.", "worker-1"), report["results"]
+
+
+def test_claude_code_does_a_task_and_writes_only_what_no_other_agent_has_leased(play, window):
+    writes = [("Write", {"file_path": window / name, "content": "mended\n"}) for name in ("till.py", "cart.py")]
+
+    report = play("claude-code", [CLAIM, *writes, *FINISH])
+
+    assert_the_work_was_recorded(report)
+    assert "cart.py" in report["results"][0]
+    assert "rival" in report["results"][1]
+    assert not (window / "till.py").exists()
+    assert (window / "cart.py").read_text() == "mended\n"
+
+
+def test_codex_does_a_task(play):
+    assert_the_work_was_recorded(play("codex", [CLAIM, *FINISH]))
