@@ -8,6 +8,7 @@ from broker.client.channel import Answer
 from broker.client.connection import PATIENCE_S
 from broker.client.mail import MailMethods
 from broker.client.operating import OperatorMethods
+from broker.client.runtime import RuntimeMethods
 from broker.client.sharing import BoardMethods, LeaseMethods
 from broker.client.spending import SpendMethods
 from broker.client.tasks import TaskMethods
@@ -17,7 +18,7 @@ from broker.wire.tokens import find_token, read_token
 __all__ = ["Agent", "connect", "find_token", "read_token"]
 
 
-class Agent(TaskMethods, BoardMethods, LeaseMethods, MailMethods, SpendMethods, OperatorMethods):
+class Agent(TaskMethods, BoardMethods, LeaseMethods, MailMethods, SpendMethods, RuntimeMethods, OperatorMethods):
     """One member of a run. A method returns once the log holds what it did, or raises `Refused` or `Unavailable`."""
 
     @property

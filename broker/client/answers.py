@@ -113,6 +113,21 @@ class Reservation(Fields):
     task: str | None = None
 
 
+class Approval(Fields):
+    id: int
+    agent: str
+    question: str
+    """For a tool call, its arguments."""
+    options: list[str]
+    time_ms: int
+    tool: str | None = None
+    task: str | None = None
+    answer: str | None = None
+    """None until it is decided."""
+    note: str | None = None
+    decided_by: str | None = None
+
+
 class Page(list[T], Generic[T]):
     """A list that may go on: unless `cursor` is None, pass it back for what follows."""
 

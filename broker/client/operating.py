@@ -50,7 +50,7 @@ class OperatorMethods(Connection):
         budget_tokens: int | None = None,
         expires_s: float | None = None,
     ) -> Answer:
-        """Returns the `invite` id and its `token`. Its agents are named `<prefix>-1` and so on, and share its budget."""
+        """Returns the `invite` id and its `token`. Its agents are `<prefix>-1` and so on, and share its budget."""
         terms = {"max_agents": max_agents, "budget_microusd": budget_microusd, "budget_tokens": budget_tokens}
         return await self.call("invite_add", role=role, prefix=prefix, expires_s=expires_s, **terms)
 

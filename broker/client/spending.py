@@ -31,7 +31,7 @@ class SpendMethods(Connection):
     async def budget_get(
         self, *, agent: str | None = None, task: str | None = None, invite: str | None = None
     ) -> Answer:
-        """`limit_`, `spent_` and `reserved_` in `microusd` and `tokens`, for the run or for one agent, task or invite."""
+        """`limit_`, `spent_` and `reserved_` in `microusd` and `tokens`, for the run or one agent, task or invite."""
         return await self.call("budget_get", agent=agent, task=task, invite=invite)
 
     async def budget_list(self, cursor: int | None = None) -> Page[Answer]:

@@ -174,18 +174,23 @@ def _require_countable(state: State, amounts: dict[str, int]) -> None:
 @decides(None, "closes", tokens=("runtime",))
 def spend_settle(turn: Turn, command: Settle) -> Decision:
     """An amount that is not given is charged as it was reserved."""
-    state = turn.state
-    reservation = state.reservations.get(command.reservation) or state.estimates.get(command.reservation)
+    settled = settlement(turn, command.reservation, present(microusd=command.microusd, tokens=command.tokens))
+    return Decision([settled], {"id": command.reservation, **{unit: settled[unit] for unit in UNITS}})
+
+
+def settlement(turn: Turn, key: int, cost: dict[str, int] | None) -> Record:
+    """Settles one of the sender's reservations: at `cost`, or with None as an estimate."""
+    reservation = turn.state.reservations.get(key) or turn.state.estimates.get(key)
     if reservation is None:
-        message = f"Reservation {command.reservation} is not open: its first settlement is final, or it was never made."
-        raise Refused("conflict", message)
-    if reservation.agent != turn.agent.name:
         raise Refused(
-            "denied", f"Reservation {reservation.id} is {reservation.agent}'s.", {"resource": str(reservation.id)}
+            "conflict", f"Reservation {key} is not open: its first settlement is final, or it was never made."
         )
-    cost = reservation.amounts | present(microusd=command.microusd, tokens=command.tokens)
-    _require_countable(state, cost)
-    return Decision([_settled(reservation, cost, estimate=False)], {"id": reservation.id, **cost})
+    if reservation.agent != turn.agent.name:
+        raise Refused("denied", f"Reservation {key} is {reservation.agent}'s.", {"resource": str(key)})
+    if cost is None:
+        return estimated(reservation, "unmeasured")
+    _require_countable(turn.state, reservation.amounts | cost)
+    return _settled(reservation, reservation.amounts | cost, estimate=False)
 
 
 def estimated(reservation: Reservation, cause: str) -> Record:

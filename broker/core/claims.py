@@ -193,6 +193,7 @@ def task_done(state: State, record: Record) -> None:
     if task.status == "claimed":
         end_claim(state, task, record, None)
     move(state, task, "done", record["offset"])
+    state.steps.pop(task.id, None)
 
 
 @folds

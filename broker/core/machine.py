@@ -7,7 +7,20 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from broker.core import board, dispatch, grants, invites, leases, limits, refusals, runs, sessions, tasks
+from broker.core import (
+    approvals,
+    board,
+    dispatch,
+    grants,
+    invites,
+    leases,
+    limits,
+    refusals,
+    runs,
+    sessions,
+    steps,
+    tasks,
+)
 from broker.core.commands import Command, WaitingCommand, parse
 from broker.core.errors import Refused
 from broker.core.names import suggest
@@ -15,7 +28,7 @@ from broker.core.rules import FOLDS, FOLLOW_UPS, RULES, TICKS, Decision, Record,
 from broker.core.state import Agent, State
 
 # Importing a concern registers its rules and folds. The others come in through these.
-CONCERNS = (board, dispatch, grants, invites, runs, sessions, tasks)
+CONCERNS = (approvals, board, dispatch, grants, invites, runs, sessions, steps, tasks)
 
 
 @dataclass(slots=True)
@@ -151,6 +164,7 @@ _AFTER_THE_END = (
     "invite_revoke",
     "message_mark_read",
     "spend_settle",
+    "model_call_log",
 )
 
 

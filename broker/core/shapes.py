@@ -39,22 +39,23 @@ _Short = Annotated[str, Field(max_length=limits.LINE_BYTES)]
 _Preview = Annotated[str, Field(max_length=limits.PREVIEW_CHARS)]
 _Size = Annotated[int, Field(ge=0, le=limits.ARTIFACT_BYTES)]
 
-TEXTS = ("body", "result", "reason", "value")
+TEXTS = ("body", "result", "reason", "value", "question", "prompt", "response", "arguments")
 """The fields that an artifact may stand in for."""
 
 # A field has the same type in every kind that has it.
 _TYPES_AND_FIELDS: list[tuple[Any, str]] = [
     (Count, "offset time_ms rate_per_s timeout_ms attempt attempts deadline_ms fence retry_ms replaces read version"),
-    (Count, "reply_to through message microusd tokens reservation count max_agents"),
+    (Count, "reply_to through message microusd tokens reservation count max_agents approval duration_ms follows"),
+    (Count, "input_tokens output_tokens cache_read_tokens cache_write_tokens"),
     # Negative if the clock was set back during the wait.
     (Annotated[int, Field(ge=-MAX_SAFE_INTEGER, le=MAX_SAFE_INTEGER)], "waited_ms"),
     (_Name, "run agent queue author holder invite prefix"),
     (_Name | None, "by"),
-    (_Key, "task on key held"),
+    (_Key, "task on key held tool call"),
     (_Word, "kind role cause code action"),
     (_Short, "session digest to posing_as command resource"),
-    (Line, "title note"),
-    (InlineText, "goal " + " ".join(TEXTS)),
+    (Line, "title note model"),
+    (InlineText, "goal answer " + " ".join(TEXTS)),
     (Ref, "ref slot " + " ".join(f"{text}_ref" for text in TEXTS)),
     (_Size, "bytes " + " ".join(f"{text}_bytes" for text in TEXTS)),
     (_Preview, "preview " + " ".join(f"{text}_preview" for text in TEXTS)),
@@ -63,6 +64,7 @@ _TYPES_AND_FIELDS: list[tuple[Any, str]] = [
     (_Pattern, "pattern"),
     (_LeaseKeys, "keys leases"),
     (list[_Key], "after supersedes"),
+    (Annotated[list[Line], Field(max_length=limits.OPTIONS_PER_QUESTION)], "options"),
     (list[_Name], "recipients"),
     (Annotated[str, _canonical(_check_scope)], "scope"),
     (Annotated[int, Field(ge=limits.MIN_TTL_S * 1000, le=limits.MAX_TTL_S * 1000)], "ttl_ms"),
@@ -116,6 +118,11 @@ FIELDS = {
     "spend_settled": "reservation agent microusd tokens estimate cause?",
     "grant_added": "agent action pattern",
     "grant_removed": "agent action pattern",
+    "approval_asked": "digest options question* tool?",
+    "approval_decided": "approval answer note?",
+    "model_call": "model reservation input_tokens output_tokens cache_read_tokens cache_write_tokens duration_ms "
+    "prompt* response* microusd? follows? fence? code? meta?",
+    "tool_call": "tool arguments* result* duration_ms call? fence? code? meta?",
     "artifact_stored": "ref bytes preview",
     "refused": "code command? message? action? resource? count?",
 }

@@ -152,6 +152,17 @@ class Invite:
     """Each slot's hash, with its agent."""
 
 
+@dataclass(slots=True)
+class Approval:
+    id: int
+    agent: str
+    task: str | None
+    options: tuple[str, ...]
+    decided: int = 0
+    """The offset of its decision."""
+    decided_by: str | None = None
+
+
 class Credential(NamedTuple):
     agent: str
     kind: str
@@ -238,5 +249,10 @@ class State:
     reservations: dict[int, Reservation] = field(default_factory=dict)
     estimates: dict[int, Reservation] = field(default_factory=dict)
     """Reservations that were charged in full, and whose true cost may still come."""
+
+    approvals: dict[int, Approval] = field(default_factory=dict)
+    approval_keys: dict[str, int] = field(default_factory=dict)
+    steps: dict[str, list[int]] = field(default_factory=dict)
+    """By task, until it is done: the offsets of the model calls and tool calls made under its claims."""
 
     live: Live = field(default_factory=Live, compare=False, repr=False)

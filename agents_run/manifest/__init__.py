@@ -1,0 +1,1 @@
+"""Manifests: one YAML file that describes a swarm."""
