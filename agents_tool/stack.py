@@ -21,6 +21,8 @@ from broker.local.ports import PortWish
 from broker.local.serve_lock import ServeLock
 from broker.local.supervisor import NatsServer
 from broker.service.broker import Broker
+from felix_mcp.held_seats import HeldSeats
+from felix_mcp.http import open_mcp
 from viewer.gateway import open_gateway
 
 log = logging.getLogger(__name__)
@@ -66,8 +68,12 @@ class Stack:
         http_url = f"http://{ports.LOOPBACK}:{http_port}"
         nats = await self._start_nats(parts, binary)
         broker = await parts.enter_async_context(Broker(keys, nats.url, http_url))
-        gateway = open_gateway(keys, nats.url, http_url, lambda: nats.alive and broker.healthy)
+        seats = HeldSeats(lambda token: keys.verify(token).kind, nats.url)
+        mcp = await parts.enter_async_context(open_mcp(seats))
+        gateway = open_gateway(keys, nats.url, http_url, lambda: nats.alive and broker.healthy, [mcp])
         await parts.enter_async_context(_http_server(await parts.enter_async_context(gateway), listener))
+        # Before the HTTP server stops, so that waiting tool calls are answered and not cut off.
+        parts.push_async_callback(seats.close)
         self._keep_ports(http_port, nats)
 
         def running() -> Running:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 import click
 import uvloop
 
-from benchmarks import flood, leases, viewer
+from benchmarks import flood, hooks, leases, mcp_start, viewer
 from benchmarks.stack import fresh_stack
 from benchmarks.throughput import tasks_per_s
 from broker.local.home import Home
@@ -36,7 +36,7 @@ def _add(name: str, summary: str | None, measure: Callable[[Home], AsyncIterator
             uvloop.run(report(home))
 
 
-for module in (flood, leases, viewer):
-    _add(module.__name__.rpartition(".")[2], module.__doc__, module.measure)
+for module in (flood, hooks, leases, mcp_start, viewer):
+    _add(module.__name__.rpartition(".")[2].replace("_", "-"), module.__doc__, module.measure)
 
 main()

@@ -15,7 +15,7 @@ Run = Callable[..., Awaitable[Answer]]
 Effect = Literal["reads", "adds", "destroys"]
 
 _HINTS: dict[Effect, dict[str, bool]] = {
-    "reads": {"readOnlyHint": True},
+    "reads": {"readOnlyHint": True, "openWorldHint": False},
     "adds": {"destructiveHint": False, "openWorldHint": False},
     "destroys": {"destructiveHint": True, "openWorldHint": False},
 }

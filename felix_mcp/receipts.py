@@ -29,14 +29,26 @@ class Receipts:
     @property
     def unseen(self) -> int:
         """How many unread messages no answer has shown."""
-        return max(self._agent.unread - len({each for mail in self._standing() for each in mail.unread}), 0)
+        return max(self._agent.unread - len(self.shown), 0)
+
+    @property
+    def shown(self) -> set[int]:
+        """The messages that an answer has shown, but that the broker still counts as unread."""
+        return {each for mail in self._standing() for each in mail.unread}
 
     def answered(self, request: str | None, mail: WithMail) -> None:
-        self._owed.append((request, mail))
+        if request is not None and request in self._cancelled:
+            # A cancellation counts once: over HTTP a seat outlives its host, and the next one uses the same ids.
+            self._cancelled.remove(request)
+        else:
+            self._owed.append((request, mail))
 
     def cancelled(self, request: str) -> None:
         """This may come before or after the answer. A host throws away an answer that crossed its cancellation."""
-        self._cancelled.append(request)
+        owed = [each for each in self._owed if each[0] != request]
+        if len(owed) == len(self._owed) and request not in self._cancelled:
+            self._cancelled.append(request)
+        self._owed = owed
 
     async def send(self) -> None:
         """If this fails, they stay owed."""
@@ -45,7 +57,7 @@ class Receipts:
         self._owed = [each for each in self._owed if each not in owed]
 
     def _standing(self) -> list[WithMail]:
-        return [mail for request, mail in self._owed if request not in self._cancelled]
+        return [mail for _, mail in self._owed]
 
     async def _mark_read(self, mail: WithMail) -> None:
         if mail.through is not None:

@@ -40,6 +40,9 @@ class Seat:
             self._last_artifact = ref, await self.agent.artifact_get(ref)
         return self._last_artifact[1]
 
+    def forget_artifact(self) -> None:
+        self._last_artifact = None
+
 
 class Seats(Protocol):
     """How a request finds its agent: by the process over stdio, by the bearer token over HTTP."""

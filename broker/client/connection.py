@@ -2,11 +2,12 @@
 
 import asyncio
 import os
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from broker.client import texts
 from broker.client.channel import REFRESH_S, Answer, Channel
+from broker.client.paths import lease_keys
 from broker.client.session import Session
 from broker.core.errors import Unavailable
 from broker.wire.link import Link
@@ -23,6 +24,8 @@ class Connection:
         self._link = Link(url or os.environ.get("FELIX_URL") or self.identity.url, token, ping_s=REFRESH_S)
         self._channel = Channel(self._link, self.identity.subject, patience_s)
         self.session = Session(self._channel)
+        self.lease_keys: Callable[[Any], Any] = lease_keys
+        """Turns the paths that a caller gives into keys. By default they start from this process's folder."""
         self._patience_s = patience_s
         self._load_texts = load_texts
         self._background: set[asyncio.Task[Any]] = set()

@@ -1,12 +1,16 @@
 """Makes lease keys relative to the repository, so that one file has one key from any folder and in any worktree."""
 
 import os
+import re
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from broker.core.errors import Refused
 from broker.core.globs import is_wild
+
+_ABSOLUTE = re.compile(r"(~|[A-Za-z]:)?[/\\]")
 
 
 def lease_keys(keys: str | os.PathLike[str] | Sequence[Any], folder: Path | None = None) -> Any:
@@ -15,6 +19,14 @@ def lease_keys(keys: str | os.PathLike[str] | Sequence[Any], folder: Path | None
     if not isinstance(listed, list | tuple):
         return keys
     return [lease_key(os.fspath(key), folder) if isinstance(key, str | os.PathLike) else key for key in listed]
+
+
+def repository_keys(keys: Sequence[str]) -> Sequence[str]:
+    """For a caller whose files are elsewhere. Its absolute path would be a key that nobody else's lease meets."""
+    for key in keys:
+        if _ABSOLUTE.match(key):
+            raise Refused("invalid", f"Give {key[:200]!r} relative to the repository's root, as in src/app.py.")
+    return keys
 
 
 def lease_key(key: str, folder: Path | None = None) -> str:

@@ -2,11 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from broker.client.channel import Channel
-from broker.client.paths import lease_keys
 from broker.client.texts import text_argument
 from broker.core import limits
 from broker.core.errors import Refused
@@ -21,13 +20,13 @@ _BUDGET_OVERHEAD_BYTES = 130
 _PREVIEW_OVERHEAD_BYTES = 4 * limits.PREVIEW_CHARS + 40
 
 
-async def post(channel: Channel, tasks: Sequence[Mapping[str, Any]]) -> list[str]:
+async def post(channel: Channel, tasks: Sequence[Mapping[str, Any]], lease_keys: Callable[[Any], Any]) -> list[str]:
     """One post if the list fits in a commit. Else every part is checked first, so that a mistake posts nothing."""
     if isinstance(tasks, str | bytes | Mapping):
         raise Refused("invalid", 'tasks: it must be a list, such as [{"title": "..."}].')
     if len(tasks) > limits.OPEN_TASKS:
         raise Refused("too_large", f"A run may have at most {limits.OPEN_TASKS:,} open tasks; this is {len(tasks):,}.")
-    specs = [await _spec(channel, index, task) for index, task in enumerate(tasks)]
+    specs = [await _spec(channel, index, task, lease_keys) for index, task in enumerate(tasks)]
     sizes = [_size(index, spec) for index, spec in enumerate(specs)]
     parts = list(_parts(range(len(specs)), sizes))
     if len(parts) <= 1:
@@ -44,7 +43,7 @@ async def post(channel: Channel, tasks: Sequence[Mapping[str, Any]]) -> list[str
     return ids
 
 
-async def _spec(channel: Channel, index: int, task: Mapping[str, Any]) -> Spec:
+async def _spec(channel: Channel, index: int, task: Mapping[str, Any], lease_keys: Callable[[Any], Any]) -> Spec:
     if not isinstance(task, Mapping):
         raise Refused("invalid", f'tasks[{index}]: it must be an object, such as {{"title": "..."}}.')
     spec = {name: value for name, value in task.items() if value is not None}

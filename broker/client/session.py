@@ -29,7 +29,7 @@ class Session:
         self._beating: asyncio.Task[None] | None = None
 
     async def join(self) -> None:
-        self._channel.session = secrets.token_hex(8)
+        self._channel.session = self._channel.session or secrets.token_hex(8)
         answer = await self._channel.call("join", {})
         if not answer["joined"] and not answer["ended"]:
             # Another process has the session. If it is dead, that shows within one TTL.
@@ -39,9 +39,13 @@ class Session:
         if not answer["ended"]:
             self._beating = asyncio.create_task(self._beat(min(answer["ttl_ms"] / 3000, REFRESH_S)))
 
-    async def leave(self, patience_s: float) -> None:
+    def pause(self) -> None:
+        """Stops the heartbeats, so that the session lapses unless it joins again in time."""
         if self._beating is not None:
             self._beating.cancel()
+
+    async def leave(self, patience_s: float) -> None:
+        self.pause()
         if self._channel.session is not None:
             with contextlib.suppress(Refused, Unavailable):
                 await self._channel.call("leave", {}, patience_s=patience_s)

@@ -8,7 +8,6 @@ from typing import Any
 from broker.client.answers import Entry, Lease, Page
 from broker.client.channel import Answer
 from broker.client.connection import Connection, given
-from broker.client.paths import lease_keys
 from broker.client.texts import text_argument
 from broker.core.errors import Refused
 
@@ -49,14 +48,20 @@ class BoardMethods(Connection):
 class LeaseMethods(Connection):
     async def lease_take(self, keys: Keys, shared: bool = False, reason: str | None = None, wait_s: float = 0) -> Lease:
         """Takes all these paths or globs, or none. Raises `Refused("held")`, which names the holder."""
-        arguments = given({"keys": lease_keys(keys), "shared": shared, "reason": reason, "wait_s": wait_s})
+        arguments = given({"keys": self.lease_keys(keys), "shared": shared, "reason": reason, "wait_s": wait_s})
         lease = Lease(await self._channel.call("lease_take", arguments, undo=self._give_back))
         self.session.hold_lease(lease)
         return lease
 
     async def lease_release(self, keys: Keys | Lease | None = None) -> list[str]:
         """Releases these keys, that lease, or all. Returns the keys that were released."""
-        which = {"fence": keys.fence} if isinstance(keys, Lease) else {} if keys is None else {"keys": lease_keys(keys)}
+        which = (
+            {"fence": keys.fence}
+            if isinstance(keys, Lease)
+            else {}
+            if keys is None
+            else {"keys": self.lease_keys(keys)}
+        )
         released: list[str] = []
         with self.session.releasing():
             while True:
@@ -86,7 +91,7 @@ class LeaseMethods(Connection):
 
     async def lease_check(self, paths: Keys) -> list[Answer]:
         """Those of these files that others have leased: each `path` with its `holder`, and the key that is `held`."""
-        return list((await self.call("lease_check", paths=lease_keys(paths)))["conflicts"])
+        return list((await self.call("lease_check", paths=self.lease_keys(paths)))["conflicts"])
 
     async def lease_break(self, fence: int) -> Lease:
         """Takes a lease away from its holder."""

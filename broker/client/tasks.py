@@ -16,7 +16,7 @@ from broker.core.errors import Refused
 class TaskMethods(Connection):
     async def task_post(self, tasks: Sequence[Mapping[str, Any]]) -> list[str]:
         """Posts tasks and returns their ids, in the order given."""
-        return await posting.post(self._channel, tasks)
+        return await posting.post(self._channel, tasks, self.lease_keys)
 
     async def task_claim(self, queue: str | None = None, task: str | None = None, wait_s: float = 0) -> Claim | None:
         """Claims the next ready task of any queue, of one queue, or one task by its id."""

@@ -33,7 +33,7 @@ async def message_ask(seat: Seat, to: str, body: Text, wait_s: Seconds = LONGEST
     return WithMail(answer | _DATA | {"reply": reply}, [sent.reply.id])
 
 
-@tool(None, "reads")
+@tool(None, "adds")
 async def message_read(seat: Seat, after: Position | None = None, wait_s: float = 0) -> Answer:
     """Read your unread mail, oldest first. `after`, a message id, reads old mail again. wait_s: default 0, max 50."""
     # The client's own method would take `after` as proof that all mail before it was seen.

@@ -1,0 +1,64 @@
+"""The fastmcp app behind `/mcp`. Importing this is what loads fastmcp into the gateway."""
+
+import asyncio
+import logging
+from collections.abc import Container
+from typing import Any
+
+import mcp_types
+from fastmcp.server.dependencies import get_http_request
+from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
+from fastmcp.tools import ToolResult
+from starlette.applications import Starlette
+
+from felix_mcp.exchange import SCOPE_KEY, Exchange
+from felix_mcp.held_seats import IDLE_S
+from felix_mcp.seat import Seat
+from felix_mcp.server import INSTRUCTIONS, create_server
+
+_OVER_HTTP = (
+    f" Call any tool at least every {IDLE_S // 60} minutes, or you lose what you hold."
+    " Give paths relative to the repository's root."
+)
+
+
+def create_app(path: str) -> Starlette:
+    # At INFO the SDK would add a line to the broker's log for every request.
+    logging.getLogger("mcp").setLevel(logging.WARNING)
+    server = create_server(_SeatOfTheRequest(), INSTRUCTIONS + _OVER_HTTP)
+    server.add_middleware(_EndWhenGivenUp())
+    # The gateway has checked Host and Origin already.
+    return server.http_app(path, json_response=True, stateless_http=True, host_origin_protection=False)
+
+
+def _exchange() -> Exchange:
+    exchange: Exchange = get_http_request().scope[SCOPE_KEY]
+    return exchange
+
+
+class _SeatOfTheRequest:
+    async def seat(self) -> Seat:
+        return await _exchange().held.seat()
+
+    async def grants(self) -> Container[str] | None:
+        return await _exchange().held.grants()
+
+    def cancelled(self, request: str) -> None:
+        """The exchange has heard it already, since the SDK may drop a notification that has no session."""
+
+
+class _EndWhenGivenUp(Middleware):
+    async def on_call_tool(
+        self,
+        context: MiddlewareContext[mcp_types.CallToolRequestParams],
+        call_next: CallNext[mcp_types.CallToolRequestParams, ToolResult],
+    ) -> ToolResult:
+        running, given_up = asyncio.ensure_future(call_next(context)), _exchange().given_up
+        either: list[asyncio.Future[Any]] = [running, given_up]
+        try:
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            was_running = running.cancel()
+        if was_running:
+            return ToolResult(content=given_up.result(), is_error=True)
+        return running.result()
