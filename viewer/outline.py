@@ -64,6 +64,8 @@ class Outline:
                     kind = "spend_estimated" if record["estimate"] else kind
                 elif kind == "message_sent" and "posing_as" in record:
                     kind = "message_posed"
+                elif kind == "tool_call" and record.get("code") == "permission_denied":
+                    kind = "tool_denied"
             kind_column.append(kinds.numbers.get(kind) or kinds.add(kind, offset))
             agent_column.append(agents.numbers.get(name) or agents.add(name, offset) if name else 0)
             subject_column.append(subject)

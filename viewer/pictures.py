@@ -63,6 +63,7 @@ class Pictures:
                 for estimate, held in ((False, state.reservations), (True, state.estimates))
                 for each in held.values()
             ],
+            "approvals": [[each.id, each.decided] for each in state.approvals.values()],
             "questions": [
                 {"id": key, "sender": state.senders[key], "to": each.to} for key, each in state.questions.items()
             ],

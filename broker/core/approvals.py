@@ -62,7 +62,7 @@ def _find(state: State, approval: int) -> Approval:
     return state.approvals[approval]
 
 
-@decides(None, tokens=("runtime",))
+@decides("spend.write", tokens=("runtime",))
 def approval_ask(turn: Turn, command: Ask) -> Decision:
     state = turn.state
     # The content is part of the key, so that a decision can never be taken for one on something else.

@@ -83,7 +83,7 @@ def model_call_log(turn: Turn, command: LogModelCall) -> Decision:
     return Decision([call, settled], {"id": state.offset + 1, "step": "fence" in call})
 
 
-@decides(None, tokens=("runtime",))
+@decides("spend.write", tokens=("runtime",))
 def tool_call_log(turn: Turn, command: LogToolCall) -> Decision:
     state = turn.state
     call = present(kind="tool_call", tool=command.tool, call=command.call) | _common(turn, command)

@@ -129,3 +129,20 @@ def use_an_invite(swarm, rng):
             name = swarm.redeem(slot["invite"], slot["slot"][0])
             assert name == answer["name"]
             attempt(swarm, name, "spend_reserve", {"microusd": 30}, token="runtime")
+
+
+@move(4)
+def call_a_model_or_a_tool(swarm, rng):
+    reserved, claimed = recent(swarm, rng, "spend_reserved"), recent(swarm, rng, "task_claimed")
+    under = {"task": claimed.get("task"), "fence": claimed["offset"]}
+    call = {"reservation": reserved["offset"], "model": "m", "microusd": rng.choice([None, 0])}
+    attempt(swarm, reserved["by"], "model_call_log", under | call, token="runtime")
+    call = {"tool": "read", "code": rng.choice([None, "permission_denied"])}
+    attempt(swarm, claimed["by"], "tool_call_log", under | call, token="runtime")
+
+
+@move(2)
+def ask_a_person_or_decide(swarm, rng):
+    attempt(swarm, rng.choice(WORKERS), "approval_ask", {"key": rng.choice("abcd"), "tool": "t"}, token="runtime")
+    decision = {"approval": recent(swarm, rng, "approval_asked")["offset"], "answer": "approve"}
+    attempt(swarm, rng.choice([OPERATOR, *WORKERS]), "approval_decide", decision)

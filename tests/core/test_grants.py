@@ -20,6 +20,10 @@ ROWS = {
     "agent_list": (EVERYONE, AGENT, {}),
     "agent_revoke": (OPERATORS, AGENT, {"name": "other"}),
     "agent_rotate": (OPERATORS, AGENT, {"name": "other"}),
+    "approval_ask": (MEMBERS, RUNTIME, {"key": "k"}),
+    "approval_decide": (OPERATORS, AGENT, {"approval": "an approval", "answer": "yes"}),
+    "approval_get": (EVERYONE, BOTH, {"approval": "an approval"}),
+    "approval_list": (EVERYONE, AGENT, {}),
     "artifact_get": (EVERYONE, BOTH, {"ref": "0" * 64}),
     "artifact_put": (MEMBERS, BOTH, {"ref": "1" * 64, "size": 1, "offset": 0, "data": b"x"}),
     "board_delete": (MEMBERS, AGENT, {"key": "shared/a", "version": 0}),
@@ -51,6 +55,7 @@ ROWS = {
     "message_read": (EVERYONE, AGENT, {}),
     "message_reply": (MEMBERS, AGENT, {"message": "a question"}),
     "message_send": (MEMBERS, AGENT, {"to": "other"}),
+    "model_call_log": (MEMBERS, RUNTIME, {"reservation": "a reservation", "model": "m"}),
     "run_end": (OPERATORS, AGENT, {}),
     "run_show": (EVERYONE, AGENT, {}),
     "spend_reserve": (MEMBERS, RUNTIME, {"microusd": 1}),
@@ -66,7 +71,9 @@ ROWS = {
     "task_post": (PLANNERS, AGENT, {"tasks": [{"title": "x"}]}),
     "task_release": (WORKERS, AGENT, {"task": "mine"}),
     "task_requeue": (PLANNERS, AGENT, {"task": "cancelled"}),
+    "task_steps": (WORKERS, RUNTIME, {"task": "mine"}),
     "task_wait": (EVERYONE, AGENT, {}),
+    "tool_call_log": (MEMBERS, RUNTIME, {"tool": "read"}),
 }
 
 
@@ -83,6 +90,7 @@ def prepare(swarm, role):
     member = "me" if role in MEMBERS else "other"
     return {
         "an invite": swarm.must(OPERATOR, "invite_add", role="worker")["invite"],
+        "an approval": swarm.must("other", "approval_ask", token="runtime", key="theirs")["id"],
         "a lease": lease["fence"],
         "a question": swarm.must(member, "message_send", to=OPERATOR, ask=True)["id"],
         "a reservation": swarm.must(member, "spend_reserve", token="runtime")["id"],

@@ -293,3 +293,22 @@ async def test_an_admin_goes_from_the_list_of_runs_to_one_and_back(run, stack, p
 
     await page.get_by_role("link", name="All runs").click()
     await expect(page.get_by_role("heading")).to_have_text("Runs")
+
+
+async def test_an_operator_approves_a_call_and_answers_a_question(run, page_for):
+    runtime = await run.connect((await run.operator.agent_add("w1", "worker"))["runtime_token"])
+    call = await runtime.approval_ask("a", hostile("arguments"), tool="write")
+    question = await runtime.approval_ask("b", "Which branch?")
+    page = await page_for(await operator_url(run) + "&tab=approvals")
+    await expect(page.locator("#tab-approvals")).to_have_text("Approvals 2")
+
+    await page.locator("#panel-approvals").get_by_text("wants to use write").click()
+    await expect(page.locator("#detail")).to_contain_text(hostile("arguments"))
+    await page.get_by_role("button", name="approve", exact=True).click()
+    await page.locator("#close-detail").click()
+    await page.locator("#panel-approvals").get_by_text("Which branch?").click()
+    await page.get_by_label("Your answer").fill("main")
+    await page.get_by_role("button", name="Answer", exact=True).click()
+
+    assert [(await runtime.approval_get(each.id, wait_s=60)).answer for each in (call, question)] == ["approve", "main"]
+    await expect(page.locator("#tab-approvals")).to_have_text("Approvals")

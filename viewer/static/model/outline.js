@@ -34,14 +34,15 @@ export const TROUBLE = new Set([
   "spend_estimated",
 ]);
 /** Attempts to go beyond a grant or a budget. */
-export const REFUSALS = new Set(["refused", "message_posed"]);
+export const REFUSALS = new Set(["refused", "message_posed", "tool_denied"]);
 
 /**
- * A record's kind, except that two troubles which share a kind with ordinary records get names of their own.
+ * A record's kind, except that troubles which share a kind with ordinary records get names of their own.
  * @param {LogRecord} record
  */
 export function mark(record) {
   if (record.kind === "message_sent" && "posing_as" in record) return "message_posed";
+  if (record.kind === "tool_call" && record.code === "permission_denied") return "tool_denied";
   return record.kind === "spend_settled" && record.estimate ? "spend_estimated" : record.kind;
 }
 

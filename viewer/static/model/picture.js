@@ -46,6 +46,7 @@ import { grown } from "./outline.js";
  * @property {Pot[]} pots
  * @property {Reservation[]} reservations
  * @property {Question[]} questions
+ * @property {[number, number][]} approvals
  */
 
 /** @type {Status[]} */
@@ -91,6 +92,8 @@ export class Picture {
   reservations = new Map();
   /** @type {Map<number, Question>} */
   questions = new Map();
+  /** @type {Map<number, number>} The offset of each approval, with that of its decision or 0. */
+  approvals = new Map();
 
   /**
    * @param {Outline} outline It must already hold every record that this picture is given.
@@ -117,6 +120,7 @@ export class Picture {
     this.pots = new Map(snapshot.pots.map((pot) => [pot.scope, { ...pot }]));
     this.reservations = new Map(snapshot.reservations.map((each) => [each.id, each]));
     this.questions = new Map(snapshot.questions.map((each) => [each.id, each]));
+    this.approvals = new Map(snapshot.approvals);
   }
 
   /** @returns {Snapshot} */
@@ -134,6 +138,7 @@ export class Picture {
       pots: [...this.pots.values()].map((pot) => ({ ...pot })),
       reservations: [...this.reservations.values()],
       questions: [...this.questions.values()],
+      approvals: [...this.approvals],
     };
   }
 
@@ -219,6 +224,8 @@ export class Picture {
     if (kind === "run_created") ({ run: this.run, goal: this.goal } = record);
     else if (kind === "run_imported") this.run = record.run;
     else if (kind === "run_ended") this.ended = true;
+    else if (kind === "approval_asked") this.approvals.set(offset, 0);
+    else if (kind === "approval_decided") this.approvals.set(record.approval, offset);
     else if (kind === "board_put") this.board.set(key, { key, version: offset, author: by });
     else if (kind === "board_deleted") this.board.delete(key);
     else if (kind === "lease_taken") {

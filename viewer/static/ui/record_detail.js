@@ -1,5 +1,6 @@
 // One record, in words, field by field, and as it is stored.
 
+import { decisionPart } from "./approvals.js";
 import { h } from "./dom.js";
 import { date, dollars, duration, listed, number, preciseClock } from "./format.js";
 import { Composer } from "./messages_tab.js";
@@ -10,10 +11,21 @@ import { textPart } from "./texts.js";
 /** @typedef {import("./page.js").Page} Page */
 /** @typedef {import("./dom.js").Child} Child */
 
-const TEXTS = ["goal", "body", "result", "reason", "value", "note", "prompt", "response", "output"];
-const SHOWN_APART = new RegExp(`^(offset|time_ms|kind|preview|(${TEXTS.join("|")})(_ref|_bytes|_preview)?)$`);
+const TEXTS = ["goal", "body", "question", "arguments", "result", "reason", "value", "note", "prompt", "response"];
+const SHOWN_APART = new RegExp(`^(offset|time_ms|kind|preview|digest|(${TEXTS.join("|")})(_ref|_bytes|_preview)?)$`);
 const AGENTS = ["by", "agent", "holder", "author"];
-const OFFSETS = ["fence", "reservation", "reply_to", "replaces", "read", "version", "through", "message"];
+const OFFSETS = [
+  "fence",
+  "reservation",
+  "reply_to",
+  "replaces",
+  "read",
+  "version",
+  "through",
+  "message",
+  "approval",
+  "follows",
+];
 const INSTANTS = ["deadline_ms", "retry_ms"];
 
 /** @type {WeakMap<object, Composer>} A reply's form lasts as long as the selection does. */
@@ -59,6 +71,7 @@ export function recordDetail(page, id) {
     facts(fields.map(([name, value]) => [label(name), field(page, record, name, value)])),
     ...TEXTS.map((name) => textPart(page, name, record, name)),
     record.kind === "artifact_stored" && textPart(page, "Text", stored, "text"),
+    record.kind === "approval_asked" && decisionPart(page, record),
     answerable && composerFor(page).form({ to: record.by ?? "", reply_to: offset }),
     h(
       "details",

@@ -7,7 +7,7 @@ import { counted, dollars, duration, excerpt, listed } from "./format.js";
 /** @typedef {import("../model/outline.js").LogRecord} LogRecord */
 /** @typedef {import("./dom.js").Leaf} Leaf */
 
-const QUOTED_FIELDS = ["goal", "value", "body", "reason", "note", "result"];
+const QUOTED_FIELDS = ["goal", "value", "body", "question", "answer", "reason", "note", "result"];
 const UNQUOTED_KINDS = new Set(["task_posted", "spend_reserved"]);
 /** @type {Record<string, string>} */
 const CAUSES = {
@@ -34,7 +34,7 @@ const ATTEMPTS = {
 export function toneOf(kind) {
   if (REFUSALS.has(kind)) return "refusal";
   if (TROUBLE.has(kind)) return "trouble";
-  if (kind === "message_sent") return "message";
+  if (kind === "message_sent" || kind === "approval_asked") return "message";
   if (kind === "task_done") return "done";
   return ["task_claimed", "board_put", "lease_taken"].includes(kind) ? "work" : "plain";
 }
@@ -154,6 +154,11 @@ const WRITERS = {
   invite_revoked: (r) => say`${r.by} revoked invite ${[r.invite]}`,
   grant_added: (r) => say`${r.by} granted ${r.agent} ${[r.action]} on ${r.pattern}`,
   grant_removed: (r) => say`${r.by} took ${[r.action]} on ${r.pattern} from ${r.agent}`,
+  approval_asked: (r) => (r.tool ? say`${r.by} wants approval to use ${r.tool}` : say`${r.by} asked a person`),
+  approval_decided: (r) => say`${r.by} decided`,
+  model_call: (r) =>
+    say`${r.by} called ${r.model}${[r.code ? `, which failed (${r.code})` : ` with ${counted(r.input_tokens + r.output_tokens, "token")}`]}`,
+  tool_call: (r) => say`${r.by} used ${r.tool}${[r.code && `, which failed (${r.code})`]}`,
   artifact_stored: (r) => say`${r.by} stored a text of ${[counted(r.bytes, "byte")]}`,
   refused,
 };

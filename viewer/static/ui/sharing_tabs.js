@@ -1,4 +1,4 @@
-// The tabs for what agents share: the board, leases, money, and a person's approval.
+// The tabs for what agents share: the board, leases and money.
 
 import { h, render } from "./dom.js";
 import { counted, dollars, duration, listed, number } from "./format.js";
@@ -116,9 +116,4 @@ export function spendTab({ page, top, list }) {
     );
     list.show([...ofAgents, ...ofTasks], potRow, otherwise);
   };
-}
-
-/** @type {Tab} */
-export function approvalsTab({ list }) {
-  return () => render(list.element, empty("No approvals", "Nothing in this run waits for a person's decision."));
 }

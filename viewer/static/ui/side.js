@@ -1,6 +1,7 @@
 // The side of the screen: one tab, or the injection filter, or the detail of what is selected. Only that one renders.
 
 import { shareLink } from "./address.js";
+import { approvalsTab, pendingApprovals } from "./approvals.js";
 import { detailOf } from "./detail.js";
 import { byId, h, render } from "./dom.js";
 import { number } from "./format.js";
@@ -8,7 +9,7 @@ import { Injection } from "./injection.js";
 import { List } from "./list.js";
 import { logTab } from "./log_tab.js";
 import { messagesTab } from "./messages_tab.js";
-import { approvalsTab, boardTab, leasesTab, spendTab } from "./sharing_tabs.js";
+import { boardTab, leasesTab, spendTab } from "./sharing_tabs.js";
 import { tasksTab } from "./tasks_tab.js";
 
 /** @typedef {import("./page.js").Page} Page */
@@ -87,6 +88,8 @@ export class Side {
     const { injection, selection } = this.#page;
     const tab = this.names.includes(this.#page.tab) ? this.#page.tab : this.names[0];
     const current = injection === null ? tab : "injection";
+    const pending = pendingApprovals(this.#page).length;
+    const waiting = pending > 0 && h("span.toned.message", {}, ` ${number(pending)}`);
     const tabs = this.names.map((name) => {
       const props = {
         id: `tab-${name}`,
@@ -97,7 +100,7 @@ export class Side {
         "aria-controls": `panel-${name}`,
         onclick: () => this.show(name),
       };
-      return h("button", props, name[0].toUpperCase() + name.slice(1));
+      return h("button", props, name[0].toUpperCase() + name.slice(1), name === "approvals" && waiting);
     });
     const attempts = this.#injection.count();
     render(byId("tabs"), tabs);
