@@ -1,0 +1,168 @@
+"""A scripted model API on loopback: Anthropic's Messages, and OpenAI's Chat Completions and Responses."""
+
+import json
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+from tests.support.provider_formats import FORMATS
+
+_HOLD_S = 100
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    calls: list = field(default_factory=list)
+    """(tool, arguments), where arguments that are a string are sent as they are, however malformed."""
+    input_tokens: int = 100
+    output_tokens: int = 10
+
+
+@dataclass
+class Status:
+    """An error, which is not billed."""
+
+    code: int
+    message: str = "A scripted failure."
+
+
+@dataclass
+class Cut:
+    """The connection dies halfway through the reply, which is billed in full."""
+
+    reply: Reply
+
+
+@dataclass
+class Hold:
+    """Stops halfway through the reply, having set `reached`, until `event` is set."""
+
+    reply: Reply
+    event: threading.Event
+    reached: threading.Event = field(default_factory=threading.Event)
+
+
+@dataclass
+class Request:
+    api: str
+    """`messages`, `chat` or `responses`."""
+    body: dict
+    headers: dict
+    """By lower-case name."""
+    model: str
+    system: str
+    texts: list
+    tool_results: list
+    tools: list
+    turn: int
+    max_tokens: int | None
+
+
+@dataclass
+class Tally:
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def tokens(self):
+        return self.input_tokens + self.output_tokens
+
+
+class Provider:
+    """`respond(request)` gives a Reply, Status, Cut or Hold, and may be called from many threads at once.
+
+    `url` is Anthropic's base URL; OpenAI's is `url + "/v1"`. `finished` has the requests that got a whole reply.
+    """
+
+    def __init__(self, respond):
+        self.respond, self.requests, self.finished, self.tally = respond, [], [], Tally()
+        self._lock = threading.Lock()
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.provider = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def bill(self, request, reply, body_bytes):
+        """The reply with the counts that it is billed at."""
+        output = min(reply.output_tokens, request.max_tokens or reply.output_tokens)
+        billed = replace(reply, input_tokens=min(reply.input_tokens, body_bytes), output_tokens=output)
+        with self._lock:
+            self.tally.input_tokens += billed.input_tokens
+            self.tally.output_tokens += billed.output_tokens
+        return billed
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self):
+        provider, raw = self.server.provider, self.rfile.read(int(self.headers["Content-Length"]))
+        path = urlsplit(self.path).path
+        if path == "/v1/messages/count_tokens":
+            return self._send(200, "application/json", [json.dumps({"input_tokens": len(raw) // 4})])
+        if path not in FORMATS:
+            return self.send_error(404)
+        api, body = FORMATS[path], json.loads(raw)
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        cap = body.get("max_completion_tokens") or body.get("max_tokens") or body.get("max_output_tokens")
+        request = Request(api.name, body, headers, body["model"], max_tokens=cap, **api.read(body))
+        provider.requests.append(request)
+        answer = provider.respond(request)
+        if isinstance(answer, Status):
+            kind = "rate_limit_error" if answer.code == 429 else "api_error"
+            error = {"type": "error", "error": {"type": kind, "message": answer.message}}
+            return self._send(answer.code, "application/json", [json.dumps(error)])
+        reply = provider.bill(request, getattr(answer, "reply", answer), len(raw))
+        if body.get("stream"):
+            kind, parts = "text/event-stream", [_event(each) for each in api.events(request, reply)]
+        else:
+            whole = json.dumps(api.whole(request, reply))
+            kind, parts = "application/json", [whole[: len(whole) // 2], whole[len(whole) // 2 :]]
+        return self._send(200, kind, parts, answer, lambda: provider.finished.append(request))
+
+    def _send(self, status, kind, parts, fault=None, finish=lambda: None):
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        for index, part in enumerate(parts):
+            if index == len(parts) // 2:
+                if isinstance(fault, Cut):
+                    self.close_connection = True
+                    return
+                if isinstance(fault, Hold):
+                    fault.reached.set()
+                    fault.event.wait(_HOLD_S)
+            if index == len(parts) - 1:
+                # Before the last part, so that a caller who has the whole reply finds it counted.
+                finish()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(part.encode()), part.encode()))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def log_message(self, *_):
+        pass
+
+
+def _event(event):
+    if isinstance(event, str):
+        return f"data: {event}\n\n"
+    return (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
