@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from agents_run.swarm.commands import check, swarm
 from broker.core import limits
 from broker.core.errors import Refused, Unavailable
 
@@ -16,10 +17,10 @@ class _Group(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Group, commands=[swarm, check], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="felix-agents")
 def main() -> None:
-    """Run workers for a swarm."""
+    """Run a swarm from a manifest, or workers for one."""
 
 
 @main.command("exec", context_settings={"allow_interspersed_args": False})

@@ -22,15 +22,15 @@ _NO_FAULT_OF_THE_TASK = (errno.ENOENT, errno.EACCES, errno.ENOEXEC)
 
 async def work(token: str, command: Sequence[str], *, jobs: int, queue: str | None, until_idle: bool) -> None:
     """Runs `command` for each task. SIGINT, SIGTERM and SIGHUP hand the tasks back, and then it returns."""
-    if problem := _start_problem(command[0]):
+    if problem := start_problem(command[0]):
         raise _cannot_start(command[0], problem)
-    inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     broken: Refused | None = None
 
     async def handle(claim: Claim) -> str:
         nonlocal broken
+        env = environment(claim, worker.agent.name)
         try:
-            return _result(await run_process(command, claim.body.encode(), inherited | _variables(claim), reaper))
+            return result_of(await run_process(command, claim.body.encode(), env, reaper))
         except OSError as error:
             if error.errno not in _NO_FAULT_OF_THE_TASK:
                 raise AttemptError(f"The command could not be started: {error.strerror}.") from None
@@ -53,8 +53,10 @@ async def work(token: str, command: Sequence[str], *, jobs: int, queue: str | No
         raise broken
 
 
-def _variables(claim: Claim) -> dict[str, str]:
-    return {
+def environment(claim: Claim, agent: str) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+    return inherited | {
+        "FELIX_AGENT": agent,
         "FELIX_TASK_ID": claim.task,
         "FELIX_TASK_TITLE": claim.title.replace("\0", "\N{REPLACEMENT CHARACTER}"),
         "FELIX_TASK_ATTEMPT": str(claim.attempt),
@@ -62,7 +64,7 @@ def _variables(claim: Claim) -> dict[str, str]:
     }
 
 
-def _result(ended: Exit) -> str:
+def result_of(ended: Exit) -> str:
     if ended.overflowed:
         raise AttemptError(f"The command wrote more than a result may hold ({limits.ARTIFACT_BYTES:,} bytes).")
     if ended.code == 0:
@@ -72,7 +74,7 @@ def _result(ended: Exit) -> str:
     raise AttemptError(f"The command {how}: {said}" if said else f"The command {how}.")
 
 
-def _start_problem(program: str) -> str | None:
+def start_problem(program: str) -> str | None:
     path = shutil.which(program)
     if path is None:
         if Path(program).is_file():

@@ -4,6 +4,7 @@ import asyncio
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from agents_run.reaper import Reaper, signal_group
 from broker.core import limits
@@ -49,11 +50,13 @@ class _Watcher(asyncio.SubprocessProtocol):
         self.exited.set_result(None)
 
 
-async def run_process(command: Sequence[str], stdin: bytes, env: Mapping[str, str], reaper: Reaper) -> Exit:
+async def run_process(
+    command: Sequence[str], stdin: bytes, env: Mapping[str, str], reaper: Reaper, folder: Path | None = None
+) -> Exit:
     """If this is cancelled, the group gets SIGTERM and a moment to act on it before SIGKILL."""
     # A session of its own, so that neither the terminal's Ctrl-C nor its job control reaches the command.
     transport, watcher = await asyncio.get_running_loop().subprocess_exec(
-        _Watcher, *command, env=env, start_new_session=True
+        _Watcher, *command, env=env, cwd=folder, start_new_session=True
     )
     group, feed = transport.get_pid(), transport.get_pipe_transport(0)
     assert isinstance(feed, asyncio.WriteTransport)

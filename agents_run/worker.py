@@ -81,17 +81,21 @@ class Worker:
         """
         # Within the retry window a command keeps its id, so a result whose answer got lost is not sent as a new one.
         async with connect(self._token, patience_s=limits.RETRY_WINDOW_S) as agent:
-            self._shift = _Shift(agent, self._handle, self._concurrency)
-            try:
-                if not self._stopping:
-                    await self._shift.work(self._queue, self._until_idle)
-                if self._until_idle and not self._stopping:
-                    await self._note_what_is_left(agent)
-            except Refused as refusal:
-                if refusal.code != "run_ended":
-                    raise
-            finally:
-                self._shift = None
+            await self.run_as(agent)
+
+    async def run_as(self, agent: Agent) -> None:
+        """As `run`, on a client that has joined already. What is unfinished goes back when that client leaves."""
+        self._shift = _Shift(agent, self._handle, self._concurrency)
+        try:
+            if not self._stopping:
+                await self._shift.work(self._queue, self._until_idle)
+            if self._until_idle and not self._stopping:
+                await self._note_what_is_left(agent)
+        except Refused as refusal:
+            if refusal.code != "run_ended":
+                raise
+        finally:
+            self._shift = None
 
     async def _note_what_is_left(self, agent: Agent) -> None:
         counts = (await agent.status()).get("tasks", {})

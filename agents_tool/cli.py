@@ -25,6 +25,7 @@ _COMMANDS: list[click.Command] = [
     stack.down,
     stack.serve,
     stack.doctor,
+    stack.admin_token,
     run.group,
     agent.group,
     grant.group,

@@ -27,7 +27,7 @@ def usd(text: str) -> int:
 
 def text_or_file(name: str, text: str | None, file: str | None) -> str:
     """Call it outside the event loop, where Ctrl-C would not interrupt a read of stdin."""
-    from agents_tool.task_files.reading import read_text
+    from agents_run.files.text import read_text
 
     if text is not None and file is None:
         return text

@@ -3,11 +3,12 @@
 import functools
 import json
 import sys
-import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import click
+
+from broker.core.inert import inert as inert
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -15,9 +16,6 @@ if TYPE_CHECKING:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
-# Controls, invisible marks such as the ones that reverse a line, halves of surrogate pairs, and line separators.
-_UNSAFE_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
-_JOINERS = "\u200c\u200d"  # Persian and emoji need them
 # rich lays out about a thousand rows a second.
 _FITTED_ROWS = 500
 
@@ -33,11 +31,6 @@ Part = str | Styled
 
 def print_json(value: object) -> None:
     click.echo(json.dumps(value))
-
-
-def inert(text: str) -> str:
-    """`text` on one line, with whatever a terminal would act on spelt out, as in `\\x1b`."""
-    return text if text.isprintable() else "".join(map(_inert_character, text))
 
 
 def say(*parts: Part) -> None:
@@ -72,14 +65,6 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[Part]]) -> None
     lines = [list(headings), *([_plain(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     click.echo("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
-
-
-def _inert_character(character: str) -> str:
-    if character in "\t\n\r":
-        return " "
-    if unicodedata.category(character) in _UNSAFE_CATEGORIES and character not in _JOINERS:
-        return character.encode("unicode_escape").decode()
-    return character
 
 
 def _plain(part: Part) -> str:

@@ -1,16 +1,40 @@
 """What a manifest may say. The descriptions are those of the published JSON Schema."""
 
+import re
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
 from broker.core import limits
 from broker.core.agents import Role
-from broker.core.commands import InlineText, Name
+from broker.core.commands import MAX_SAFE_INTEGER, InlineText, Name
+from broker.core.money import parse_dollars
 
-Positive = Annotated[int, Field(ge=1)]
-Dollars = Annotated[Decimal, Field(ge=0, decimal_places=6)]
+
+def _dollars(value: Any) -> Any:
+    return Decimal(parse_dollars(value)) / 1_000_000 if isinstance(value, str) else value
+
+
+def _check_variable(name: str) -> str:
+    # The message leaves the value out, since it may well be the key itself.
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("give the name of an environment variable, such as MY_KEY, and never its value")
+    return name
+
+
+def _check_url(url: str) -> str:
+    if not re.match(r"https?://[^/@\s]+(/|$)", url, re.IGNORECASE):
+        raise ValueError("give an http:// or https:// address with no user or password, since it goes on the log")
+    return url
+
+
+Positive = Annotated[int, Field(ge=1, le=MAX_SAFE_INTEGER)]
+Dollars = Annotated[
+    Decimal, Field(ge=0, decimal_places=6), BeforeValidator(_dollars, json_schema_input_type=float | str)
+]
+Variable = Annotated[str, AfterValidator(_check_variable)]
+Url = Annotated[str, AfterValidator(_check_url)]
 
 
 class Part(BaseModel):
@@ -20,6 +44,17 @@ class Part(BaseModel):
 class Budget(Part):
     usd: Dollars | None = None
     tokens: Positive | None = None
+
+    @property
+    def microusd(self) -> int | None:
+        return None if self.usd is None else int(self.usd * 1_000_000)
+
+
+def _budget(value: Any) -> Any:
+    return {"usd": value} if isinstance(value, str | int | float | Decimal) else value
+
+
+BudgetOrDollars = Annotated[Budget, BeforeValidator(_budget, json_schema_input_type=Budget | float | str)]
 
 
 class Price(Part):
@@ -36,10 +71,10 @@ class Price(Part):
 class McpServer(Part):
     command: list[str] | None = None
     """A program that speaks MCP on stdio, with its arguments."""
-    url: str | None = None
-    env: list[str] = Field(default_factory=list)
+    url: Url | None = None
+    env: list[Variable] = Field(default_factory=list)
     """Names of environment variables to pass to the program. Their values never enter the manifest or the log."""
-    token_env: str | None = None
+    token_env: Variable | None = None
     """The name of the environment variable that holds the URL's bearer token."""
 
 
@@ -64,9 +99,9 @@ class AgentSpec(Part):
     """What it is good for, as planners, routers and the other members of a chat are told."""
     model: str | None = None
     """`anthropic:NAME` or `openai:NAME`. An agent has one of `model`, `command` and `function`."""
-    base_url: str | None = None
+    base_url: Url | None = None
     """Another address for the provider, such as that of an OpenAI-compatible server."""
-    api_key_env: str | None = None
+    api_key_env: Variable | None = None
     """The name of the environment variable that holds the key. By default the provider's usual one."""
     command: list[str] | None = None
     """A program that gets each task's body on stdin and prints its result."""
@@ -77,7 +112,7 @@ class AgentSpec(Part):
     """SKILL.md files, or their folders."""
     grants: dict[str, list[str]] = Field(default_factory=dict)
     """Patterns by action. They replace the role's for that action, and an empty list takes the action away."""
-    budget: Budget | None = None
+    budget: BudgetOrDollars | None = None
     """For each of its `count` agents."""
     tools: list[str] = Field(default_factory=list)
     """Sets of tools: `felix`, `workspace`, `ask_user`, or the name of one of `mcp_servers`."""
@@ -95,13 +130,20 @@ class AgentSpec(Part):
 class Manifest(Part):
     version: Literal[1]
     goal: InlineText = ""
-    budget: Budget | None = None
+    budget: BudgetOrDollars | None = None
     prices: dict[str, Price] = Field(default_factory=dict)
     """By model name, for models whose price is unknown or different."""
     pattern: Name = "react"
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """The pattern's own settings."""
+    plugins: list[str] = Field(default_factory=list)
+    """Python files or modules that add patterns."""
     workspace: str = "."
     """The folder that the workspace tools stay inside. Paths in a manifest start from its own folder."""
     mcp_servers: dict[Name, McpServer] = Field(default_factory=dict)
     agents: Annotated[dict[Name, AgentSpec], Field(min_length=1)]
+
+    def members(self, agent: str) -> list[str]:
+        """The names under which one entry of `agents` joins the run."""
+        count = self.agents[agent].count
+        return [agent] if count == 1 else [f"{agent}-{number}" for number in range(1, count + 1)]

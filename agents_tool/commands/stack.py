@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from agents_tool.options import expires_option, tenant_option
 from agents_tool.output import json_option, print_json
 
 if TYPE_CHECKING:
@@ -87,6 +88,26 @@ def doctor(as_json: bool) -> None:
             click.echo(f"{status} {finding.check:7} {finding.message}")
     if not ok:
         raise SystemExit(1)
+
+
+@click.command("admin-token")
+@expires_option
+@tenant_option
+@json_option
+def admin_token(expires_s: float | None, tenant: str | None, as_json: bool) -> None:
+    """Print a token that administers a tenant's runs from anywhere.
+
+    Put it in FELIX_TOKEN on the other machine. It cannot be revoked, so give it an expiry.
+    """
+    from agents_tool.access import DEFAULT_TENANT, local_home
+
+    if expires_s is not None and expires_s < 1:
+        raise click.BadParameter("it must be at least a second.", param_hint="--expires")
+    token = local_home().admin_token(tenant or DEFAULT_TENANT, expires_s)
+    if as_json:
+        print_json({"token": token})
+    else:
+        click.echo(token)
 
 
 def _show(running: "Running", as_json: bool, how_to_stop: str) -> None:

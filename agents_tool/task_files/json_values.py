@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from agents_tool.task_files.values import FileError, Object, Scalar, quote_at
+from agents_run.files.values import FileError, Object, Scalar, quote_at
 
 _START = re.compile(r"\S")
 _LANDMARK = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\n]')

@@ -6,15 +6,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import click
-
+from agents_run.files.text import file_name, read_text, refusal
+from agents_run.files.values import FileError, Scalar
 from agents_tool.task_files.json_values import read_json
 from agents_tool.task_files.specs import Batch, Spec, items
-from agents_tool.task_files.values import FileError, Scalar
 from broker.core import limits
 from broker.core.errors import Refused
 
-_FILE_BYTES = 128 * limits.MIB
 _FORMATS = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".yaml": "yaml", ".yml": "yaml"}
 # Read as one title a line, these would turn into nonsense without a word.
 _OTHER_FORMATS = (".csv", ".tsv", ".toml", ".xml")
@@ -22,27 +20,8 @@ _JSON_START = re.compile(r'\s*+(\{\s*+["}]|\[\s*+[{"]|\[\s*+]\s*+\Z)')
 _YAML_START = re.compile(r"(?:\s*+#.*+)*+\s*+(---|%YAML|-\s|(tasks|title|id|x-[\w-]+):\s)", re.IGNORECASE)
 
 
-def read_text(path: str) -> str:
-    """The text of a file, or of stdin for `-`, with `\\n` at the ends of its lines."""
-    name = _name(path)
-    try:
-        with click.open_file(path if path == "-" else Path(path).expanduser(), "rb") as file:
-            data: bytes = file.read(_FILE_BYTES + 1)
-        if len(data) > _FILE_BYTES:
-            raise Refused("too_large", f"{name} may have at most {_FILE_BYTES:,} bytes. Split it.")
-        text = data.decode("utf-8-sig")
-    except OSError as error:
-        raise Refused("invalid", f"{name} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise _refusal(name, FileError(line, "this is not UTF-8 text. Save the file as UTF-8.")) from None
-    if "\0" in text:
-        raise Refused("invalid", f"{name} holds NUL bytes, so it is binary or UTF-16. Save it as UTF-8 text.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
 def read_tasks(path: str, file_format: str | None, defaults: Spec) -> Batch:
-    name, text = _name(path), read_text(path)
+    name, text = file_name(path), read_text(path)
     batch = Batch(file=name)
     try:
         found = list(islice(items(_documents(text, file_format or _format(path, text))), limits.OPEN_TASKS + 1))
@@ -53,7 +32,7 @@ def read_tasks(path: str, file_format: str | None, defaults: Spec) -> Batch:
         for item in found:
             batch.add(item, defaults)
     except FileError as error:
-        raise _refusal(name, error) from None
+        raise refusal(name, error) from None
     if not batch.tasks:
         raise Refused("invalid", f"{name} holds no tasks.")
     return batch
@@ -76,7 +55,7 @@ def _documents(text: str, file_format: str) -> Iterable[Any]:
         titles = enumerate(map(str.strip, text.split("\n")), start=1)
         return (Scalar(title, title, line) for line, title in titles if title)
     if file_format == "yaml":
-        from agents_tool.task_files.yaml_values import read_yaml
+        from agents_run.files.yaml_values import read_yaml
 
         return _without_prose(read_yaml(text))
     return read_json(text)
@@ -88,11 +67,3 @@ def _without_prose(documents: Iterable[Any]) -> Iterable[Any]:
         if isinstance(document, Scalar) and document.text:
             raise FileError(document.line or 1, "start each task with `- `, or pass --format lines.")
         yield document
-
-
-def _name(path: str) -> str:
-    return "stdin" if path == "-" else path
-
-
-def _refusal(name: str, error: FileError) -> Refused:
-    return Refused(error.code, f"{name}, line {error.line}: {error.message}", {"file": name, "line": error.line})

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
+from agents_run.files.values import FileError, Object, Scalar, plain
 from agents_tool.durations import parse_duration_s
-from agents_tool.task_files.values import FileError, Object, Scalar, plain
 from broker.client.paths import lease_keys
 from broker.core.commands import parse
 from broker.core.errors import Refused

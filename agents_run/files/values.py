@@ -21,13 +21,14 @@ class Scalar(NamedTuple):
 class Object(dict[str, Any]):
     def __init__(self, line: int, pairs: Iterable[tuple[str, Any]] = ()) -> None:
         self.line = line
+        self.key_lines: dict[str, int] = {}
         for key, value in pairs:
             self.add(key, value, line)
 
     def add(self, key: str, value: Any, line: int) -> None:
         if key in self:
-            raise FileError(line, f"{key[:64]!r} is given twice. Remove one, or start a new task between them.")
-        self[key] = value
+            raise FileError(line, f"{key[:64]!r} is given twice. Remove one, or start a new entry between them.")
+        self[key], self.key_lines[key] = value, line
 
 
 def quote_at(text: str, position: int) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from agents_tool.task_files.values import FileError, Object, Scalar, quote_at
+from agents_run.files.values import FileError, Object, Scalar, quote_at
 from broker.core import limits
 
 _DEPTH = 32

@@ -1,0 +1,130 @@
+"""Loads a manifest, and checks that its parts fit each other."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from agents_run.files.values import Object
+from agents_run.manifest.code import check_command, load_function, load_module
+from agents_run.manifest.reading import Place, Source, field_name
+from agents_run.manifest.schema import AgentSpec, Manifest
+from agents_run.patterns.registry import Options, Pattern, find_pattern
+from broker.core import limits
+from broker.core.commands import parse
+from broker.core.errors import Refused
+from broker.core.grants import ChangeGrant
+from broker.core.names import check_name, suggest
+from broker.core.roles import OPERATOR
+
+_TOOL_SETS = ("felix", "workspace", "ask_user")
+_FOR_MODELS = ("base_url", "api_key_env", "prompt", "skills", "tools", "allow", "deny", "approvals", "history")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    manifest: Manifest
+    folder: Path
+    pattern: Pattern
+    options: Options
+
+
+def load(file: str) -> Loaded:
+    """Raises `Refused`, with a line for each problem. The Python that the manifest names is imported."""
+    source, folder = Source(file), Path(file).expanduser().absolute().parent
+    manifest = source.build(Manifest, source.root)
+    _check_names(source, manifest)
+    _check_servers(source, manifest)
+    if not (folder / manifest.workspace).is_dir():
+        source.complain(("workspace",), f"{folder / manifest.workspace} is not a folder")
+    for name, spec in manifest.agents.items():
+        _check_agent(source, ("agents", name), spec, manifest, folder)
+    for index, plugin in enumerate(manifest.plugins):
+        with _at(source, "plugins", index):
+            load_module(plugin, folder)
+    with _at(source, "pattern"):
+        pattern = find_pattern(manifest.pattern)
+    source.require_sound()
+    given = (value for key, value in source.root.items() if field_name(key) == "options" and manifest.options)
+    options = source.build(pattern.options, next(given, Object(1)), ("options",), manifest)
+    return Loaded(manifest, folder, pattern, options)
+
+
+@contextmanager
+def _at(source: Source, *place: str | int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        source.complain(place, str(error))
+    except Refused as refusal:
+        source.complain(place, refusal.message)
+
+
+def _check_names(source: Source, manifest: Manifest) -> None:
+    if len(manifest.agents) > limits.QUEUES or sum(each.count for each in manifest.agents.values()) > limits.AGENTS:
+        source.complain(("agents",), f"there may be {limits.QUEUES} entries, and {limits.AGENTS:,} agents in all")
+        source.require_sound()
+    taken = {OPERATOR}
+    for agent in manifest.agents:
+        with _at(source, "agents", agent):
+            for name in manifest.members(agent):
+                if check_name(name) in taken:
+                    raise ValueError(f"the name {name!r} is taken. Choose another")
+                taken.add(name)
+
+
+def _check_servers(source: Source, manifest: Manifest) -> None:
+    for name, server in manifest.mcp_servers.items():
+        if name in _TOOL_SETS:
+            source.complain(("mcp_servers", name), "a built-in set of tools has this name. Choose another")
+        if bool(server.command) == bool(server.url):
+            source.complain(("mcp_servers", name), "give exactly one of `command` and `url`")
+
+
+def _check_agent(source: Source, place: Place, spec: AgentSpec, manifest: Manifest, folder: Path) -> None:
+    _check_grants(source, place, spec)
+    if sum(each is not None for each in (spec.model, spec.command, spec.function)) != 1:
+        source.complain(place, "give exactly one of `model`, `command` and `function`")
+    elif spec.model is not None:
+        _check_model(source, place, spec, manifest, folder)
+    else:
+        for field in spec.model_fields_set.intersection(_FOR_MODELS):
+            source.complain((*place, field), "it applies only to an agent with a `model`. Remove it")
+        with _at(source, *place, "function" if spec.command is None else "command"):
+            if spec.command is None:
+                load_function(spec.function or "", folder)
+            else:
+                check_command(spec.command, folder)
+
+
+def _check_grants(source: Source, place: Place, spec: AgentSpec) -> None:
+    if spec.role == "viewer":
+        source.complain((*place, "role"), "a viewer cannot work on tasks. Use worker, and narrow its `grants`")
+    for action, patterns in spec.grants.items():
+        with _at(source, *place, "grants", action):
+            for pattern in patterns or ["**"]:
+                grant_pattern(action, pattern)
+            if action == "task.claim" and not patterns:
+                raise ValueError("without it, the agent could take no task. Remove this line")
+
+
+def grant_pattern(action: str, pattern: str) -> str:
+    """A grant's pattern as the broker keeps it."""
+    return parse(ChangeGrant, {"name": "any", "action": action, "pattern": pattern}).canonical_pattern
+
+
+def _check_model(source: Source, place: Place, spec: AgentSpec, manifest: Manifest, folder: Path) -> None:
+    # The model libraries take seconds to load, and a swarm of commands needs none of them.
+    from agents_run.model.handler import check_model
+
+    known = [*_TOOL_SETS, *manifest.mcp_servers]
+    for index, name in enumerate(spec.tools):
+        if name not in known:
+            hint = suggest(name, known) or f" The sets are {', '.join(known)}."
+            source.complain((*place, "tools", index), f"there is no set of tools {name!r}.{hint}")
+    for problem in check_model(spec, manifest, folder):
+        field, _, reason = problem.partition(": ")
+        if field in AgentSpec.model_fields:
+            source.complain((*place, field), reason)
+        else:
+            source.complain((*place, "model"), problem)

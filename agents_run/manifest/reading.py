@@ -1,0 +1,127 @@
+"""Turns a manifest's YAML into the schema's objects, and remembers the line of every field."""
+
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from agents_run.files.text import read_text, refusal
+from agents_run.files.values import FileError, Object, Scalar, plain
+from agents_run.files.yaml_values import read_yaml
+from agents_run.manifest.schema import Budget
+from broker.core import limits
+from broker.core.errors import Refused
+from broker.core.names import suggest
+
+Place = tuple[str | int, ...]
+M = TypeVar("M", bound=BaseModel)
+
+_FILE_BYTES = limits.MIB
+_VALUES = 50_000
+_PROBLEMS_SHOWN = 20
+_REASONS = {
+    "missing": "it is missing",
+    "model_type": "it must be a mapping, with `name: value` on each line",
+    "dict_type": "it must be a mapping, with `name: value` on each line",
+    "list_type": "it must be a list, such as [a, b]",
+    "string_type": "it must be text. Put quotes around text that holds `: ` or starts with { or [",
+}
+
+
+class Source:
+    """A manifest's file, and the problems found in it so far."""
+
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._lines: dict[Place, int] = {}
+        self._problems: list[dict[str, Any]] = []
+        self._values = 0
+        try:
+            documents = [each for each in read_yaml(read_text(file, _FILE_BYTES)) if not _is_blank(each)]
+            if len(documents) != 1 or not isinstance(documents[0], Object):
+                raise FileError(1, "a manifest is one YAML mapping, with `version: 1` and `agents:`.")
+        except FileError as error:
+            raise refusal(file, error) from None
+        self.root: Object = documents[0]
+
+    def complain(self, place: Place, reason: str) -> None:
+        known = (place[:length] for length in range(len(place), 0, -1) if place[:length] in self._lines)
+        line = self._lines.get(next(known, ()), self.root.line)
+        field = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:64]}" for part in place).lstrip(".")
+        self._problems.append({"line": line, "field": field, "message": reason + "." * (reason[-1] not in ".?")})
+
+    def require_sound(self) -> None:
+        if problems := sorted(self._problems, key=lambda each: each["line"])[:_PROBLEMS_SHOWN]:
+            lines = [f"{self._file}, line {each['line']}: {each['field']}: {each['message']}" for each in problems]
+            raise Refused("invalid", "\n".join(lines), {"file": self._file, "problems": problems})
+
+    def build(self, model: type[M], node: Any, place: Place = (), context: object = None) -> M:
+        data = self._convert(node, model, place)
+        # A misspelt field would also show as a missing one, and the misspelling is the better clue.
+        misspelt = bool(self._problems)
+        try:
+            built = model.model_validate(data, context=context)
+        except ValidationError as error:
+            for each in error.errors(include_url=False, include_input=False):
+                reason = str(each.get("ctx", {}).get("error") or _REASONS.get(each["type"], each["msg"]))
+                if each["type"] == "string_pattern_mismatch" and each["loc"][-1] == "history":
+                    reason = "it must be full_replay, windowed:N or summarizing:N"
+                if each["type"] != "missing" or not misspelt:
+                    self.complain((*place, *(part for part in each["loc"] if part != "[key]")), reason)
+        self.require_sound()
+        return built
+
+    def _convert(self, node: Any, kind: Any, place: Place) -> Any:
+        """The schema says what a scalar is, so that `007` stays text where text is wanted."""
+        self._values += 1
+        if self._values > _VALUES:
+            raise Refused("too_large", f"{self._file} may hold at most {_VALUES:,} values, aliases included.")
+        kind = _bare(kind)
+        if isinstance(node, Scalar):
+            if get_origin(kind) is Literal or place[-1] == "history":
+                return node.value.lower() if isinstance(node.value, str) else node.value
+            is_text = kind in (str, Budget, _bare(Budget.model_fields["usd"].annotation))
+            return node.text if is_text or (kind is int and isinstance(node.value, bool)) else node.value
+        inner = get_args(kind)[-1] if get_origin(kind) in (list, dict) else Any
+        if isinstance(node, list):
+            for index, each in enumerate(node):
+                if line := getattr(each, "line", None):
+                    self._lines[*place, index] = line
+            return [self._convert(each, inner, (*place, index)) for index, each in enumerate(node)]
+        return self._mapping(node, kind, inner, place) if isinstance(node, Object) else plain(node)
+
+    def _mapping(self, node: Object, kind: Any, inner: Any, place: Place) -> dict[str, Any]:
+        fields = kind.model_fields if isinstance(kind, type) and issubclass(kind, BaseModel) else None
+        data: dict[str, Any] = {}
+        for key, value in node.items():
+            name = key if fields is None else field_name(key)
+            if place in (("agents",), ("mcp_servers",)) or place[2:] == ("grants",):
+                name = key.lower()
+            self._lines[*place, name] = node.key_lines.get(key, node.line)
+            if name in data:
+                self.complain((*place, name), "it is given twice. Remove one")
+            elif fields is None:
+                data[name] = self._convert(value, inner, (*place, name))
+            elif name in fields:
+                if not _is_blank(value):
+                    data[name] = self._convert(value, fields[name].annotation, (*place, name))
+            elif place or not name.startswith("x_"):
+                hint = suggest(name, fields) or f" The fields are {', '.join(fields) or 'none'}."
+                self.complain((*place, name), f"there is no such field.{hint}")
+        return data
+
+
+def field_name(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
+
+
+def _is_blank(node: Any) -> bool:
+    return isinstance(node, Scalar) and node.value is None
+
+
+def _bare(kind: Any) -> Any:
+    """A type without its annotations and its `| None`."""
+    parts = [part for part in get_args(kind) if part is not NoneType]
+    if get_origin(kind) is Annotated or (get_origin(kind) in (Union, UnionType) and len(parts) == 1):
+        return _bare(parts[0])
+    return kind

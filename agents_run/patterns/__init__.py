@@ -1,0 +1,1 @@
+"""Patterns: the ways in which a swarm divides its work."""

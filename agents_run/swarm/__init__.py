@@ -1,0 +1,1 @@
+"""Runs a manifest to its end."""

@@ -1,0 +1,84 @@
+"""`agents-run swarm` and `check`. Imports wait inside the commands, so that `--help` stays quick."""
+
+import json
+import sys
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from broker.core.errors import Refused, Unavailable
+from broker.core.inert import inert
+
+_INTERRUPTED = 130
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.command()
+@click.argument("file")
+@click.option("--run", metavar="RUN", help="The run to create or resume. Default: a new one, named after FILE.")
+@click.option("--input", "text", metavar="TEXT", help="What the swarm is asked. Default: the manifest's goal.")
+@_json_option
+def swarm(file: str, run: str | None, text: str | None, as_json: bool) -> None:
+    """Run the manifest FILE to its end, or resume it.
+
+    It starts the broker if need be. Progress goes to stderr, and the output to stdout.
+    """
+    import asyncio
+    import logging
+
+    from agents_run.swarm.running import run_swarm
+
+    # A failed attempt is told from the log already.
+    logging.getLogger("felix_agents.worker").setLevel(logging.ERROR)
+    try:
+        with _reported(as_json):
+            outcome = asyncio.run(_until_signalled(run_swarm(file, run, text)))
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        sys.exit(_INTERRUPTED)
+    if as_json:
+        click.echo(json.dumps(outcome))
+    else:
+        output = outcome["output"].removesuffix("\n")
+        click.echo(_shown(output) if sys.stdout.isatty() else output.encode())
+
+
+@click.command()
+@click.argument("file")
+@_json_option
+def check(file: str, as_json: bool) -> None:
+    """Check the manifest FILE. It needs no broker and no key, and imports the Python that FILE names."""
+    from agents_run.manifest.loading import load
+
+    with _reported(as_json):
+        manifest = load(file).manifest
+    if as_json:
+        click.echo(json.dumps({"ok": True, "manifest": manifest.model_dump(mode="json", exclude_defaults=True)}))
+    else:
+        click.echo(inert(f"{file} is valid: {manifest.pattern}, with {', '.join(manifest.agents)}."))
+
+
+async def _until_signalled(work: Coroutine[Any, Any, dict[str, Any]]) -> dict[str, Any]:
+    import asyncio
+    import signal
+
+    task = asyncio.create_task(work)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    return await task
+
+
+@contextmanager
+def _reported(as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except (Refused, Unavailable) as error:
+        refusal = error if isinstance(error, Refused) else Refused("unavailable", str(error))
+        if as_json:
+            fields = {"code": refusal.code, "message": refusal.message, "details": refusal.details}
+            click.echo(json.dumps({"error": fields}))
+        raise click.ClickException(_shown(refusal.message)) from None
+
+
+def _shown(text: str) -> str:
+    return "\n".join(inert(line.expandtabs(4)) for line in text.split("\n"))
