@@ -1,0 +1,52 @@
+"""What can be found wrong with a model agent before any call is made."""
+
+from pathlib import Path
+
+from pydantic import HttpUrl, ValidationError
+
+from agents_run.manifest.schema import AgentSpec, Manifest
+from agents_run.model.providers import KEY_VARIABLES, api_key, key_variable, split_model
+from agents_run.model.skills import SkillError, read_skill
+from agents_run.prices import Prices
+
+
+def check_model(spec: AgentSpec, manifest: Manifest, folder: Path) -> list[str]:
+    problems = []
+    provider, name = split_model(spec)
+    has_money_budget = any(budget and budget.usd is not None for budget in (manifest.budget, spec.budget))
+    if provider not in KEY_VARIABLES or not name:
+        problems.append(
+            f"The model {spec.model!r} is not `anthropic:NAME` or `openai:NAME`. "
+            "For any other provider, write `openai:NAME` and give its OpenAI-compatible `base_url`."
+        )
+    elif has_money_budget and not Prices(manifest.prices).known(provider, name):
+        problems.append(no_price(name))
+    if spec.base_url is not None:
+        problems += _url_problems(spec.base_url)
+    for skill in spec.skills:
+        try:
+            read_skill(folder, skill)
+        except SkillError as error:
+            problems.append(str(error))
+    return problems
+
+
+def missing_keys(spec: AgentSpec) -> list[str]:
+    """The environment variables that must be set and are not. A `base_url` needs no key unless one is named."""
+    optional = spec.base_url and not spec.api_key_env
+    variable = key_variable(spec)
+    return [variable] if variable and not optional and not api_key(spec) else []
+
+
+def no_price(name: str) -> str:
+    return f"The model {name!r} has no known price, so a budget in money cannot hold it. Add it under `prices`."
+
+
+def _url_problems(base_url: str) -> list[str]:
+    try:
+        url = HttpUrl(base_url)
+    except ValidationError:
+        return ["base_url must be an address that starts with http:// or https://."]
+    if url.username or url.password:
+        return ["base_url holds a password, which would go on the log. Name a variable in `api_key_env` instead."]
+    return []

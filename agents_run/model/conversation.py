@@ -1,0 +1,128 @@
+"""One attempt at a task: a pydantic-ai agent that carries on from the task's steps, through the meter."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from pydantic_ai import Agent, UsageLimits
+from pydantic_ai.exceptions import UnexpectedModelBehavior
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart, UserPromptPart
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.settings import ModelSettings
+
+from agents_run.member import Member
+from agents_run.model import history
+from agents_run.model.meter import Call, Meter
+from agents_run.model.output import CUT_SHORT, OutputCheck
+from agents_run.model.prompts import system_prompt, task_prompt
+from agents_run.model.transcript import Progress, reply_indexes, restore
+from agents_run.task_clock import TaskClock
+from agents_run.tools.toolbox import Toolbox
+from agents_run.worker import AttemptError
+from broker.client.answers import Claim
+
+CORRECTIONS = 3
+
+_TOOL_CALL_ID_CHARS = 256
+
+
+class Conversations:
+    def __init__(
+        self, member: Member, model: Model, toolbox: Toolbox, skills: Sequence[str], mask: Callable[[str], str]
+    ) -> None:
+        self.member = member
+        self.model = model
+        self.meter = Meter(member, model, mask)
+        self._toolbox = toolbox
+        self._skills = skills
+        self._mask = mask
+
+    async def handle(self, claim: Claim) -> str:
+        limits = self.member.spec.limits
+        output = OutputCheck((claim.meta or {}).get("output_schema"))
+        steps = await self.member.runtime.task_steps(claim.task)
+        messages, progress = restore(steps)
+        if not messages:
+            system, task = system_prompt(self.member, self._skills, claim), task_prompt(claim)
+            messages.append(ModelRequest([SystemPromptPart(self._mask(system)), UserPromptPart(self._mask(task))]))
+        elif nudge := _way_out(messages[-1]):
+            messages.append(ModelRequest([UserPromptPart(nudge)]))
+        clock = TaskClock(limits.seconds)
+        agent = Agent[None, str](
+            _Turns(self, claim, clock, progress),
+            name="model",
+            toolsets=[self._toolbox.for_claim(claim, steps, clock)],
+            model_settings={"max_tokens": limits.max_tokens},
+            retries={"tools": limits.turns, "output": CORRECTIONS},
+        )
+        agent.output_validator(output.check)
+        try:
+            async with clock.running():
+                # Turns are counted across attempts, so the library's own count for one run is off.
+                result = await agent.run(message_history=messages, usage_limits=UsageLimits(request_limit=None))
+        except UnexpectedModelBehavior as error:
+            cause = f" {error.__cause__}" if error.__cause__ else ""
+            raise AttemptError(self._mask(f"The model gave no usable answer. {error.message}.{cause}")) from None
+        return self._mask(result.output)
+
+
+def _way_out(last: ModelMessage) -> str | None:
+    """Replayed as they are, these endings would fail every later attempt in the same way."""
+    if not isinstance(last, ModelResponse) or last.tool_calls:
+        return None
+    if last.finish_reason == "content_filter":
+        return "Your reply was withheld. Answer what you can of the task, or say why you cannot."
+    return CUT_SHORT if last.finish_reason == "length" else None
+
+
+class _Turns(WrapperModel):
+    """The model as the agent sees it."""
+
+    def __init__(self, owner: Conversations, claim: Claim, clock: TaskClock, progress: Progress) -> None:
+        super().__init__(owner.model)
+        self._spec = owner.member.spec
+        self._meter = owner.meter
+        self._claim = claim
+        self._clock = clock
+        self._progress = progress
+
+    async def request(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ModelResponse:
+        replies, progress = reply_indexes(messages), self._progress
+        if len(replies) >= self._spec.limits.turns:
+            raise AttemptError(
+                f"The model took {len(replies)} turns without finishing. Raise limits.turns and requeue the task."
+            )
+        call = Call(
+            self._claim,
+            self._clock,
+            await history.carried(self._spec.history, messages, progress, self._summarize),
+            model_request_parameters,
+            new=messages[replies[-1] + 1 :] if replies else messages,
+            meta={"turn": len(replies) + 1},
+            follows=progress.last_call,
+            amend=self._make_ids_unique,
+        )
+        reply, progress.last_call = await self._meter.send(call)
+        return reply
+
+    def request_stream(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise NotImplementedError("Only `request` reserves what it spends.")
+
+    async def _summarize(self, request: list[ModelMessage], turns: int) -> str:
+        call = Call(self._claim, self._clock, request, ModelRequestParameters(), request, {"summarized_turns": turns})
+        reply, _ = await self._meter.send(call)
+        return reply.text or ""
+
+    def _make_ids_unique(self, reply: ModelResponse) -> None:
+        """Results are replayed by id, and some servers number each reply's tool calls from zero."""
+        seen = self._progress.tool_call_ids
+        for call in reply.tool_calls:
+            number = len(seen)
+            while call.tool_call_id in seen or not 0 < len(call.tool_call_id) <= _TOOL_CALL_ID_CHARS:
+                call.tool_call_id, number = f"call{number:05}", number + 1
+            seen.add(call.tool_call_id)

@@ -1,0 +1,59 @@
+"""Decides whether a model's last message will do as a task's result, and tells the model if it will not."""
+
+import json
+import re
+from itertools import islice
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.validators import validator_for
+from pydantic_ai import ModelRetry, RunContext
+from pydantic_ai.messages import ModelResponse
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from agents_run.worker import AttemptError
+
+CUT_SHORT = "Your reply was cut off before its end, at limits.max_tokens. Give the whole answer again, more briefly."
+
+_FENCED = re.compile(r"^```(?:json)?[ \t\r]*\n(.*?)^```", re.DOTALL | re.IGNORECASE | re.MULTILINE)
+_PROBLEMS_SHOWN = 5
+_PROBLEM_CHARS = 300
+
+
+class OutputCheck:
+    def __init__(self, schema: Any) -> None:
+        self._validator = None
+        if schema is None:
+            return
+        kind = validator_for(schema, Draft202012Validator) if isinstance(schema, dict) else Draft202012Validator
+        try:
+            kind.check_schema(schema)
+        except SchemaError as error:
+            raise AttemptError(f"The task's output_schema is not a JSON Schema: {error.message}.") from None
+        # With an empty registry, a `$ref` in a task's schema fetches nothing.
+        self._validator = kind(schema, registry=Registry())
+
+    async def check(self, context: RunContext[None], text: str) -> str:
+        if isinstance(reply := context.messages[-1], ModelResponse) and reply.finish_reason == "length":
+            raise ModelRetry(CUT_SHORT)
+        if self._validator is None:
+            return text
+        blocks = _FENCED.findall(text)
+        text = (blocks[0] if len(blocks) == 1 else text).strip()
+        try:
+            value = json.loads(text, parse_constant=_refuse_constant)
+        except (ValueError, RecursionError) as error:
+            raise ModelRetry(f"That is not JSON: {error}. Reply with the JSON alone.") from None
+        try:
+            errors = list(islice(self._validator.iter_errors(value), _PROBLEMS_SHOWN))
+        except Unresolvable as error:
+            raise AttemptError(f"The task's output_schema refers to {error.ref!r}, which is not in it.") from None
+        if errors:
+            problems = "; ".join(f"{each.json_path}: {each.message[-_PROBLEM_CHARS:]}" for each in errors)
+            raise ModelRetry(f"That does not fit the schema: {problems}. Reply with the corrected JSON alone.")
+        return text
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON number")

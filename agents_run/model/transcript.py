@@ -1,0 +1,64 @@
+"""A conversation as the log holds it: each call has its new messages as `prompt` and its reply as `response`."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelResponse
+
+from broker.client.channel import Answer
+
+
+def dump(messages: Sequence[ModelMessage], mask: Callable[[str], str]) -> str:
+    def masked(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {mask(key): masked(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [masked(each) for each in value]
+        return mask(value) if isinstance(value, str) else value
+
+    # Masked before it is JSON, where an escape could hide a secret.
+    return json.dumps(masked(_plain(messages)), ensure_ascii=False)
+
+
+def parts_json(messages: Sequence[ModelMessage]) -> str:
+    """All that a provider is sent of these messages."""
+    return json.dumps([message["parts"] for message in _plain(messages)], ensure_ascii=False)
+
+
+def _plain(messages: Sequence[ModelMessage]) -> Any:
+    # The record has the usage already.
+    unwanted = {"__all__": {"usage", "run_id", "conversation_id"}}
+    return ModelMessagesTypeAdapter.dump_python(list(messages), mode="json", exclude_none=True, exclude=unwanted)
+
+
+def reply_indexes(messages: Sequence[ModelMessage]) -> list[int]:
+    return [index for index, message in enumerate(messages) if isinstance(message, ModelResponse)]
+
+
+@dataclass
+class Progress:
+    """How far a task's conversation has come."""
+
+    last_call: int | None = None
+    summary: str = ""
+    summarized_turns: int = 0
+    tool_call_ids: set[str] = field(default_factory=set)
+
+
+def restore(steps: Sequence[Answer]) -> tuple[list[ModelMessage], Progress]:
+    messages, progress = list[ModelMessage](), Progress()
+    for step in steps:
+        meta = step.get("meta") or {}
+        if step["kind"] != "model_call" or step.get("code") or not meta.keys() & {"turn", "summarized_turns"}:
+            continue
+        (reply,) = ModelMessagesTypeAdapter.validate_json(step["response"])
+        assert isinstance(reply, ModelResponse)
+        if "turn" in meta:
+            messages += [*ModelMessagesTypeAdapter.validate_json(step["prompt"]), reply]
+            progress.last_call = step["id"]
+            progress.tool_call_ids.update(call.tool_call_id for call in reply.tool_calls)
+        else:
+            progress.summary, progress.summarized_turns = reply.text or "", meta["summarized_turns"]
+    return messages, progress
