@@ -19,14 +19,17 @@ from broker.wire.tokens import read_token
 _REDEEM_S = 15
 
 
+def home_folder() -> Path:
+    return Path(os.environ.get("FELIX_HOME", "").strip() or platformdirs.user_data_dir("felix-agents")).expanduser()
+
+
 @asynccontextmanager
 async def take_slot(invite: str, *, http_url: str | None = None) -> AsyncIterator[str]:
     """An agent's token, for as long as the block holds its slot. A slot last used from this folder comes first."""
     identity = read_token(invite)
     gateway = http_url or os.environ.get("FELIX_HTTP_URL") or identity.http_url
-    home = os.environ.get("FELIX_HOME", "").strip() or platformdirs.user_data_dir("felix-agents")
     with ExitStack() as held:
-        for key in _free_keys(Path(home).expanduser() / "slots" / f"{identity.run_id}-{identity.credential}", held):
+        for key in _free_keys(home_folder() / "slots" / f"{identity.run_id}-{identity.credential}", held):
             try:
                 token = await asyncio.to_thread(_redeem, f"{gateway}/join", invite, key)
                 break
