@@ -6,6 +6,7 @@ import signal
 import traceback
 from typing import NoReturn
 
+from felix_mcp.hooks.listener import answering_hooks
 from felix_mcp.own_seat import OwnSeat
 from felix_mcp.server import create_server
 
@@ -13,18 +14,19 @@ from felix_mcp.server import create_server
 _LEAVE_S = 0.35
 
 
-def serve(own: OwnSeat) -> NoReturn:
-    asyncio.run(_serve(own))
+def serve(own: OwnSeat, token_file: str | None) -> NoReturn:
+    asyncio.run(_serve(own, token_file))
 
 
-async def _serve(own: OwnSeat) -> NoReturn:
+async def _serve(own: OwnSeat, token_file: str | None) -> NoReturn:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     own.start()
     serving = asyncio.create_task(create_server(own).run_stdio_async(show_banner=False, log_level="WARNING"))
     serving.add_done_callback(lambda _: stop.set())
-    await stop.wait()
+    async with answering_hooks(own, token_file):
+        await stop.wait()
     await asyncio.wait([asyncio.create_task(own.leave())], timeout=_LEAVE_S)
     failure = serving.exception() if serving.done() else None
     if failure is not None:

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from broker.core import globs, limits
-from broker.core.commands import Command, Count, Key, Line, OneOrMany, WaitingCommand
+from broker.core.commands import Command, Count, Key, Line, Name, OneOrMany, WaitingCommand
 from broker.core.errors import Refused
 from broker.core.globs import Steps
 from broker.core.holds import Hold
@@ -60,6 +60,8 @@ class CheckPaths(Command):
     paths: Annotated[
         tuple[Annotated[Key, AfterValidator(globs.tidy)], ...], Field(max_length=limits.PAGE_ITEMS), OneOrMany
     ]
+    editors: Annotated[tuple[Name, ...], Field(max_length=limits.PAGE_ITEMS)] | None = None
+    """Who wants to change the files, by default the caller. A file that one of them holds is no conflict."""
 
 
 def describe_lease(lease: Lease) -> Answer:
@@ -224,14 +226,15 @@ def lease_list(turn: Turn, command: ListLeases) -> Decision:
 @decides(None, "reads")
 def lease_check(turn: Turn, command: CheckPaths) -> Decision:
     """Which of these files others have leased. A file has nothing beneath it, and its name holds no wildcards."""
+    editors = {turn.agent.name} if command.editors is None else set(command.editors)
     conflicts = []
     with allowance(turn) as steps:
         for path in command.paths:
-            for hold, theirs in turn.state.live.holds.covering(path, steps):
-                if hold.kind == "held" and hold.agent != turn.agent.name:
-                    reason = turn.state.leases[hold.order].reason
-                    conflicts.append(present(path=path, holder=hold.agent, held=theirs, reason=reason, task=hold.task))
-                    break
+            held = [each for each in turn.state.live.holds.covering(path, steps) if each[0].kind == "held"]
+            if held and not any(hold.agent in editors for hold, _ in held):
+                hold, theirs = held[0]
+                reason = turn.state.leases[hold.order].reason
+                conflicts.append(present(path=path, holder=hold.agent, held=theirs, reason=reason, task=hold.task))
     return Decision([], {"conflicts": conflicts})
 
 
