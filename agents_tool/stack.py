@@ -12,6 +12,7 @@ import uvicorn
 import uvloop
 from starlette.types import ASGIApp
 
+from agents_run.proxy.mount import open_proxy
 from broker.core import limits
 from broker.local import ports
 from broker.local.binary import Binary
@@ -24,6 +25,7 @@ from broker.service.broker import Broker
 from felix_mcp.held_seats import HeldSeats
 from felix_mcp.http import open_mcp
 from viewer.gateway import open_gateway
+from viewer.issuing import RuntimeIssuer
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +72,8 @@ class Stack:
         broker = await parts.enter_async_context(Broker(keys, nats.url, http_url))
         seats = HeldSeats(lambda token: keys.verify(token).kind, nats.url)
         mcp = await parts.enter_async_context(open_mcp(seats))
-        gateway = open_gateway(keys, nats.url, http_url, lambda: nats.alive and broker.healthy, [mcp])
+        proxy = await parts.enter_async_context(open_proxy(RuntimeIssuer(keys, nats.url), self._home.prices_file))
+        gateway = open_gateway(keys, nats.url, http_url, lambda: nats.alive and broker.healthy, [mcp, proxy])
         await parts.enter_async_context(_http_server(await parts.enter_async_context(gateway), listener))
         # Before the HTTP server stops, so that waiting tool calls are answered and not cut off.
         parts.push_async_callback(seats.close)

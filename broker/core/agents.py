@@ -32,6 +32,10 @@ class AddAgent(RotateAgent, WithBudget):
     role: Role
 
 
+class AboutCredential(Command):
+    credential: Name
+
+
 def find_agent(state: State, name: str) -> Agent:
     if name not in state.agents:
         raise Refused("not_found", f"This run has no agent {name!r}.{suggest(name, state.agents)}", {"agent": name})
@@ -87,6 +91,17 @@ def agent_revoke(turn: Turn, command: AboutAgent) -> Decision:
 @decides(None, "reads")
 def agent_list(turn: Turn, command: Command) -> Decision:
     return Decision([], {"agents": [describe_agent(each) for each in members(turn.state)]})
+
+
+@decides("run.manage", "reads")
+def agent_runtime(turn: Turn, command: AboutCredential) -> Decision:
+    """The id of the runtime credential that goes with an agent's. Only a holder of the keys can make it a token."""
+    given = turn.state.credentials.get(command.credential)
+    if given is None or not given.valid:
+        raise Refused("denied", "This token was revoked or replaced. Ask an operator for a new one.")
+    if (runtime := credentials_of(turn.state, given.agent).get("runtime")) is None:
+        raise Refused("denied", f"{given.agent} cannot spend. Use a token from `agents-tool agent add`.")
+    return Decision([], {"name": given.agent, "credential": runtime})
 
 
 def members(state: State) -> list[Agent]:

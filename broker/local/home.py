@@ -38,6 +38,7 @@ class Home:
         self.path = Path(path).expanduser().absolute()
         self.keys_file = self.path / "keys.json"
         self.ports_file = self.path / "ports.json"
+        self.prices_file = self.path / "prices.yaml"
         self.store = self.path / "store"
         self.tokens = self.path / "tokens"
         self.logs = self.path / "logs"

@@ -20,6 +20,7 @@ ROWS = {
     "agent_list": (EVERYONE, AGENT, {}),
     "agent_revoke": (OPERATORS, AGENT, {"name": "other"}),
     "agent_rotate": (OPERATORS, AGENT, {"name": "other"}),
+    "agent_runtime": (OPERATORS, AGENT, {"credential": "a credential"}),
     "approval_ask": (MEMBERS, RUNTIME, {"key": "k"}),
     "approval_decide": (OPERATORS, AGENT, {"approval": "an approval", "answer": "yes"}),
     "approval_get": (EVERYONE, BOTH, {"approval": "an approval"}),
@@ -89,6 +90,7 @@ def prepare(swarm, role):
     swarm.store("0" * 64, "text")
     member = "me" if role in MEMBERS else "other"
     return {
+        "a credential": next(key for key, each in swarm.state.credentials.items() if each.agent == "other"),
         "an invite": swarm.must(OPERATOR, "invite_add", role="worker")["invite"],
         "an approval": swarm.must("other", "approval_ask", token="runtime", key="theirs")["id"],
         "a lease": lease["fence"],
