@@ -21,7 +21,8 @@ REFRESH_S = 4
 """A waiting command is sent again this often, which tells the broker that somebody still waits."""
 
 _FIRST_RESEND_S = 1
-_LAST_RESEND_S = 3
+_LAST_RESEND_S = 2
+_HOP_AFTER_S = 3
 _NO_BROKER_RESEND_S = 0.25
 _TIME_TO_LIVE_S = 30
 # Unanswered commands stay well inside what the broker will queue for one credential.
@@ -55,8 +56,9 @@ class Channel:
         self._subject = subject
         self._patience_s = min(patience_s, limits.RETRY_WINDOW_S - _TIME_TO_LIVE_S)
         self._loop = asyncio.get_running_loop()
-        self._nonce = secrets.token_hex(6)
-        self._reply = f"{subjects.inbox(subject)}.{self._nonce}"
+        self.nonce = secrets.token_hex(6)
+        """The last part of the reply subject. As a session's id, it tells a new writer where to find this client."""
+        self._reply = f"{subjects.inbox(subject)}.{self.nonce}"
         self._counter = itertools.count()
         self._pending: dict[str, _Pending] = {}
         self._due: list[_Pending] = []
@@ -65,6 +67,7 @@ class Channel:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = float("inf")
         self._skew_ms = 0.0
+        self._silent_since: float | None = None
         self._failure: Exception | None = None
         link.listen(self._reply, self._receive)
         link.on_change.append(self._link_changed)
@@ -84,7 +87,7 @@ class Channel:
         wait_until = now + wait_s if isinstance(wait_s, int | float) and 0 < wait_s <= limits.WAIT_S else None
         give_up_at = (wait_until or now) + (patience_s or self._patience_s)
         packed, future = envelopes.pack_arguments(arguments), asyncio.Future[Answer]()
-        key = f"{self._nonce}{next(self._counter):x}"
+        key = f"{self.nonce}{next(self._counter):x}"
         pending = self._pending[key] = _Pending(key, op, arguments, packed, future, give_up_at, wait_until, undo)
         if wait_until is None and op != "heartbeat":
             self._held_back.append(pending)
@@ -141,11 +144,19 @@ class Channel:
                 pending.resend_at = now + min(left_s + _FIRST_RESEND_S, REFRESH_S + 0.5)
                 if pending.sends:
                     pending.packed = envelopes.pack(pending.arguments | {"wait_s": left_s})
+            elif self._silent_since is None:
+                self._silent_since = now
             pending.sends += 1
             expiry_ms = self._expiry_ms(min(pending.give_up_at - now, _TIME_TO_LIVE_S))
             requests.append(Request(pending.id, pending.op, pending.packed, expiry_ms))
             self._wake_by(pending.resend_at)
         self._publish(requests)
+        if self._silent_since is not None and now - self._silent_since >= _HOP_AFTER_S:
+            self.hop()
+
+    def hop(self) -> None:
+        self._silent_since = None
+        self.link.hop()
 
     def _publish(self, requests: list[Request]) -> None:
         for envelope in envelopes.pack_requests(self.session, requests):
@@ -157,12 +168,13 @@ class Channel:
 
     def _receive(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
         if not data:
-            # The server's "no responders": the broker is down, or has stopped listening to us for a moment.
+            # The server's "no responders", as when the broker is down. A new writer calls with an empty message too.
             for pending in self._pending.values():
                 if pending.sends:
                     self._resend_in(pending, min(_NO_BROKER_RESEND_S, pending.resend_at - self._loop.time()))
             return
         time_ms, replies, notes = envelopes.unpack(data)
+        self._silent_since = None
         self.unread = notes.get("unread", self.unread)
         self._skew_ms = time_ms - time.time() * 1000
         for key, status, content in replies:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import random
-import secrets
 from collections.abc import Callable, Iterator
 
 from broker.client.answers import Claim, Lease
@@ -29,7 +28,7 @@ class Session:
         self._beating: asyncio.Task[None] | None = None
 
     async def join(self) -> None:
-        self._channel.session = self._channel.session or secrets.token_hex(8)
+        self._channel.session = self._channel.nonce
         answer = await self._channel.call("join", {})
         if not answer["joined"] and not answer["ended"]:
             # Another process has the session. If it is dead, that shows within one TTL.
@@ -87,7 +86,7 @@ class Session:
             try:
                 await self.beat(interval_s)
             except Unavailable:
-                continue
+                self._channel.hop()
             except Refused as refusal:
                 for claim in list(self.claims.values()):
                     self._lose(claim, refusal.message)

@@ -226,7 +226,11 @@ def task_lapsed(state: State, record: Record) -> None:
     task.used = record["attempt"]
     move(state, task, "ready", record["offset"])
     if task.leases:
-        state.live.holds.add(Hold("lapsed", task.id, task.fence, record["agent"], task.leases, task=task.id))
+        index_lapsed(state, task)
+
+
+def index_lapsed(state: State, task: Task) -> None:
+    state.live.holds.add(Hold("lapsed", task.id, task.fence, task.holder or "", task.leases, task=task.id))
 
 
 @folds

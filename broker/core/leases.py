@@ -251,7 +251,7 @@ def free_loose_leases(state: State, now_ms: int) -> Iterator[list[Record]]:
             yield [ended(lease, "lease_lapsed" if cause in ("lost", "timeout") else "lease_released", cause)]
 
 
-def _list(state: State, lease: Lease) -> None:
+def index(state: State, lease: Lease) -> None:
     state.live.holds.add(Hold("held", lease.fence, lease.fence, lease.agent, lease.keys, lease.shared, lease.task))
 
 
@@ -264,7 +264,7 @@ def _give_up(state: State, record: Record) -> None:
     state.live.stir(hold)
     state.live.stir(CLAIMABLE)
     if lease.keys:
-        _list(state, lease)
+        index(state, lease)
         # What remains is a new hold, which those who wait must know of for a deadlock through it to be seen.
         for name, waiters in state.live.wanted.items():
             if any(hold in waiter.behind for waiter in waiters):
@@ -283,7 +283,7 @@ def lease_taken(state: State, record: Record) -> None:
     )
     state.leases[fence] = agent.leases[fence] = lease
     agent.lease_keys += len(lease.keys)
-    _list(state, lease)
+    index(state, lease)
     wake_calls_of(state, agent.name)
     if lease.task is not None:
         state.tasks[lease.task].lease = fence

@@ -3,6 +3,7 @@
 The caller supplies the time, and puts each list of records on the log in the order in which it applies them.
 """
 
+import dataclasses
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from broker.core import (
     approvals,
     board,
+    claims,
     dispatch,
     grants,
     invites,
@@ -124,6 +126,18 @@ def tick(state: State, now_ms: int) -> Iterator[list[Record]]:
             for records in step(state, now_ms):
                 yield stamp(state, records, None, now_ms)
             yield from follow_up(state, now_ms)
+
+
+def restore(state: State, saved: State) -> None:
+    """Makes a new state that of a snapshot, and works out again what folding would have left in `live`."""
+    for field in dataclasses.fields(State):
+        if field.name != "live":
+            setattr(state, field.name, getattr(saved, field.name))
+    for lease in state.leases.values():
+        leases.index(state, lease)
+    for task in state.posted:
+        if task.leases and task.fence and task.status not in ("claimed", "done"):
+            claims.index_lapsed(state, task)
 
 
 def resume(state: State, now_ms: int) -> None:

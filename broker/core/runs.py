@@ -139,3 +139,8 @@ def run_imported(state: State, record: Record) -> None:
 def run_ended(state: State, record: Record) -> None:
     state.ended = True
     state.live.stir(EVERYTHING)
+
+
+@folds
+def owner_changed(state: State, record: Record) -> None:
+    state.owner = record["broker"]

@@ -49,7 +49,7 @@ _TYPES_AND_FIELDS: list[tuple[Any, str]] = [
     (Count, "input_tokens output_tokens cache_read_tokens cache_write_tokens"),
     # Negative if the clock was set back during the wait.
     (Annotated[int, Field(ge=-MAX_SAFE_INTEGER, le=MAX_SAFE_INTEGER)], "waited_ms"),
-    (_Name, "run agent queue author holder invite prefix"),
+    (_Name, "run agent queue author holder invite prefix broker"),
     (_Name | None, "by"),
     (_Key, "task on key held tool call"),
     (_Word, "kind role cause code action"),
@@ -82,6 +82,7 @@ FIELDS = {
     "run_created": "run goal ttl_ms rate_per_s",
     "run_imported": "run",
     "run_ended": "",
+    "owner_changed": "broker",
     "agent_added": "agent role grants credentials invite? slot?",
     "invite_added": "invite role prefix max_agents",
     "invite_revoked": "invite",

@@ -218,6 +218,8 @@ class State:
     ttl_ms: int = 0
     rate_per_s: int = 0
     ended: bool = False
+    owner: str | None = None
+    """The broker that last took charge, where several share the run's NATS."""
 
     agents: dict[str, Agent] = field(default_factory=dict)
     credentials: dict[str, Credential] = field(default_factory=dict)

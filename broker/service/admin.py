@@ -71,6 +71,9 @@ class Admin:
 
     async def _answer(self, tenant: str, key: str, request: Request, reply_to: str) -> None:
         try:
+            await self._registry.catch_up()
+            if not self._registry.is_responsible(tenant, _run_named(request)):
+                return
             replies = replies_to(request.id, await self._carry_out(tenant, key, request))
         except Refused as refusal:
             replies = replies_to(request.id, refusal)
@@ -119,3 +122,11 @@ class Admin:
         writer = await self._registry.find(tenant, command.run).writer()
         await writer.mend_views(thorough=True)
         return await self._verify(tenant, key, command)
+
+
+def _run_named(request: Request) -> str:
+    """Every broker hears every command, and the one that is responsible for its run answers."""
+    try:
+        return str(unpack(request.arguments)["run"]).lower()
+    except (ValueError, KeyError, TypeError):
+        return ""

@@ -5,12 +5,14 @@ import contextlib
 import logging
 from typing import Self
 
+from broker.core.errors import Unavailable
 from broker.service.admin import Admin
 from broker.service.clock import Clock
 from broker.service.outbox import Outbox
+from broker.service.ownership import Ownership, SharedOwnership
 from broker.service.registry import Registry
 from broker.service.view_readers import ViewReaders
-from broker.service.writer import Links
+from broker.service.writer import Site
 from broker.store.catalog import Listing
 from broker.wire import subjects
 from broker.wire.link import OUTAGES, Link
@@ -18,7 +20,8 @@ from broker.wire.signing import Keys
 from broker.wire.tokens import Identity
 
 _CONNECT_S = 30
-_TIDY_S = 2
+_RETRY_S = 0.25
+_TIDY_S = 1
 
 log = logging.getLogger(__name__)
 
@@ -26,19 +29,33 @@ log = logging.getLogger(__name__)
 class Broker:
     """Answers commands for the length of an `async with` block, through restarts of NATS."""
 
-    def __init__(self, keys: Keys, nats_url: str, http_url: str | None = None) -> None:
+    def __init__(
+        self,
+        keys: Keys,
+        nats_url: str,
+        http_url: str | None = None,
+        *,
+        shared: bool = False,
+        agents_url: str | None = None,
+    ) -> None:
+        """If the server is `shared`, other brokers may use it too. Tokens name `agents_url`, if that is another."""
         self._keys = keys
-        self._nats_url = nats_url
+        self._nats_url = agents_url or nats_url
         self._http_url = http_url
         token, clock = keys.broker_token(), Clock()
-        self._links = Links(commands=Link(nats_url, token, hostile=True), store=Link(nats_url, token))
-        self._registry = Registry(self._links, clock, self._mint)
+        self._links = self._commands, store = Link(nats_url, token, hostile=True), Link(nats_url, token)
+        self._ownership = SharedOwnership(self._links, store, clock) if shared else Ownership()
+        self._registry = Registry(Site(self._commands, store, clock, self._ownership), self._mint)
         self._readers = ViewReaders(keys, nats_url, self._registry)
-        self._admin = Admin(self._registry, self._readers, Outbox(self._links.commands, clock.now_ms), clock.now_ms)
+        self._admin = Admin(self._registry, self._readers, Outbox(self._commands, clock.now_ms), clock.now_ms)
         self._parts = contextlib.AsyncExitStack()
 
     @property
     def healthy(self) -> bool:
+        return self._connected and self._ownership.holds
+
+    @property
+    def _connected(self) -> bool:
         return all(link.connected for link in self._links)
 
     async def __aenter__(self) -> Self:
@@ -47,29 +64,40 @@ class Broker:
                 parts.push_async_callback(link.close)
                 await link.open(_CONNECT_S)
                 link.on_change.append(self._link_changed)
+            await self._wait_for_jetstream()
+            await parts.enter_async_context(self._ownership.kept())
             parts.push_async_callback(self._tidy)
             parts.push_async_callback(self._registry.close)
-            await self._registry.open()
             parts.push_async_callback(self._readers.close)
             await self._readers.open(_CONNECT_S)
             parts.callback(self._admin.close)
-            parts.callback(
-                self._links.commands.unlisten, self._links.commands.listen(subjects.ALL_ADMINS, self._admin.receive)
-            )
+            parts.callback(self._commands.unlisten, self._commands.listen(subjects.ALL_ADMINS, self._admin.receive))
             parts.callback(asyncio.create_task(self._keep_tidy()).cancel)
-            self._links.commands.flush()
+            self._commands.flush()
             self._parts = parts.pop_all()
         return self
 
     async def __aexit__(self, *error: object) -> None:
         await self._parts.aclose()
 
+    async def _wait_for_jetstream(self) -> None:
+        """A cluster that has just started has no leader for some seconds."""
+        gives_up_at = asyncio.get_running_loop().time() + _CONNECT_S
+        while True:
+            try:
+                await self._registry.open()
+                return await self._ownership.open()
+            except OUTAGES as error:
+                if asyncio.get_running_loop().time() > gives_up_at:
+                    raise Unavailable(f"JetStream does not answer ({error!r}). Are most of its nodes up?") from None
+                await asyncio.sleep(_RETRY_S)
+
     def _mint(self, run: Listing, kind: str, credential: str, name: str, expires_s: float | None) -> str:
         identity = Identity(kind, run.tenant, credential, self._nats_url, self._http_url, run.name, run.run_id, name)
         return self._keys.token(identity, expires_s)
 
     def _link_changed(self) -> None:
-        if not self.healthy:
+        if not self._connected:
             for host in self._registry.hosts():
                 host.interrupt()
 

@@ -15,3 +15,7 @@ class Clock:
         steady_s = self._steady_s()
         self._lead_s = max(self._lead_s, self._wall_s() - steady_s)
         return int((steady_s + self._lead_s) * 1000)
+
+    def steady_ms(self) -> int:
+        """For waiting out another's lease, which a jump of the wall clock must not cut short."""
+        return int(self._steady_s() * 1000)

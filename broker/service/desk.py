@@ -120,8 +120,7 @@ class Desk:
             if too_large := self.batch.add(records, receipts.receipt(call, first, answer)):
                 answer = too_large
             else:
-                if call.id:
-                    self.receipts.add(call.credential, call.id, first, self.now_ms)
+                self.receipts.add(call.credential, call.id, first, self.now_ms)
                 machine.fold(self.state, records)
                 self.apply_all(machine.follow_up(self.state, self.now_ms))
         self._answer(job, answer)

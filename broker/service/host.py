@@ -4,22 +4,27 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
+from functools import partial
+
+from nats.js.errors import APIError
 
 from broker.core.errors import Refused, Unavailable
 from broker.core.rules import Answer
 from broker.service import metrics
-from broker.service.clock import Clock
-from broker.service.filling import Mint
 from broker.service.outbox import Outbox, open_envelope
-from broker.service.writer import Links, Writer
+from broker.service.writer import Site, Writer
 from broker.store.catalog import Listing
 from broker.store.commits import DamagedLog
 from broker.store.log import AppendConflict
+from broker.store.streams import is_out_of_room
 from broker.wire import subjects
 from broker.wire.envelopes import Reply, Status, pack, replies_to
 from broker.wire.link import OUTAGES
 
+Sign = Callable[[Listing, str, str, str, float | None], str]
+
 _PAUSE_AFTER_OUTAGE_S = 0.1
+_PAUSE_WHEN_FULL_S = 1
 _PAUSE_AFTER_FAULT_S = 5
 _STOP_S = 5
 
@@ -27,27 +32,30 @@ log = logging.getLogger(__name__)
 
 
 class Host:
-    def __init__(self, links: Links, listing: Listing, clock: Clock, mint: Mint) -> None:
+    """Every broker has one for each run. Only that of the broker which is responsible for the run listens."""
+
+    def __init__(self, site: Site, listing: Listing, sign: Sign) -> None:
         self.listing = listing
-        self._links = links
-        self._clock = clock
-        self._mint = mint
-        self._outbox = Outbox(links.commands, clock.now_ms)
+        self._site = site
+        self._sign = sign
+        self._outbox = Outbox(site.commands, site.clock.now_ms)
         self._writer: Writer | None = None
         self._serving: asyncio.Task[None] | None = None
         self._loaded = asyncio.Event()
-        self._turn_away: Callable[[str], list[Reply]] | None = None
+        self._fault: str | None = None
         self._closed = False
-        self._doorbell = 0
-        self._summary = listing.summary
-        if listing.deleted_ms is None:
-            self._answer_the_door()
-        else:
-            self.say_deleted()
+        self._doorbell: int | None = None
+        self._summary: Answer = {}
+        self.reconsider()
 
     @property
     def summary(self) -> Answer:
-        return self._writer.summary if self._writer is not None else self._summary
+        known = self._writer.summary if self._writer is not None else self._summary
+        return max(known, self.listing.summary, key=lambda summary: summary.get("offset", 0))
+
+    @property
+    def is_responsible(self) -> bool:
+        return self._site.ownership.is_responsible(self.listing.run_id)
 
     async def writer(self) -> Writer:
         """Loads the run if need be."""
@@ -59,73 +67,96 @@ class Host:
             raise Unavailable(f"Run {self.listing.name} could not be loaded. The broker's log has the cause.")
         return self._writer
 
+    def reconsider(self, *, orphaned: bool = False) -> None:
+        """After a change of owners or of the listing. An `orphaned` run is in use, so it is loaded at once."""
+        deleted = self.listing.deleted_ms is not None
+        if self._serving is not None and self._fault is None:
+            if deleted or (self._writer is not None and not self._site.ownership.owns(self.listing.run_id)):
+                self._serving.cancel()
+        elif self._closed or not self.is_responsible:
+            self._stop_listening()
+        elif orphaned and not deleted:
+            self._start(None)
+        elif self._doorbell is None:
+            self._doorbell = self._site.commands.listen(subjects.commands(*self.listing.address, "*"), self._ring)
+
     def interrupt(self) -> None:
         """After an outage nothing in flight can be trusted, and the views in memory may be gone."""
         if self._serving is not None:
             self._serving.cancel()
 
+    async def unloaded(self) -> None:
+        if self._serving is not None:
+            await asyncio.wait([self._serving])
+
     async def stop(self) -> None:
         self._closed = True
-        self._links.commands.unlisten(self._doorbell)
-        if (serving := self._serving) is not None:
-            if self._writer is not None:
-                self._writer.stop()
-                await asyncio.wait([serving], timeout=_STOP_S)
-            serving.cancel()
-            await asyncio.wait([serving])
+        self._stop_listening()
+        if self._writer is not None and self._serving is not None:
+            self._writer.stop()
+            await asyncio.wait([self._serving], timeout=_STOP_S)
+        self.interrupt()
+        await self.unloaded()
 
-    def say_deleted(self) -> None:
-        refusal = Refused("not_found", f"Run {self.listing.name} was deleted. This token is of no more use.")
-        self._turn_away = lambda command_id: replies_to(command_id, refusal)
-        self._answer_the_door()
-
-    def _answer_the_door(self) -> None:
-        self._links.commands.unlisten(self._doorbell)
-        self._doorbell = self._links.commands.listen(subjects.commands(*self.listing.address, "*"), self._ring)
+    def _stop_listening(self) -> None:
+        if self._doorbell is not None:
+            self._site.commands.unlisten(self._doorbell)
+            self._doorbell = None
 
     def _ring(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
-        if self._turn_away is None:
+        if self.listing.deleted_ms is None and self._fault is None:
             self._start((subject, reply, data))
             return
         with contextlib.suppress(ValueError):
             reply_to, _, requests = open_envelope(subject.decode(), reply, data)
             for request in requests:
-                self._outbox.send_now(reply_to, self._turn_away(request.id))
+                self._outbox.send_now(reply_to, self._excuse(request.id))
+
+    def _excuse(self, command_id: str) -> list[Reply]:
+        if self.listing.deleted_ms is None:
+            return [(command_id, Status.FAILED, pack(self._fault))]
+        refusal = Refused("not_found", f"Run {self.listing.name} was deleted. This token is of no more use.")
+        return replies_to(command_id, refusal)
 
     def _start(self, first: tuple[bytes, bytes, bytes] | None) -> asyncio.Task[None]:
         if self._serving is None:
             # While the run loads, other senders get "no responders" and try again.
-            self._links.commands.unlisten(self._doorbell)
+            self._stop_listening()
             self._serving = asyncio.create_task(self._serve(first))
             self._serving.add_done_callback(self._served)
         return self._serving
 
     def _served(self, serving: asyncio.Task[None]) -> None:
-        self._serving = None
+        self._serving = self._fault = None
+        # A broker that is stopping keeps its runs listed, so that its successor knows to load them.
         if not self._closed:
-            self._turn_away = None
-            self._answer_the_door()
+            self._site.ownership.release(self.listing.run_id)
+        self.reconsider()
 
     async def _serve(self, first: tuple[bytes, bytes, bytes] | None) -> None:
-        name, fault = self.listing.name, None
+        name, pause_s = self.listing.name, 0.0
         try:
             await self._write(first)
         except* (AppendConflict, *OUTAGES) as errors:
-            log.warning("Run %s will be loaded again, after: %r", name, errors.exceptions[0])
-            await asyncio.sleep(_PAUSE_AFTER_OUTAGE_S)
+            error, pause_s = errors.exceptions[0], _PAUSE_AFTER_OUTAGE_S
+            log.warning("Run %s will be loaded again, after: %r", name, error)
+            if isinstance(error, APIError) and is_out_of_room(error):
+                self._fault = f"NATS has no room to store run {name} ({error.description}). Free some disk space."
+                pause_s = _PAUSE_WHEN_FULL_S
         except* DamagedLog as errors:
-            fault = f"Run {name} is damaged. {errors.exceptions[0]}"
-            log.error("%s", fault)
+            self._fault, pause_s = f"Run {name} is damaged. {errors.exceptions[0]}", _PAUSE_AFTER_FAULT_S
+            log.error("%s", self._fault)
         except* Exception:
-            fault = f"Run {name} stopped on a fault in the broker, whose log has the cause."
+            self._fault = f"Run {name} stopped on a fault in the broker, whose log has the cause."
+            pause_s = _PAUSE_AFTER_FAULT_S
             log.exception("The writer of run %s stopped", name)
-        if fault is not None and not self._closed:
-            self._turn_away = lambda command_id: [(command_id, Status.FAILED, pack(fault))]
-            self._answer_the_door()
-            await asyncio.sleep(_PAUSE_AFTER_FAULT_S)
+        if self._fault is not None:
+            self.reconsider()
+        await asyncio.sleep(pause_s)
 
     async def _write(self, first: tuple[bytes, bytes, bytes] | None) -> None:
-        writer = Writer(self._links, self.listing.address, self._clock, self._mint)
+        await self._site.ownership.acquire(self.listing.run_id)
+        writer = Writer(self._site, self.listing.address, partial(self._sign, self.listing))
         try:
             await writer.load()
             if first is not None:

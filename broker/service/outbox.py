@@ -8,7 +8,8 @@ from broker.wire.link import Link
 
 
 class Outbox:
-    def __init__(self, link: Link, now_ms: Callable[[], int]) -> None:
+    def __init__(self, link: Link, now_ms: Callable[[], int], may_answer: Callable[[], bool] = lambda: True) -> None:
+        self._may_answer = may_answer
         self._link = link
         self._now_ms = now_ms
         self._replies: dict[str, list[Reply]] = {}
@@ -28,7 +29,7 @@ class Outbox:
 
     def send_now(self, reply_to: str, replies: list[Reply], unread: int | None = None) -> None:
         """Sends these alone. What `add` holds may still be waiting for its commit."""
-        if replies[0][0]:
+        if replies[0][0] and self._may_answer():
             for envelope in envelopes.pack_replies(
                 self._now_ms(), replies, {} if unread is None else {"unread": unread}
             ):

@@ -110,6 +110,8 @@ class Imports:
         if not self._registry.made_by(tenant, command.run, key):
             await self._import(tenant, key, command)
         host = self._registry.find(tenant, command.run)
+        if not host.is_responsible:
+            return host.summary | {"run_id": host.listing.run_id}
         writer = await host.writer()
         await writer.mend_views(thorough=False)
         async with writer.views.held():

@@ -116,7 +116,7 @@ class ViewReaders:
         self._count()
         _, _, tenant, run_id, credential, *call = subject.decode("latin-1").split(".")
         reader, reply_to = Reader(RunAddress(tenant, run_id), credential), reply.decode("latin-1")
-        if not reader.has_inbox(reply_to):
+        if not reader.has_inbox(reply_to) or not self._registry.is_responsible_for(run_id):
             return
         requests = self._usage.setdefault(reader, _Usage()).requests
         if len(requests) >= _REQUESTS_AT_ONCE:

@@ -21,13 +21,17 @@ from broker.service.clock import Clock
 from broker.service.desk import Desk
 from broker.service.filling import Filler, Mint
 from broker.service.intake import Intake
+from broker.service.loading import Loader
 from broker.service.outbox import Outbox
+from broker.service.ownership import Ownership
 from broker.service.transfers import Transfers
 from broker.store.artifacts import Artifacts
 from broker.store.log import RunLog
+from broker.store.snapshots import Snapshots
 from broker.store.streams import RunAddress
 from broker.store.task_queue import TaskQueue
 from broker.store.views import Views
+from broker.wire import subjects
 from broker.wire.link import Link
 
 _TICK_MS = 200
@@ -36,27 +40,31 @@ _OFFER_PATIENCE_MS = 1_000
 _UNLOAD_AFTER_MS = 300_000
 
 
-class Links(NamedTuple):
-    """Agents' bytes arrive on a connection of their own, so that no flood can delay an append."""
+class Site(NamedTuple):
+    """What all the runs of a broker share."""
 
     commands: Link
+    """Agents' bytes arrive on a connection of their own, so that no flood can delay an append."""
     store: Link
+    clock: Clock
+    ownership: Ownership
 
 
 class Writer:
-    def __init__(self, links: Links, run: RunAddress, clock: Clock, mint: Mint) -> None:
+    def __init__(self, site: Site, run: RunAddress, mint: Mint) -> None:
         self.summary: Answer = {}
         """The run as far as the log has acknowledged it."""
         self._state = State()
-        self._clock = clock
-        self._commands = links.commands
+        self._run = run
+        self._clock, self._commands, self._ownership = site.clock, site.commands, site.ownership
         self._wake = asyncio.Event()
-        self._log = RunLog(links.store, run)
-        self.views = Views(links.store, run, self._log)
-        self.queue = TaskQueue(links.store, run, self._offer_arrived)
-        self.intake = Intake(links.commands, run, self._wake.set)
-        self._outbox = Outbox(links.commands, clock.now_ms)
-        self._transfers = Transfers(Artifacts(links.store, run), self._announce_artifact)
+        self._log = RunLog(site.store, run)
+        self.views = Views(site.store, run, self._log, partial(site.ownership.require, run.run_id))
+        self.queue = TaskQueue(site.store, run, self._offer_arrived)
+        self.intake = Intake(site.commands, run, self._wake.set)
+        # Without the lease another writer may have gone on, and even a read from this state could be stale.
+        self._outbox = Outbox(site.commands, site.clock.now_ms, partial(site.ownership.owns, run.run_id))
+        self._transfers = Transfers(Artifacts(site.store, run), self._announce_artifact)
         self._desk = Desk(
             self._state,
             self._log,
@@ -66,6 +74,7 @@ class Writer:
             filler=Filler(self._log, mint),
             transfers=self._transfers,
         )
+        self._loader = Loader(self._state, self._desk.receipts, self._log, Snapshots(site.store, run, self._log))
         self._errands: list[tuple[Callable[[], None], asyncio.Future[None]]] = []
         self._ticked_ms = self._used_ms = 0
         self._alarm: asyncio.TimerHandle | None = None
@@ -73,18 +82,19 @@ class Writer:
         self._stopping = False
 
     async def load(self) -> None:
-        state, receipts = self._state, self._desk.receipts
-        async for commit in self._log.replay():
-            machine.fold(state, commit.records)
-            for credential, command_id, offset, *_ in commit.receipts:
-                if command_id:
-                    receipts.add(credential, command_id, offset, state.time_ms)
-            receipts.forget_old(state.time_ms)
+        state = self._state
+        await self._loader.load()
+        await self.views.read_markers()
         self._ticked_ms = self._used_ms = self._clock.now_ms()
         machine.resume(state, self._ticked_ms)
         self.summary = describe_run(state)
         self.queue.load(state)
         self.intake.admit(state.credentials)
+        if self._ownership.id not in (None, state.owner):
+            # It goes before any answer. Once it is on the log, the writer before this one can append nothing.
+            fence = {"kind": "owner_changed", "broker": self._ownership.id}
+            self._desk.apply_all([machine.stamp(state, [fence], None, self._ticked_ms)])
+        self._desk.batch.afterwards.append(self._call_sessions)
 
     async def run(self) -> None:
         """Returns after `stop`, or once the run has been idle for long."""
@@ -109,6 +119,7 @@ class Writer:
 
     def close(self) -> None:
         self.intake.close()
+        self._loader.close()
         self._desk.close()
         if self._alarm is not None:
             self._alarm.cancel()
@@ -128,8 +139,7 @@ class Writer:
     def _decide(self) -> None:
         desk, state = self._desk, self._state
         desk.now_ms = now_ms = self._clock.now_ms()
-        if self.views.stale:
-            self.views.reconcile(state)
+        self._ownership.require(self._run.run_id)
         if now_ms - self._ticked_ms >= _TICK_MS:
             self._tick(now_ms)
         desk.apply_all(machine.follow_up(state, now_ms))
@@ -155,14 +165,26 @@ class Writer:
         # Nothing is decided while an append is in flight, so the state is now exactly what the log holds.
         if len(self.intake) != len(self._state.credentials):
             self.intake.admit(self._state.credentials)
+        self._ownership.require(self._run.run_id)
         self._outbox.send()
+        if self.views.stale:
+            self.views.reconcile(self._state)
         if batch.records:
             records = list(batch.records.values())
             self.queue.feed(records, self._state)
             self.views.feed(records, self._state)
+            self._loader.committed(records)
             self.summary = describe_run(self._state)
         for step in batch.afterwards:
             step()
+
+    def _call_sessions(self) -> None:
+        """Has clients send again what the last writer never answered, without waiting for their own timers."""
+        for key, credential in self._state.credentials.items():
+            subject, session = subjects.commands(*self._run, key), self._state.agents[credential.agent].session
+            inbox = f"{subjects.inbox(subject)}.{session}"
+            if session and credential.valid and credential.kind == "agent" and subjects.is_own_reply(subject, inbox):
+                self._commands.send(inbox)
 
     def _tick(self, now_ms: int) -> None:
         desk, state = self._desk, self._state

@@ -35,7 +35,7 @@ class Artifacts:
         try:
             store = await self._link.jetstream.object_store(self._bucket)
         except NotFoundError:
-            store = await self._link.jetstream.create_object_store(self._bucket)
+            store = await self._link.jetstream.create_object_store(self._bucket, replicas=self._link.replicas)
         await store.put(ref, content, api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=_CHUNK_BYTES)))
         self._chunks.pop(ref, None)
 

@@ -1,18 +1,15 @@
 """Which runs exist. A run's name is only an alias, kept here, for the random id under which all else is stored."""
 
-import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from broker.store import streams
 from broker.store.streams import RunAddress
+from broker.store.table import Row, Table
 from broker.wire.link import Link
 
-_BUCKET = "felix_runs"
-_STREAM = f"KV_{_BUCKET}"
 
-
-@dataclass
+@dataclass(frozen=True)
 class Listing:
     tenant: str
     run_id: str
@@ -25,6 +22,8 @@ class Listing:
     """A deleted run stays listed for a while, so that its agents are told rather than left waiting."""
     cleared: bool = False
     """Whether all that a deleted run stored is gone."""
+    maker: str | None = None
+    """The broker that is still making this run, which until then is listed as deleted."""
 
     @property
     def address(self) -> RunAddress:
@@ -32,21 +31,20 @@ class Listing:
 
 
 class Catalog:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, on_listing: Callable[[Listing], None]) -> None:
+        def hear(key: str, row: Row) -> None:
+            on_listing(Listing(**{name: value for name, value in row.items() if name in Listing.__dataclass_fields__}))
 
-    async def open(self) -> list[Listing]:
-        await streams.ensure_stream(self._link, streams.bucket_config(_BUCKET))
-        found = [json.loads(message.data) async for message in streams.scan(self._link, _STREAM, f"$KV.{_BUCKET}.>")]
-        known = Listing.__dataclass_fields__
-        return [Listing(**{name: value for name, value in each.items() if name in known}) for each in found]
+        self._table = Table(link, "felix_runs", hear)
+        self.open, self.catch_up = self._table.open, self._table.catch_up
 
-    async def save(self, listing: Listing) -> None:
-        await self._link.jetstream.publish(_subject(listing), json.dumps(asdict(listing)).encode())
+    async def save(self, decide: Callable[[], Listing | None]) -> None:
+        """`decide` sees every listing that was saved before its own, by any broker."""
+        await self._table.change(lambda: (_key(listing), asdict(listing)) if (listing := decide()) else None)
 
     async def forget(self, listing: Listing) -> None:
-        await streams.purge(self._link, _STREAM, _subject(listing))
+        await self._table.forget(_key(listing))
 
 
-def _subject(listing: Listing) -> str:
-    return f"$KV.{_BUCKET}.{listing.tenant}.{listing.run_id}"
+def _key(listing: Listing) -> str:
+    return f"{listing.tenant}.{listing.run_id}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import bisect
+import hashlib
 from array import array
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Iterable
@@ -24,7 +25,8 @@ _AHEAD_COMMITS = 16
 # The server syncs each commit, and must get through a whole batch before its answer is given up on.
 _COPY_BATCH_COMMITS = 64
 _COPY_BATCH_BYTES = 256 * limits.KIB
-_WRONG_SEQUENCE = (10071, 10164)
+_FETCHES_AT_ONCE = 32
+_NO_SUCH_MESSAGE = 10037
 
 
 class AppendConflict(Exception):
@@ -37,8 +39,9 @@ class RunLog:
         self.subject = f"felix.log.{run.tenant}.{run.run_id}"
         self.end = Position()
         """As far as this object has replayed or appended."""
+        self.firsts = array("Q")
+        """The first offset of each of those commits."""
         self._link = link
-        self._firsts = array("Q")
         self._cache: OrderedDict[int, Commit] = OrderedDict()
         self._cache_bytes = 0
         self._fetches: dict[int, asyncio.Task[Commit]] = {}
@@ -59,7 +62,7 @@ class RunLog:
         try:
             await self._link.jetstream.publish(self.subject, commit.data, headers=guard)
         except APIError as error:
-            if error.err_code in _WRONG_SEQUENCE:
+            if error.err_code in streams.WRONG_SEQUENCE:
                 raise AppendConflict(self.stream) from error
             raise
         self._extend(commit)
@@ -98,19 +101,30 @@ class RunLog:
         last = await self.commit_count()
         if self.end.sequence >= last and not follow:
             return
-        async with aclosing(
-            streams.scan(self._link, self.stream, self.subject, self.end.sequence + 1, follow=follow)
-        ) as stored:
-            async for message in stored:
-                commit = read_commit(message.data, self.end)
-                self._extend(commit)
-                yield commit
-                if message.sequence >= last and not follow:
-                    return
-        raise DamagedLog(f"The commit at offset {self.end.offset + 1} is missing.")
+        # A consumer is quicker, but on a cluster it may be placed on a node that is behind or has just died.
+        if self._link.replicas == 1 or follow:
+            start = self.end.sequence + 1
+            async with aclosing(streams.scan(self._link, self.stream, self.subject, start, follow=follow)) as stored:
+                async for message in stored:
+                    yield self._next(message.data)
+                    if message.sequence >= last and not follow:
+                        return
+        while (start := self.end.sequence + 1) <= last:
+            for data in await asyncio.gather(*map(self._get, range(start, min(start + _FETCHES_AT_ONCE, last + 1)))):
+                if data is None:
+                    raise DamagedLog(f"The commit at offset {self.end.offset + 1} is missing.")
+                yield self._next(data)
+
+    async def passes_through(self, position: Position) -> bool:
+        data = await self._get(position.sequence)
+        return data is not None and hashlib.sha256(data).digest() == position.digest
+
+    def resume(self, end: Position, firsts: "array[int]") -> None:
+        """Skips the commits that a snapshot stands for."""
+        self.end, self.firsts = end, firsts
 
     def cached(self, offset: int) -> Record | None:
-        commit = self._cache.get(bisect.bisect_right(self._firsts, offset))
+        commit = self._cache.get(bisect.bisect_right(self.firsts, offset))
         return None if commit is None or offset > self.end.offset else commit.records[offset - commit.first]
 
     async def record(self, offset: int) -> Record:
@@ -124,7 +138,7 @@ class RunLog:
         while (offset := first + len(records)) <= last and size < about_bytes:
             # A run of small commits is fetched together, since each costs a round trip.
             start, end = (
-                bisect.bisect_right(self._firsts, each) for each in (offset, min(last, offset + _AHEAD_RECORDS))
+                bisect.bisect_right(self.firsts, each) for each in (offset, min(last, offset + _AHEAD_RECORDS))
             )
             for sequence in range(start, min(end, start + _AHEAD_COMMITS) + 1):
                 self._want(sequence)
@@ -134,7 +148,7 @@ class RunLog:
         return records
 
     async def commit_at(self, offset: int) -> Commit:
-        sequence = bisect.bisect_right(self._firsts, offset)
+        sequence = bisect.bisect_right(self.firsts, offset)
         if sequence in self._cache:
             self._cache.move_to_end(sequence)
             return self._cache[sequence]
@@ -147,17 +161,32 @@ class RunLog:
             fetch.add_done_callback(lambda _: self._fetches.pop(sequence).cancelled() or fetch.exception())
 
     async def _fetch(self, sequence: int) -> Commit:
+        data, where = await self._get(sequence), f"The commit at offset {self.firsts[sequence - 1]}"
+        if data is None:
+            raise DamagedLog(f"{where} is missing.")
         try:
-            message = await self._link.jetstream.get_msg(self.stream, sequence)
-        except NotFoundError:
-            raise DamagedLog(f"The commit at offset {self._firsts[sequence - 1]} is missing.") from None
-        commit = read_commit(message.data or b"")
+            commit = read_commit(data)
+        except DamagedLog:
+            raise DamagedLog(f"{where} cannot be read.") from None
         self._keep(sequence, commit)
+        return commit
+
+    async def _get(self, sequence: int) -> bytes | None:
+        try:
+            return (await self._link.jetstream.get_msg(self.stream, sequence)).data or b""
+        except NotFoundError as error:
+            if error.err_code != _NO_SUCH_MESSAGE:
+                raise
+            return None
+
+    def _next(self, data: bytes) -> Commit:
+        commit = read_commit(data, self.end)
+        self._extend(commit)
         return commit
 
     def _extend(self, commit: Commit) -> None:
         self.end = self.end.after(commit)
-        self._firsts.append(commit.first)
+        self.firsts.append(commit.first)
         self._keep(self.end.sequence, commit)
 
     def _keep(self, sequence: int, commit: Commit) -> None:

@@ -18,7 +18,10 @@ from broker.wire.link import Link
 BATCH_MESSAGES = 500
 DELETED = "KV-Operation: DEL"
 
+WRONG_SEQUENCE = (10071, 10164)
+
 _NAME_IN_USE = 10058
+_OUT_OF_ROOM = (10023, 10028, 10047)
 _PULL = json.dumps({"batch": 1_000, "max_bytes": 4 * limits.MIB, "expires": 2 * 10**9}).encode()
 _PULL_TIMEOUT_S = 5
 
@@ -50,12 +53,19 @@ def bucket_config(bucket: str, **settings: Any) -> api.StreamConfig:
 
 
 async def ensure_stream(link: Link, config: api.StreamConfig) -> None:
+    if link.replicas > 1:
+        config = config.evolve(num_replicas=link.replicas, persist_mode=None)
     try:
         await link.jetstream.add_stream(config)
     except APIError as error:
         # One that another server version made differs in settings which only that version knows.
         if error.err_code != _NAME_IN_USE:
             raise
+
+
+def is_out_of_room(error: APIError) -> bool:
+    text = (error.description or "").lower()
+    return error.err_code in _OUT_OF_ROOM or "no space left" in text or "quota exceeded" in text
 
 
 async def delete_stream(link: Link, name: str) -> None:

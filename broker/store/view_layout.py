@@ -29,8 +29,12 @@ class View:
     everything: Callable[[State], Entries]
     changes: Callable[[list[Record], State], Entries]
     in_memory: bool = False
-    append_only: bool = False
-    """No entry ever changes, so catching up needs only those after the last one written."""
+    after: Callable[[State, int], Entries] | None = None
+    """For a view in which no entry ever changes: those after an offset, which is all that catching up needs."""
+
+    @property
+    def append_only(self) -> bool:
+        return self.after is not None
 
     def bucket(self, tenant: str) -> str:
         return f"felix_{self.name}_{tenant}"
@@ -52,8 +56,8 @@ def escape(key: str) -> str:
     return _UNSAFE.sub(lambda match: "".join(f"={byte:02X}" for byte in match[0].encode()), key)
 
 
-def _all_results(state: State) -> Entries:
-    return ((escape(task.id), task.changed) for task in state.posted if task.status == "done")
+def _all_results(state: State, after: int = 0) -> Entries:
+    return ((escape(task.id), task.changed) for task in state.posted if task.changed > after and task.status == "done")
 
 
 def _new_results(records: list[Record], state: State) -> Entries:
@@ -107,8 +111,13 @@ def _new_spend(records: list[Record], state: State) -> Entries:
     return _spend(state, touched)
 
 
-def _all_mail(state: State) -> Entries:
-    return ((f"{agent.name}.{message}", message) for agent in state.agents.values() for message in agent.inbox)
+def _all_mail(state: State, after: int = 0) -> Entries:
+    return (
+        (f"{agent.name}.{message}", message)
+        for agent in state.agents.values()
+        for message in agent.inbox
+        if message > after
+    )
 
 
 def _new_mail(records: list[Record], state: State) -> Entries:
@@ -133,7 +142,7 @@ VIEWS = (
     View("board", _all_entries, _new_entries),
     View("leases", lambda state: _leases(state, state.leases), _new_leases, in_memory=True),
     View("spend", lambda state: _spend(state, state.pots), _new_spend),
-    _MessageStream("messages", _all_mail, _new_mail, append_only=True),
-    View("results", _all_results, _new_results, append_only=True),
+    _MessageStream("messages", _all_mail, _new_mail, after=_all_mail),
+    View("results", _all_results, _new_results, after=_all_results),
     View("presence", lambda state: _presence(state, state.agents), _new_presence, in_memory=True),
 )

@@ -3,8 +3,8 @@
 import asyncio
 import json
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from itertools import islice
 
 from nats.js.errors import NotFoundError
@@ -28,8 +28,11 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 class StoredView:
     """One run's part of one view: its entries under `<run_id>.`, and under `<run_id>` how far they are complete."""
 
-    def __init__(self, link: Link, run: RunAddress, view: View, run_log: RunLog) -> None:
+    def __init__(
+        self, link: Link, run: RunAddress, view: View, run_log: RunLog, require_lease: Callable[[], None]
+    ) -> None:
         self.view = view
+        self._require_lease = require_lease
         self._link = link
         self._log = run_log
         self._tenant = run.tenant
@@ -54,6 +57,7 @@ class StoredView:
             last = batch[-1][1] if left else None
             complete = offset if not left else last - 1 if self.view.append_only and isinstance(last, int) else 0
             marker = _encode({"layout": LAYOUT, "offset": complete}).encode()
+            self._require_lease()
             await streams.publish_batch(self._link, [*messages, (self._marker, marker)])
             if not left:
                 return
@@ -62,7 +66,7 @@ class StoredView:
         await streams.ensure_stream(self._link, self.view.config(self._tenant))
         missing: dict[str, Entry]
         if self.view.append_only and not thorough:
-            complete = await self._complete_to()
+            complete = await self.complete_to()
             missing = {key: entry for key, entry in wanted.items() if isinstance(entry, int) and entry > complete}
         else:
             missing = {key: wanted.get(key) for key in await self.differing(wanted, await self.read())}
@@ -82,7 +86,7 @@ class StoredView:
         for subject in (f"{self._marker}.>", self._marker):
             await streams.purge(self._link, self._stream, subject)
 
-    async def _complete_to(self) -> int:
+    async def complete_to(self) -> int:
         try:
             marker = json.loads(await streams.last_value(self._link, self._stream, self._marker) or b"{}")
             return int(marker["offset"]) if marker["layout"] == LAYOUT else 0
@@ -98,17 +102,25 @@ class StoredView:
 
 
 class Views:
-    def __init__(self, link: Link, run: RunAddress, run_log: RunLog) -> None:
-        self.stored = [StoredView(link, run, view, run_log) for view in VIEWS]
+    def __init__(
+        self, link: Link, run: RunAddress, run_log: RunLog, require_lease: Callable[[], None] = lambda: None
+    ) -> None:
+        self.stored = [StoredView(link, run, view, run_log, require_lease) for view in VIEWS]
         self.stale = True
         """Whether the views may have missed something, so that `reconcile` is due."""
         self._run = run
         self._offset = 0
         self._dirty: dict[StoredView, dict[str, Entry]] = {}
         self._whole: dict[StoredView, dict[str, Entry]] = {}
+        self._marked: dict[StoredView, int] = {}
         self._thorough = False
         self._work = asyncio.Event()
         self._writing = asyncio.Lock()
+
+    async def read_markers(self) -> None:
+        """Before the first `reconcile`, which then need not list what the append-only views have long held."""
+        with suppress(*OUTAGES):
+            self._marked = {stored: await stored.complete_to() for stored in self.stored if stored.view.append_only}
 
     def feed(self, records: list[Record], state: State) -> None:
         """`state` must be the fold of exactly what the log has acknowledged, here and in `reconcile`."""
@@ -120,7 +132,10 @@ class Views:
 
     def reconcile(self, state: State, *, thorough: bool = False) -> None:
         """Has the views compared with the state and mended. Unless `thorough`, append-only ones only catch up."""
-        self._whole = {stored: dict(stored.view.everything(state)) for stored in self.stored}
+        marked, self._marked = {} if thorough else self._marked, {}
+        for stored in self.stored:
+            view, offset = stored.view, marked.get(stored, 0)
+            self._whole[stored] = dict(view.after(state, offset) if view.after else view.everything(state))
         self._dirty, self._offset, self.stale = {}, state.offset, False
         self._thorough |= thorough
         self._work.set()

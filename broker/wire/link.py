@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import json
 import logging
+import random
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -30,11 +31,15 @@ OUTAGES = (nats.errors.Error, OSError, Unavailable)
 """What a request raises when the server cannot be reached or cannot serve it. Time-outs are among them."""
 
 _RETRY_S = (0.05, 0.1, 0.2, 0.4)
-_CLOSE_S = 1
+_CONNECT_S = 1
+_CLOSE_S = 0.5
 _BACKLOG_S = 0.05
 _BACKLOG_BYTES = 32_768
 _TURNS_PER_LARGEST_MESSAGE = 8
 _JETSTREAM_TIMEOUT_S = 10
+# On a cluster, silence means an election, and a request sent during one is never answered.
+_CLUSTER_TIMEOUT_S = 2
+_CLUSTER_REPLICAS = 3
 _FIRST_SUBSCRIPTION_ID = 1 << 40  # clear of the ids that nats-py hands out
 
 log = logging.getLogger(__name__)
@@ -83,6 +88,10 @@ class _Client(Client):
         options = json.loads(command.removeprefix(b"CONNECT ")) | {"headers": False, "no_responders": False}
         return f"CONNECT {json.dumps(options)}\r\n".encode()
 
+    @property
+    def is_clustered(self) -> bool:
+        return bool(self._server_info.get("cluster"))
+
     def write(self, frames: list[bytes]) -> None:
         assert self._transport is not None
         self._transport.writelines([*self._pending, *frames])
@@ -98,6 +107,10 @@ class Link:
         self.refusal: Refused | None = None
         """Set, for good, once the server no longer accepts the token."""
         self.on_change: list[Callable[[], None]] = []
+        self.replicas = 1
+        """How many copies a stream should have on this link's servers."""
+        self._urls = [each.strip() for each in url.split(",")]
+        random.shuffle(self._urls)
         self._token = token
         self._hostile = hostile
         self._ping_s = ping_s
@@ -125,7 +138,9 @@ class Link:
     @property
     def jetstream(self) -> JetStreamContext:
         if self._jetstream is None:
-            self._jetstream = self.client.jetstream(timeout=_JETSTREAM_TIMEOUT_S)
+            self._jetstream = self.client.jetstream(
+                timeout=_CLUSTER_TIMEOUT_S if self.replicas > 1 else _JETSTREAM_TIMEOUT_S
+            )
         return self._jetstream
 
     async def open(self, timeout_s: float) -> None:
@@ -156,6 +171,11 @@ class Link:
                 await asyncio.sleep(0)
             if client.received_bytes - before < _BACKLOG_BYTES:
                 return
+
+    def hop(self) -> None:
+        """Tries another server, if there is one. This one may be alive, and yet cut off from its cluster."""
+        if len(self._urls) > 1 and self.connected:
+            self._closed.set()
 
     def listen(self, subject: str, handler: Handler) -> int:
         subscription = next(self._ids)
@@ -192,8 +212,10 @@ class Link:
     async def _keep_connected(self) -> None:
         while True:
             await self._closed.wait()
-            self._client = self._jetstream = None
+            client, self._client, self._jetstream = self._client, None, None
             self._announce()
+            if client is not None:
+                await _discard(client)
             try:
                 await self._connect()
             except Refused as refusal:
@@ -209,6 +231,7 @@ class Link:
     async def _connect(self) -> None:
         for pause_s in itertools.chain(_RETRY_S, itertools.repeat(_RETRY_S[-1])):
             client = _Client(self._listeners, self._hostile)
+            self._urls.append(self._urls.pop(0))
             try:
                 with _cancellable():
                     self._closed = await self._log_in(client)
@@ -219,7 +242,7 @@ class Link:
                     raise
                 _raise_if_final(error, self.url)
             await asyncio.sleep(pause_s)
-        self._client = client
+        self._client, self.replicas = client, _CLUSTER_REPLICAS if client.is_clustered else 1
         self._frames = [b"SUB %b %d\r\n" % (subject.encode(), key) for key, (subject, _) in self._listeners.items()]
         self.flush()
 
@@ -234,10 +257,11 @@ class Link:
 
         # Pongs come through the read loop, so unanswered pings also reveal a loop that has died.
         await client.connect(
-            self.url.split(","),
+            self._urls[0],
             allow_reconnect=False,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
+            connect_timeout=_CONNECT_S,
             ping_interval=self._ping_s,
             max_outstanding_pings=2,
             user_jwt_cb=self._token.encode,
