@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from pydantic import HttpUrl, ValidationError
-
 from agents_run.manifest.schema import AgentSpec, Manifest
 from agents_run.model.providers import KEY_VARIABLES, api_key, key_variable, split_model
 from agents_run.model.skills import SkillError, read_skill
@@ -21,8 +19,6 @@ def check_model(spec: AgentSpec, manifest: Manifest, folder: Path) -> list[str]:
         )
     elif has_money_budget and not Prices(manifest.prices).known(provider, name):
         problems.append(no_price(name))
-    if spec.base_url is not None:
-        problems += _url_problems(spec.base_url)
     for skill in spec.skills:
         try:
             read_skill(folder, skill)
@@ -40,13 +36,3 @@ def missing_keys(spec: AgentSpec) -> list[str]:
 
 def no_price(name: str) -> str:
     return f"The model {name!r} has no known price, so a budget in money cannot hold it. Add it under `prices`."
-
-
-def _url_problems(base_url: str) -> list[str]:
-    try:
-        url = HttpUrl(base_url)
-    except ValidationError:
-        return ["base_url must be an address that starts with http:// or https://."]
-    if url.username or url.password:
-        return ["base_url holds a password, which would go on the log. Name a variable in `api_key_env` instead."]
-    return []
