@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 import click
 import uvloop
 
-from benchmarks import flood, hooks, leases, mcp_start, viewer
+from benchmarks import flood, hooks, leases, mcp_start, proxy, viewer
 from benchmarks.stack import fresh_stack
 from benchmarks.throughput import tasks_per_s
 from broker.local.home import Home
@@ -38,5 +38,12 @@ def _add(name: str, summary: str | None, measure: Callable[[Home], AsyncIterator
 
 for module in (flood, hooks, leases, mcp_start, viewer):
     _add(module.__name__.rpartition(".")[2].replace("_", "-"), module.__doc__, module.measure)
+
+
+@main.command("proxy", help=proxy.__doc__)
+def proxy_command() -> None:
+    for line in proxy.measure():
+        click.echo(line)
+
 
 main()

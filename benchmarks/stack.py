@@ -32,10 +32,12 @@ def next_line(process: subprocess.Popen[str]) -> Any:
 
 
 @contextmanager
-def fresh_stack() -> Iterator[Home]:
+def fresh_stack(**environment: str) -> Iterator[Home]:
     with (
         tempfile.TemporaryDirectory() as folder,
-        child("agents_tool", "serve", "--port", 0, "--nats-port", 0, "--json", FELIX_HOME=folder) as serve,
+        child(
+            "agents_tool", "serve", "--port", 0, "--nats-port", 0, "--json", FELIX_HOME=folder, **environment
+        ) as serve,
     ):
         next_line(serve)
         yield Home(Path(folder))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agents_tool.options import expires_option, run_argument, tenant_option
+from agents_tool.options import expires_option, run_argument, tenant_option, usd
 from agents_tool.output import Styled, json_option, print_json, say, warn
 from broker.core.roles import ROLES
 
@@ -28,6 +28,12 @@ HOST_NAMES = ("claude-code", "codex", "cursor", "gemini", "vscode")
     help="What they may do.",
 )
 @click.option("--max", "max_agents", type=int, metavar="N", help="How many may be open at once.  [default: 64]")
+@click.option(
+    "--budget",
+    "budget_microusd",
+    type=usd,
+    help="The most they may spend together, such as 2.50. Their model calls then go through the spend proxy.",
+)
 @expires_option
 @click.option("--undo", is_flag=True, help="Take out what join put in. The run stays.")
 @tenant_option
@@ -37,6 +43,7 @@ def join(
     host: str,
     role: str,
     max_agents: int | None,
+    budget_microusd: int | None,
     expires_s: float | None,
     undo: bool,
     tenant: str | None,
@@ -59,7 +66,8 @@ def join(
     if undo:
         _undo(project, run, host, as_json)
         return
-    joined = _join(project, run, host, role, tenant, {"max_agents": max_agents, "expires_s": expires_s})
+    terms = {"max_agents": max_agents, "expires_s": expires_s}
+    joined = _join(project, run, host, role, tenant, terms, budget_microusd)
     if as_json:
         print_json(joined)
     else:
@@ -67,29 +75,43 @@ def join(
 
 
 def _join(
-    project: "Project", run: str, host: str, role: str, tenant: str | None, terms: dict[str, Any]
+    project: "Project",
+    run: str,
+    host: str,
+    role: str,
+    tenant: str | None,
+    terms: dict[str, Any],
+    budget_microusd: int | None,
 ) -> dict[str, Any]:
     import asyncio
 
     from agents_tool.access import given_token, local_home
     from agents_tool.background import ensure_up
-    from agents_tool.hosts.invites import ensure_invite, ensure_run
+    from agents_tool.hosts.invites import ensure_invite, ensure_run, proxy_url, set_budget
     from agents_tool.hosts.project import mcp_command
     from agents_tool.hosts.table import HOSTS, Launch
 
-    home = local_home()
+    home, budget_note = local_home(), HOSTS[host].budget_note
+    if budget_microusd is not None:
+        _check_budget(host, role, terms["max_agents"])
     # A rehearsal, so that a file that cannot be read is refused before anything is started or created.
     with project.ledger() as ledger:
-        project.add(ledger, host, Launch(mcp_command(), ""))
+        proxied = budget_microusd is not None or project.uses_proxy(ledger, host)
+        project.add(ledger, host, Launch(mcp_command(), "", "/proxy" if proxied else None))
     home.prepare()
     if given_token(tenant, run) is None:
         ensure_up(home)
     with project.ledger() as ledger:
         created = asyncio.run(ensure_run(run, tenant))
         invited = asyncio.run(ensure_invite(home, run, tenant, role, terms))
-        files = project.add(ledger, host, Launch(mcp_command(), str(invited.token_file)))
+        if budget_microusd is not None:
+            asyncio.run(set_budget(run, tenant, invited.invite, budget_microusd))
+        launch = Launch(mcp_command(), str(invited.token_file), proxy_url(invited) if proxied else None)
+        files = project.add(ledger, host, launch)
         changed = ledger.commit()
     notes = _notes(project, files, invited.token_file)
+    if proxied and budget_note:
+        notes.append(budget_note(launch))
     if invited.replaced:
         notes.append(
             f"This invite has new terms, so windows get new names. Open ones keep the old invite until they close, "
@@ -103,11 +125,26 @@ def _join(
         "invite": invited.invite,
         "max_agents": invited.max_agents,
         "token_file": str(invited.token_file),
+        "proxy_url": launch.proxy_url,
         "files": list(map(str, files)),
         "changed": list(map(str, changed)),
         "notes": notes,
         "next": HOSTS[host].next_step,
     }
+
+
+def _check_budget(host: str, role: str, max_agents: int | None) -> None:
+    from agents_tool.hosts.table import HOSTS
+
+    if HOSTS[host].budget_note is None:
+        cause = f"{HOSTS[host].title} cannot be pointed at the spend proxy, so no budget would hold. Leave it out."
+    elif role == "viewer":
+        cause = "a viewer may not spend. Pick another --role."
+    elif max_agents == 1:
+        cause = "the spend proxy takes one of the invite's agents. Raise --max."
+    else:
+        return
+    raise click.BadParameter(cause, param_hint="--budget")
 
 
 def _notes(project: "Project", files: list[Path], token_file: Path) -> list[str]:

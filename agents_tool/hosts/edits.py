@@ -68,9 +68,27 @@ class Item:
 
 
 @dataclass(frozen=True)
+class Value:
+    """One setting, which takes the place of the user's own until it is stripped. None leaves the file as it is."""
+
+    keys: Keys
+    value: str | None
+    is_ours: Callable[[str], bool]
+
+    def merge(self, form: Format, text: str) -> str:
+        return text if self.value is None else _put(form, text, self.keys, self.value)
+
+    def strip(self, form: Format, text: str, original: Any) -> str:
+        if not self.is_ours(str(_find(form.read(text), self.keys))):
+            return text
+        earlier = _find(original, self.keys)
+        return _remove(form, text, self.keys, original) if earlier is None else _put(form, text, self.keys, earlier)
+
+
+@dataclass(frozen=True)
 class Settings:
     form: Format
-    parts: Sequence[Server | Item]
+    parts: Sequence[Server | Item | Value]
 
     def merge(self, text: str) -> str:
         text = self._filled(text)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from agents_tool.access import given_token, open_admin, open_run
 from broker.core.errors import Refused
+from broker.core.money import UNITS
 from broker.local.home import Home
 from broker.wire.tokens import find_token, read_token
 
@@ -48,10 +49,27 @@ async def ensure_invite(home: Home, run: str, tenant: str | None, role: str, ter
         if kept and asked.items() <= (saved_terms | {"max_agents": kept["max_agents"]}).items():
             return Invited(kept["invite"], kept["max_agents"], token_file)
         terms = saved_terms | asked if kept else asked
-        made = await client.invite_add(role, **terms)
+        # New terms must not lift the budget, or fill it again.
+        pot = await client.budget_get(invite=saved_id) if kept else {}
+        left: dict[str, Any] = {
+            f"budget_{unit}": max(limit - pot[f"spent_{unit}"] - pot[f"reserved_{unit}"], 0)
+            for unit in UNITS
+            if (limit := pot.get(f"limit_{unit}")) is not None
+        }
+        made = await client.invite_add(role, **terms, **left)
     home.save_token(*place, made["token"])
     home.save_token(*place, json.dumps(terms), suffix=".terms")
     return Invited(made["invite"], made["max_agents"], token_file, saved_id if kept else None)
+
+
+async def set_budget(run: str, tenant: str | None, invite: str, microusd: int) -> None:
+    async with open_run(run, tenant) as client:
+        if (await client.budget_get(invite=invite))["limit_microusd"] != microusd:
+            await client.budget_set(microusd, invite=invite)
+
+
+def proxy_url(invited: Invited) -> str:
+    return f"{read_token(find_token(invited.token_file)).http_url}/proxy"
 
 
 def _saved(token_file: Path) -> tuple[str | None, dict[str, Any]]:

@@ -25,6 +25,7 @@ class Joined(BaseModel):
     hook: str | None
     command: list[str]
     token_file: str
+    proxy_url: str | None = None
 
 
 class _Versions(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):

@@ -72,6 +72,9 @@ class Project:
         self._exclude(ledger)
         return [*files, *filter(None, [self.hook])]
 
+    def uses_proxy(self, ledger: Ledger, host: str) -> bool:
+        return bool((joined := self._joined(ledger, host)) and joined.proxy_url)
+
     def remove(self, ledger: Ledger, host: str, run: str) -> None:
         joined = self._joined(ledger, host)
         if joined and (other := Path(joined.token_file).parent.name) != run:

@@ -1,14 +1,17 @@
 """The hosts: where each keeps a project's configuration, and what goes into it."""
 
+import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from agents_tool.hosts.edits import Item, Server, Settings
+from agents_tool.hosts.edits import Item, Server, Settings, Value
 from agents_tool.hosts.formats import Format, Json, Toml
 from felix_mcp.hooks.settings import claude_hooks, is_ours
 
 SERVER = "felix"
+_PRINTS_INVITE = re.compile(r"cat .*/join\.\w+\.token'?")
 
 
 class Launch(NamedTuple):
@@ -16,6 +19,8 @@ class Launch(NamedTuple):
 
     command: list[str]
     token_file: str
+    proxy_url: str | None = None
+    """The spend proxy, if the host's model calls are to go through it."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Host:
     next_step: str
     server_fields: dict[str, Any] = field(default_factory=dict)
     other_files: Callable[[Launch], dict[str, Settings]] = lambda _: {}
+    budget_note: Callable[[Launch], str] | None = None
+    """What is left to know or do once there is a budget. A host without it cannot use the spend proxy."""
 
     def files(self, launch: Launch) -> dict[str, Settings]:
         """By their paths from the repository's root."""
@@ -39,7 +46,33 @@ def _claude_settings(launch: Launch) -> dict[str, Settings]:
     parts = [Item(("enabledMcpjsonServers",), SERVER), Item(("permissions", "allow"), f"mcp__{SERVER}")]
     for event, groups in claude_hooks(launch.command, launch.token_file).items():
         parts += [Item(("hooks", event), group, is_ours) for group in groups]
-    return {".claude/settings.local.json": Settings(Json(comments=False), parts)}
+    url = launch.proxy_url and f"{launch.proxy_url}/anthropic"
+    proxy = [
+        Value(("env", "ANTHROPIC_BASE_URL"), url, lambda value: value.endswith("/proxy/anthropic")),
+        # A command, so that the invite itself stays out of the repository.
+        Value(("apiKeyHelper",), url and _print_invite(launch), lambda value: bool(_PRINTS_INVITE.fullmatch(value))),
+    ]
+    return {".claude/settings.local.json": Settings(Json(comments=False), [*parts, *proxy])}
+
+
+def _print_invite(launch: Launch) -> str:
+    return shlex.join(["cat", launch.token_file])
+
+
+def _claude_budget_note(_: Launch) -> str:
+    return (
+        "Claude Code now calls its model through the broker, on the ANTHROPIC_API_KEY that the broker was started "
+        "with and not on a subscription."
+    )
+
+
+def _codex_budget_note(launch: Launch) -> str:
+    provider = f'model_providers.felix={{name="felix",base_url="{launch.proxy_url}/openai/v1",env_key="FELIX_INVITE"}}'
+    command = shlex.join(["codex", "-c", provider, "-c", "model_provider=felix", "-c", "web_search=disabled"])
+    return (
+        "The budget holds only for windows that call their model through the broker, on the OPENAI_API_KEY that it "
+        f"was started with. Start each with: FELIX_INVITE=$({_print_invite(launch)}) {command}"
+    )
 
 
 HOSTS = {
@@ -52,6 +85,7 @@ HOSTS = {
         # Otherwise the tools are hidden behind a search.
         {"alwaysLoad": True},
         _claude_settings,
+        _claude_budget_note,
     ),
     "codex": Host(
         "Codex",
@@ -61,6 +95,7 @@ HOSTS = {
         "Start `codex` here, and trust the project when it asks: until then Codex ignores .codex/config.toml.",
         # Otherwise a turn may begin before the tools are there.
         {"required": True},
+        budget_note=_codex_budget_note,
     ),
     "cursor": Host(
         "Cursor",

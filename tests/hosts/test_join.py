@@ -205,3 +205,21 @@ async def test_the_guard_covers_every_worktree_until_the_last_host_is_undone(sta
     assert git(annex, "commit", "-m", "Take it", check=False).returncode == 1
     join(repository, "codex", "--undo")
     git(annex, "commit", "-m", "Take it")
+
+
+def test_a_budget_sends_claude_code_through_the_proxy_outlives_new_terms_and_is_undone(join, tool, name, repository):
+    file = repository / ".claude/settings.local.json"
+    write(file, own := '{"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"}}')
+
+    first = join("claude-code", "--budget", "2.50")
+    second = join("claude-code", "--max", "5")
+
+    settings = json.loads(file.read_text())
+    assert settings["env"] == {"ANTHROPIC_BASE_URL": f"{first['proxy_url']}/anthropic"}
+    assert second["token_file"] in settings["apiKeyHelper"]
+    assert Path(second["token_file"]).read_text().strip() not in file.read_text()
+    limits = {each["scope"]: each["limit_microusd"] for each in tool("budget", "show", name)["invites"]}
+    assert limits[f"invite/{first['invite']}"] == limits[f"invite/{second['invite']}"] == 2_500_000
+    join("claude-code", "--undo")
+    assert file.read_text() == own
+    assert "no budget would hold" in tool("join", name, "--host", "cursor", "--budget", "1")["error"]["message"]

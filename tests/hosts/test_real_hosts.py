@@ -91,3 +91,18 @@ def test_claude_code_does_a_task_and_writes_only_what_no_other_agent_has_leased(
 
 def test_codex_does_a_task(play):
     assert_the_work_was_recorded(play("codex", [CLAIM, *FINISH]))
+
+
+@pytest.mark.parametrize("host", ["claude-code", "codex"])
+def test_a_host_that_would_never_stop_is_stopped_by_its_budget(programs, host, tmp_path, monkeypatch):
+    monkeypatch.setenv("FELIX_NATS_SERVER", str(ensure_server().path))
+    command = [*SEALED, sys.executable, "-m", "tests.proxy.sealed", tmp_path.resolve(), host, programs]
+
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert "has a limit of $0.30" in report["output"], report["output"]
+    assert report["requests"] == 3
+    assert [call["microusd"] for call in report["calls"]] == [50_000] * 3
+    assert [call.get("follows") for call in report["calls"][1:]] == [call["offset"] for call in report["calls"][:-1]]
