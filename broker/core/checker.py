@@ -9,13 +9,15 @@ from broker.core.money import UNITS
 from broker.core.rules import Record
 
 _PROBLEMS_KEPT = 100
+_GRANTS = ("task_claimed", "lease_taken")
+"""The records whose offsets are fences."""
 _CLAIM_ENDS = ("task_failed", "task_released", "task_cancelled", "task_requeued")
 
 
 class Checker:
     def __init__(self) -> None:
         self.problems: list[str] = []
-        self._offset = self._time_ms = 0
+        self._offset = self._time_ms = self._fence = 0
         self._done: set[str] = set()
         self._claims: dict[str, tuple[int, str]] = {}
         """The claim that may finish each task."""
@@ -51,6 +53,9 @@ class Checker:
             self._require(self._offset == expected, f"it should have offset {expected}")
             self._require(record["time_ms"] >= self._time_ms, "time goes backwards")
             self._time_ms = record["time_ms"]
+            if record["kind"] in _GRANTS:
+                self._require(self._offset > self._fence, f"its fence does not grow past {self._fence}")
+                self._fence = self._offset
             if check := self._checks.get(record["kind"]):
                 check(record)
 
