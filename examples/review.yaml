@@ -13,12 +13,12 @@ options:
 agents:
   lead:
     role: planner
-    model: anthropic:claude-sonnet-4-5
+    model: anthropic:claude-sonnet-5-5
     prompt: |
       You lead a code review. When you plan, look at the layout first and give each reviewer a few related files.
       When you report, merge duplicates, put the worst first, and keep each finding's file and line.
     tools: [workspace]
-    deny: &changes ["*write*", "*edit*"]
+    deny: &changes [write, edit]
     grants: &read_only
       lease.take: []
   reviewer:

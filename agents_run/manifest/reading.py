@@ -78,8 +78,10 @@ class Source:
             raise Refused("too_large", f"{self._file} may hold at most {_VALUES:,} values, aliases included.")
         kind = _bare(kind)
         if isinstance(node, Scalar):
-            if get_origin(kind) is Literal or place[-1] == "history":
-                return node.value.lower() if isinstance(node.value, str) else node.value
+            if get_origin(kind) is Literal:
+                return {str(choice): choice for choice in get_args(kind)}.get(node.text.lower(), node.text)
+            if place[2:] == ("history",):
+                return node.text.lower()
             is_text = kind in (str, Budget, _bare(Budget.model_fields["usd"].annotation))
             return node.text if is_text or (kind is int and isinstance(node.value, bool)) else node.value
         inner = get_args(kind)[-1] if get_origin(kind) in (list, dict) else Any

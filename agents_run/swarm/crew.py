@@ -16,7 +16,6 @@ from agents_run.worker import AttemptError, Worker
 from broker.client.agent import Agent, connect
 from broker.client.answers import Claim
 from broker.core import limits
-from broker.core.errors import Refused
 
 Handler = Callable[[Claim], object]
 
@@ -31,6 +30,7 @@ class Crew:
         self._loaded = loaded
         self._reaper = reaper
         self._workers: list[Worker] = []
+        self._together = asyncio.Barrier(sum(spec.count for spec in loaded.manifest.agents.values()))
 
     async def work(self, seat: Seat) -> None:
         manifest = self._loaded.manifest
@@ -39,12 +39,15 @@ class Crew:
             connect(seat.runtime_token, join=False, patience_s=limits.RETRY_WINDOW_S) as runtime,
         ):
             self.clients[seat.name] = agent
+            # Loading a model's SDK holds up the loop for longer than a new connection waits.
+            await self._together.wait()
             member = Member(manifest.agents[seat.queue], manifest, self._loaded.folder, agent, runtime)
             async with self._handler(member, seat, lambda: worker.stop()) as handle:
                 worker = Worker(None, handle, queue=seat.queue)
                 self._workers.append(worker)
-                if not self.stalled.is_set():
-                    await worker.run_as(agent)
+                # Nothing is spent until every agent has been able to start.
+                await self._together.wait()
+                await worker.run_as(agent)
 
     @asynccontextmanager
     async def _handler(self, member: Member, seat: Seat, stop: Callable[[], None]) -> AsyncIterator[Handler]:
@@ -69,8 +72,7 @@ class Crew:
                 yield handle
 
     def _retire(self, seat: Seat, reason: BudgetOut) -> None:
-        cause = reason.args[0] if reason.args else ""
-        self.out_of_budget[seat.name] = cause.message if isinstance(cause, Refused) else str(cause)
+        self.out_of_budget[seat.name] = str(reason)
         if self.out_of_budget.keys() >= set(self._loaded.manifest.members(seat.queue)):
             self.stalled.set()
             for worker in self._workers:

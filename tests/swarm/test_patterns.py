@@ -1,0 +1,108 @@
+"""Every pattern and example, through the real SDKs."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.provider import Cut, Reply, Status
+
+ROOT = Path(__file__).parents[2]
+CLAUDE = {"model": "anthropic:claude-haiku-4-5"}
+GPT = {"model": "openai:gpt-4.1-mini"}
+
+
+def script(faults=(), **answers):
+    """Answers by the first word of a task's title, once the faults are used up. A list is answered in order."""
+    faults = list(faults)
+
+    def respond(request):
+        if faults:
+            return faults.pop(0)
+        answer = answers[request.texts[0].split()[1].lower()]
+        answer = answer.pop(0) if isinstance(answer, list) else answer
+        return Reply(answer if isinstance(answer, str) else json.dumps(answer))
+
+    return respond
+
+
+def plan(agent):
+    step = {"title": "Study it", "agent": agent, "instructions": "Look closely."}
+    return {"steps": [step, step | {"after": [1, 7]}]}
+
+
+def verdict(score):
+    return {"score": score, "feedback": "Be brief."}
+
+
+async def test_react_answers_through_faults_and_leaves_no_key_on_the_log(bench):
+    bench.write(agents={"a": GPT | {"tools": ["felix"]}})
+    bench.provider(script([Status(429), Reply(calls=[("board_get", "{oops")])], answer="42"))
+
+    assert await bench.go("What is it?") == "42"
+    log = json.dumps(await bench.records())
+    assert "What is it?" in log and "gpt-4.1-mini" in log and "scripted-key" not in log
+
+
+async def test_deep_keeps_its_revised_plan_on_the_board_and_stops_at_its_bound(bench):
+    bench.write(pattern="deep", options={"max_steps": 2}, agents={"a": CLAUDE})
+    more = {"result": "a clue", "remaining": ["Dig deeper"]}
+    provider = bench.provider(script([Status(500)], make={"steps": ["Dig"]}, dig=more, answer="gold"))
+
+    assert await bench.go("Find it") == "gold"
+    entry = await (await bench.operator()).board_get("plan/steps")
+    assert entry.value == "- [x] Dig\n- [x] Dig deeper\n- [ ] Dig deeper"
+    assert "a clue" in provider.finished[-1].texts[0]
+
+
+async def test_parallel_gives_every_agents_result_to_the_synthesizer(bench):
+    bench.write(pattern="parallel", options={"synthesizer": "s"}, agents={"w": GPT | {"count": 2}, "s": CLAUDE})
+    provider = bench.provider(script([Cut(Reply("half a reply"))], answer=["red", "blue"], combine="purple"))
+
+    assert await bench.go("Pick a colour") == "purple"
+    assert all(f"\n{colour}\n" in provider.finished[-1].texts[0] for colour in ("red", "blue"))
+
+
+async def test_the_router_can_choose_only_an_agent_that_exists(bench):
+    bench.write(pattern="router", agents={"router": GPT, "a": {"command": ["false"]}, "b": {"command": ["cat"]}})
+    bench.provider(script(choose=[{"agent": "nobody"}, {"agent": "b"}]))
+
+    assert await bench.go("echo") == "echo\n"
+
+
+async def test_reflect_stops_after_its_rounds_with_the_best_draft(bench):
+    bench.write(pattern="reflect", agents={"writer": CLAUDE, "critic": GPT})
+    bench.provider(script(answer="first", revise=["second", "third"], score=[verdict(2), verdict(6), verdict(4)]))
+
+    assert await bench.go("Write") == "second"
+
+
+async def test_groupchat_turns_are_messages_from_their_speakers(bench):
+    bench.write(pattern="groupchat", agents={"pro": CLAUDE, "con": GPT})
+    bench.provider(script(turn=["Yes.", "No.", "Fine.\nDONE"], give="No."))
+
+    assert await bench.go("Shall we?") == "No."
+    said = [(each["by"], each["body"]) for each in await bench.records("message_sent")]
+    assert said == [("pro", "Yes."), ("con", "No."), ("pro", "Fine.\nDONE")]
+
+
+@pytest.mark.parametrize(
+    ("example", "worker", "last"), [("review", "reviewer", []), ("research", "researcher", ["critique-1"])]
+)
+async def test_the_examples_plan_work_and_combine(bench, example, worker, last):
+    bench.file = ROOT / "examples" / f"{example}.yaml"
+    provider = bench.provider(script(make=plan(worker), study="a finding", combine="the report", score=verdict(9)))
+
+    assert await bench.go() == "the report"
+    assert await bench.done() == ["plan", "step-1", "step-2", "answer", *last]
+    assert not [tool for request in provider.requests for tool in request.tools if re.search("write|edit", tool)]
+
+
+async def test_the_manuals_own_pattern_runs_with_a_function_as_its_agent(bench):
+    source = re.search(r"```python\n(.*?)```", (ROOT / "docs/swarm.md").read_text(), re.DOTALL)[1]
+    bench.file.with_name("relay.py").write_text(source + "\n\ndef twice(claim):\n    return claim.body * 2\n")
+    agents = {"a": {"function": "relay.py:twice"}}
+    bench.write(plugins=["relay.py"], pattern="relay", options={"order": ["a", "a"]}, agents=agents)
+
+    assert await bench.go("x") == "xxxx"
