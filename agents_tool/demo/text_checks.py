@@ -3,22 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from agents_run.tools.secrets import MASK, SHAPES
 from agents_tool.demo.findings import Finding
 
-MASK = "********"
-
-_SHAPES = {
-    "An AWS access key": r"\b(?:AKIA|ASIA)[0-9A-Z]{16}",
-    "A GitHub token": r"\b(?:gh[pousr]_|github_pat_)\w{20,}",
-    "A GitLab token": r"\bglpat-[\w-]{20,}",
-    "A Slack token": r"\bxox[abeprs]-[\w-]{10,}",
-    "A Google API key": r"\bAIza[\w-]{30,}",
-    "An API key": r"\b(?:sk-|[sr]k_live_|sk_test_)[\w-]{16,}",
-    "A JSON Web Token": r"(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,}",
-    "A private key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY",
-    "A password in a URL": r"://[^\s:/@]{0,100}:(?P<value>[^\s/@${<][^\s/@]{2,200})@",
-}
-_KNOWN = {what: re.compile(shape) for what, shape in _SHAPES.items()}
 _SECRET_NAME = r"(?:pass(?:word|wd|phrase)|[_.]pass\b|pwd|secret|token|(?:api|access|private)[_-]?key)[\w-]{0,30}+"
 _ASSIGNED = re.compile(
     rf"""(?P<name>{_SECRET_NAME})["']?]?\s{{0,20}}(?::\s?\w{{1,20}}\s?=|:=|=>|[:=])\s{{0,20}}"""
@@ -58,7 +45,7 @@ class TextReview:
 
 def _secrets(line: str, is_code: bool) -> Iterator[tuple[str, str, str]]:
     """What each secret is, how to show it, and its value. The line is never shown, since it may hold another."""
-    for what, pattern in _KNOWN.items():
+    for what, pattern in SHAPES.items():
         for match in pattern.finditer(line):
             yield what, MASK, match.groupdict().get("value") or match[0]
     for match in _ASSIGNED.finditer(line):

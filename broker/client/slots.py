@@ -23,6 +23,10 @@ def home_folder() -> Path:
     return Path(os.environ.get("FELIX_HOME", "").strip() or platformdirs.user_data_dir("felix-agents")).expanduser()
 
 
+def home_folder() -> Path:
+    return Path(os.environ.get("FELIX_HOME", "").strip() or platformdirs.user_data_dir("felix-agents")).expanduser()
+
+
 @asynccontextmanager
 async def take_slot(invite: str, *, http_url: str | None = None) -> AsyncIterator[str]:
     """An agent's token, for as long as the block holds its slot. A slot last used from this folder comes first."""

@@ -1,0 +1,162 @@
+"""The one path of every tool call: replay, limits, policy, approval, the call itself, masking, and the record."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from agents_run.member import Member
+from agents_run.tools.outputs import PAGER, Outputs
+from agents_run.tools.people import People
+from agents_run.tools.secrets import Masker
+from agents_run.tools.tool import Call, Tool, ToolError
+from broker.client.answers import Claim
+from broker.client.channel import Answer
+from broker.core import limits
+from broker.core.errors import Refused, Unavailable
+from felix_mcp.answers import leading_text, to_json
+
+log = logging.getLogger("felix_agents.tools")
+
+_LABEL_CHARS = 120
+_RETRY_PAUSE_S = 0.5
+
+
+class Outcome(NamedTuple):
+    text: str
+    code: str | None = None
+
+
+class Governor:
+    """For one claim. Calls come one at a time."""
+
+    def __init__(
+        self, member: Member, claim: Claim, tools: list[Tool], made: list[Answer], people: People, masker: Masker
+    ) -> None:
+        """`made` is the tool calls that are already on the log for this task."""
+        self._member = member
+        self._claim = claim
+        self._people = people
+        self._masker = masker
+        self._outputs = Outputs(member.agent, [each.get("meta", {}) for each in made])
+        self._tools = {each.name: each for each in [*tools, self._outputs.pager()]} if tools else {}
+        self._uses = Counter(each.get("call") for each in made)
+        # Some servers give every call the same id, so the id alone does not say that two calls are one.
+        self._logged: defaultdict[tuple[str | None, str, str], deque[Outcome]] = defaultdict(deque)
+        for each in made:
+            self._logged[each.get("call"), each["tool"], each["arguments"]].append(
+                Outcome(each["result"], each.get("code"))
+            )
+
+    def allowed(self) -> list[Tool]:
+        return [tool for name, tool in self._tools.items() if self._allows(name)]
+
+    async def call(self, name: str, call_id: str, given: object, *, listed: bool = True) -> Outcome:
+        """`given` is the arguments as the model sent them. Only a log that cannot be written makes this raise."""
+        name, call_id = _label(self._masker.mask(name)), _label(call_id)
+        arguments, text = _parsed(given)
+        shown = self._clean(text)
+        if logged := self._logged.get((call_id, name, shown)):
+            return logged.popleft()
+        key = hashlib.sha256(to_json([self._claim.task, call_id, self._uses[call_id]]).encode()).hexdigest()
+        call = Call(key, arguments if isinstance(arguments, dict) else {})
+        self._uses[call_id] += 1
+        code, started = None, time.monotonic()
+        try:
+            tool = self._admit(name, listed)
+            if not isinstance(arguments, dict):
+                raise ToolError("invalid_arguments", "The arguments must be one complete, valid JSON object.")
+            if name != PAGER and not tool.waits_for_a_person and _matches(name, self._member.spec.approvals):
+                await self._people.approve(key, name, shown)
+                started = time.monotonic()
+            result = await self._run(tool, call)
+        except Exception as error:
+            failure = _as_tool_error(name, error)
+            result, code = str(failure), failure.code
+        duration_ms = round((time.monotonic() - started) * 1000)
+        if name != PAGER or code:
+            result = await self._outputs.shortened(self._clean(result), call)
+        await self._record(
+            name, shown, result, call=call_id, code=code, duration_ms=duration_ms, meta=call.meta or None
+        )
+        return Outcome(result, code)
+
+    def _allows(self, name: str) -> bool:
+        spec = self._member.spec
+        return (name == PAGER or _matches(name, spec.allow)) and not _matches(name, spec.deny)
+
+    def _admit(self, name: str, listed: bool) -> Tool:
+        if self._claim.fence not in self._member.agent.session.claims:
+            raise ToolError("permission_denied", "This task is no longer yours.")
+        if name not in self._tools or not self._allows(name):
+            raise ToolError("permission_denied", f"You have no tool {name!r}. Use only those that are listed.")
+        if not listed:
+            raise ToolError("permission_denied", f"{name} needs the grant {self._tools[name].action}, which you lack.")
+        if self._uses.total() > (most := self._member.spec.limits.tool_calls):
+            raise ToolError("rate_limited", f"This task has used all {most:,} of its tool calls. Answer now.")
+        return self._tools[name]
+
+    async def _run(self, tool: Tool, call: Call) -> str:
+        seconds = self._member.spec.limits.tool_seconds
+        try:
+            async with asyncio.timeout(None if tool.waits_for_a_person else seconds):
+                return await tool.run(call)
+        except TimeoutError:
+            raise ToolError("timeout", f"No result came in {seconds:,} s. The call may have had its effect.") from None
+
+    def _clean(self, text: str) -> str:
+        return self._masker.mask(text.encode(errors="backslashreplace").decode())
+
+    async def _record(self, name: str, arguments: str, result: str, **facts: object) -> None:
+        while True:
+            try:
+                await self._member.runtime.tool_call_log(
+                    name, arguments=arguments, result=result, claim=self._claim, **facts
+                )
+                return
+            except Refused as refusal:
+                if refusal.code == "rate_limited":
+                    await asyncio.sleep(_RETRY_PAUSE_S)
+                    continue
+                # An agent that may store no artifacts still has its calls logged, by their beginnings.
+                cut = leading_text(arguments, limits.INLINE_TEXT_BYTES), leading_text(result, limits.INLINE_TEXT_BYTES)
+                if refusal.code not in ("denied", "too_large") or cut == (arguments, result):
+                    raise
+                arguments, result = cut
+
+
+def _parsed(given: object) -> tuple[object, str]:
+    """The arguments, or None if they are malformed, and their text, which is the same however they were spaced."""
+    try:
+        arguments = json.loads(given) if isinstance(given, str) else given
+        text = json.dumps(arguments, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        text.encode()
+    except (ValueError, RecursionError):
+        return None, str(given)
+    return arguments, text
+
+
+def _label(text: str) -> str:
+    """A name or id that a model made up, in a form that a record accepts."""
+    return "".join(each if each.isprintable() else "?" for each in text[:_LABEL_CHARS]).strip() or "?"
+
+
+def _matches(name: str, globs: Sequence[str]) -> bool:
+    return any(fnmatchcase(name.lower(), glob.lower()) for glob in globs)
+
+
+def _as_tool_error(name: str, error: Exception) -> ToolError:
+    match error:
+        case ToolError():
+            return error
+        case Refused():
+            return ToolError.from_broker(str(error))
+        case Unavailable():
+            return ToolError("transport_unavailable", str(error))
+    log.warning("The tool %r failed with %s.", name, type(error).__name__)
+    return ToolError("internal", f"{type(error).__name__}: {error}")

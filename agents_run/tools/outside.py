@@ -1,0 +1,96 @@
+"""An outside MCP server, over stdio or HTTP. One that went away is started or reached again at the next call."""
+
+import asyncio
+import contextlib
+import os
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fastmcp import Client
+from fastmcp.client.transports import StdioTransport, StreamableHttpTransport
+from fastmcp.exceptions import McpError
+
+from agents_run.manifest.schema import Manifest
+from agents_run.tools.secrets import Masker, withheld_variables
+from agents_run.tools.tool import Call, Code, Tool, ToolError
+from broker.core.errors import Refused
+from felix_mcp.answers import to_json
+
+_START_S = 60
+_NAME_CHARS = 64
+"""The most that providers accept."""
+_RPC_CODES: dict[int, Code] = {-32602: "invalid_arguments", -32001: "timeout"}
+_CONNECTION_CLOSED = -32000
+
+
+class OutsideServer:
+    def __init__(self, name: str, manifest: Manifest, folder: Path) -> None:
+        self._name = name
+        self._spec = manifest.mcp_servers[name]
+        self._folder = folder
+        self._masker = Masker(manifest)
+        self._client: Client[Any] | None = None
+        self._connection = contextlib.AsyncExitStack()
+        for variable in [*self._spec.env, *filter(None, [self._spec.token_env])]:
+            if variable in withheld_variables(manifest):
+                raise self._refusal(f"{variable} is kept from tools. Give the server a key of its own, by another name")
+            if variable not in os.environ:
+                raise self._refusal(f"the environment variable {variable} is not set. Set it, and run this again")
+
+    async def tools(self) -> list[Tool]:
+        try:
+            async with asyncio.timeout(_START_S):
+                listed = await (await self._connected()).list_tools()
+        except Exception as error:
+            cause = self._masker.mask(str(error) or type(error).__name__).rstrip(".")
+            raise self._refusal(f"it gave no list of tools ({cause}). Check its command or URL") from None
+        return [
+            Tool(
+                re.sub(r"[^A-Za-z0-9_-]", "_", f"{self._name}_{each.name}")[:_NAME_CHARS],
+                self._masker.mask(each.description or ""),
+                each.input_schema,
+                partial(self._run, each.name),
+            )
+            for each in listed
+        ]
+
+    async def close(self) -> None:
+        self._client = None
+        # A connection that broke raises its failure once more as it closes.
+        with contextlib.suppress(Exception):
+            await self._connection.aclose()
+
+    async def _connected(self) -> Client[Any]:
+        if self._client is None:
+            self._client = await self._connection.enter_async_context(Client(self._transport(), init_timeout=_START_S))
+        return self._client
+
+    def _transport(self) -> StdioTransport | StreamableHttpTransport:
+        spec = self._spec
+        if spec.command:
+            env = {name: os.environ[name] for name in spec.env}
+            return StdioTransport(spec.command[0], spec.command[1:], env, str(self._folder), keep_alive=False)
+        headers = {"Authorization": f"Bearer {os.environ[spec.token_env].strip()}"} if spec.token_env else {}
+        return StreamableHttpTransport(spec.url or "", headers)
+
+    async def _run(self, tool: str, call: Call) -> str:
+        try:
+            result = await (await self._connected()).call_tool_mcp(tool, call.arguments)
+        except Exception as error:
+            if isinstance(error, McpError) and error.code != _CONNECTION_CLOSED:
+                raise ToolError(_RPC_CODES.get(error.code, "provider_error"), str(error)) from None
+            await self.close()
+            raise ToolError("transport_unavailable", f"The server {self._name} went away: {error}") from None
+        parts = [
+            getattr(getattr(part, "resource", part), "text", f"[A part of type {part.type} is left out.]")
+            for part in result.content
+        ]
+        text = "\n".join(parts) or to_json(result.structured_content)
+        if result.is_error:
+            raise ToolError("provider_error", text)
+        return text
+
+    def _refusal(self, problem: str) -> Refused:
+        return Refused("invalid", f"mcp_servers.{self._name}: {problem}.")
