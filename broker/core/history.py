@@ -76,10 +76,12 @@ class History:
         sure, unsure, refused = Counter[Hashable](), Counter[Hashable](), set[Hashable]()
         named = set[tuple[Hashable, int]]()
         for note in self.notes:
-            if isinstance(note.outcome, Refused):
+            # An answer that grants nothing leaves no receipt. A late copy of its command may be granted after all,
+            # and the claim or lease is then taken back because no heartbeat names it.
+            if note.outcome is None or (note.op in ("task_claim", "lease_take") and not _offsets(note)):
+                unsure.update(_marks(note) * note.arguments.get("limit", 1))
+            elif isinstance(note.outcome, Refused):
                 refused.update(_marks(note))
-            elif note.outcome is None:
-                unsure.update(_marks(note) * (note.arguments.get("limit", 1) if note.op == "task_claim" else 1))
             elif note.op in _EFFECTS and _EFFECTS[note.op].offset:
                 named.update((_marks(note)[0], offset) for offset in _offsets(note))
             else:
@@ -110,9 +112,9 @@ class History:
                 continue
             for offset in _offsets(note):
                 # Taking a lease that one holds already gives the fence that it has.
-                if offset <= floor and note.op != "lease_take":
+                if note.op != "lease_take" and offset <= floor:
                     yield f"fence does not grow: {note} got {offset} after {floor} was acknowledged"
-                elif offset in granted and note.op != "lease_take":
+                elif note.op != "lease_take" and offset in granted:
                     yield f"fence does not grow: {note} got {offset}, as did another command"
                 granted.add(offset)
                 told = max(told, offset)
