@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import secrets
+import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager
@@ -15,12 +16,9 @@ from filelock import FileLock, Timeout
 
 from broker.core.errors import Refused, Unavailable
 from broker.wire.tokens import read_token
+from broker.wire.trust import HOW_TO_TRUST, client_context
 
 _REDEEM_S = 15
-
-
-def home_folder() -> Path:
-    return Path(os.environ.get("FELIX_HOME", "").strip() or platformdirs.user_data_dir("felix-agents")).expanduser()
 
 
 def home_folder() -> Path:
@@ -70,7 +68,8 @@ def _redeem(url: str, invite: str, key: str) -> str:
     headers = {"Authorization": f"Bearer {invite}", "Content-Type": "application/json"}
     # No proxy and no redirect: the invite goes to its own gateway and nowhere else.
     opener = urllib.request.OpenerDirector()
-    for handler in (urllib.request.HTTPHandler(), urllib.request.HTTPSHandler(), urllib.request.UnknownHandler()):
+    secure = urllib.request.HTTPSHandler(context=client_context(invite))
+    for handler in (urllib.request.HTTPHandler(), secure, urllib.request.UnknownHandler()):
         opener.add_handler(handler)
     try:
         request = urllib.request.Request(url, json.dumps({"slot": key}).encode(), headers)
@@ -79,7 +78,10 @@ def _redeem(url: str, invite: str, key: str) -> str:
         if "token" in answer:
             return str(answer["token"])
         error = answer["error"]
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError) as failure:
+        if isinstance(cause := getattr(failure, "reason", None), ssl.SSLCertVerificationError):
+            message = f"The certificate of {url} is not trusted ({cause.verify_message}). {HOW_TO_TRUST}"
+            raise Unavailable(message) from None
         message = f"No gateway answers at {url}. If the broker is on this machine, start it with `agents-tool up`."
         raise Unavailable(message) from None
     if error["code"] == "unavailable":
