@@ -55,13 +55,25 @@ async def run_process(
 ) -> Exit:
     """If this is cancelled, the group gets SIGTERM and a moment to act on it before SIGKILL."""
     # A session of its own, so that neither the terminal's Ctrl-C nor its job control reaches the command.
-    transport, watcher = await asyncio.get_running_loop().subprocess_exec(
-        _Watcher, *command, env=env, cwd=folder, start_new_session=True
+    spawning = asyncio.create_task(
+        asyncio.get_running_loop().subprocess_exec(_Watcher, *command, env=env, cwd=folder, start_new_session=True)
     )
+    # Cancelling the spawn itself would kill only the command, and leave what it had started by then.
+    cancellation: asyncio.CancelledError | None = None
+    while not spawning.done():
+        try:
+            await asyncio.wait([spawning])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation is not None and spawning.exception() is not None:
+        raise cancellation
+    transport, watcher = spawning.result()
     group, feed = transport.get_pid(), transport.get_pipe_transport(0)
     assert isinstance(feed, asyncio.WriteTransport)
     try:
         reaper.watch(group)
+        if cancellation is not None:
+            raise cancellation
         feed.write(stdin)
         feed.close()
         await asyncio.wait([watcher.exited, watcher.overflowed], return_when=asyncio.FIRST_COMPLETED)

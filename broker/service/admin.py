@@ -19,6 +19,7 @@ from broker.service.registry import Registry
 from broker.service.verifying import verify
 from broker.service.view_readers import ViewReaders
 from broker.store.commits import DamagedLog
+from broker.store.log import OutOfRoom
 from broker.wire.envelopes import Request, Status, pack, replies_to, unpack
 from broker.wire.link import OUTAGES
 
@@ -79,6 +80,8 @@ class Admin:
             replies = replies_to(request.id, refusal)
         except DamagedLog as damage:
             replies = [(request.id, Status.FAILED, pack(f"The run is damaged. {damage}"))]
+        except OutOfRoom as error:
+            replies = [(request.id, Status.FAILED, pack(str(error)))]
         except OUTAGES as error:
             log.warning("%s was left for its sender to repeat, after: %r", request.op, error)
             return

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Callable
 from typing import Self
 
 from broker.core.errors import Unavailable
@@ -37,16 +38,19 @@ class Broker:
         *,
         shared: bool = False,
         agents_url: str | None = None,
+        has_room: Callable[[], bool] = lambda: True,
     ) -> None:
         """If the server is `shared`, other brokers may use it too. Tokens name `agents_url`, if that is another."""
         self._keys = keys
         self._nats_url = agents_url or nats_url
         self._http_url = http_url
         token, clock = keys.broker_token(), Clock()
-        self._links = self._commands, store = Link(nats_url, token, hostile=True), Link(nats_url, token)
+        self._links = store, self._commands = Link(nats_url, token), Link(nats_url, token, hostile=True)
+        # The lease is renewed through the store's link. On a node of its own, this one could be deaf all the while.
+        self._commands.stay_beside(store)
         self._ownership = SharedOwnership(self._links, store, clock) if shared else Ownership()
-        self._registry = Registry(Site(self._commands, store, clock, self._ownership), self._mint)
-        self._readers = ViewReaders(keys, nats_url, self._registry)
+        self._registry = Registry(Site(self._commands, store, clock, self._ownership, has_room), self._mint)
+        self._readers = ViewReaders(keys, nats_url, self._registry, agents_url)
         self._admin = Admin(self._registry, self._readers, Outbox(self._commands, clock.now_ms), clock.now_ms)
         self._parts = contextlib.AsyncExitStack()
 

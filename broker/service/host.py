@@ -6,8 +6,6 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from nats.js.errors import APIError
-
 from broker.core.errors import Refused, Unavailable
 from broker.core.rules import Answer
 from broker.service import metrics
@@ -15,8 +13,7 @@ from broker.service.outbox import Outbox, open_envelope
 from broker.service.writer import Site, Writer
 from broker.store.catalog import Listing
 from broker.store.commits import DamagedLog
-from broker.store.log import AppendConflict
-from broker.store.streams import is_out_of_room
+from broker.store.log import AppendConflict, AppendUnconfirmed, OutOfRoom
 from broker.wire import subjects
 from broker.wire.envelopes import Reply, Status, pack, replies_to
 from broker.wire.link import OUTAGES
@@ -26,6 +23,7 @@ Sign = Callable[[Listing, str, str, str, float | None], str]
 _PAUSE_AFTER_OUTAGE_S = 0.1
 _PAUSE_WHEN_FULL_S = 1
 _PAUSE_AFTER_FAULT_S = 5
+_UNCONFIRMED_IN_A_ROW = 4
 _STOP_S = 5
 
 log = logging.getLogger(__name__)
@@ -43,6 +41,8 @@ class Host:
         self._serving: asyncio.Task[None] | None = None
         self._loaded = asyncio.Event()
         self._fault: str | None = None
+        self._unconfirmed: list[int] = []
+        """The offset at which each of the latest writers ended on an append that was not answered."""
         self._closed = False
         self._doorbell: int | None = None
         self._summary: Answer = {}
@@ -137,12 +137,18 @@ class Host:
         name, pause_s = self.listing.name, 0.0
         try:
             await self._write(first)
+        except* OutOfRoom as errors:
+            self._fault, pause_s = str(errors.exceptions[0]), _PAUSE_WHEN_FULL_S
+            log.error("Run %s: %s", name, self._fault)
         except* (AppendConflict, *OUTAGES) as errors:
             error, pause_s = errors.exceptions[0], _PAUSE_AFTER_OUTAGE_S
             log.warning("Run %s will be loaded again, after: %r", name, error)
-            if isinstance(error, APIError) and is_out_of_room(error):
-                self._fault = f"NATS has no room to store run {name} ({error.description}). Free some disk space."
-                pause_s = _PAUSE_WHEN_FULL_S
+            if self._keeps_failing_to_append(error):
+                self._fault = (
+                    f"NATS answers reads but does not store run {name}. It may have no room: see its log. "
+                    "Free some disk space, and then restart it."
+                )
+                pause_s = _PAUSE_AFTER_FAULT_S
         except* DamagedLog as errors:
             self._fault, pause_s = f"Run {name} is damaged. {errors.exceptions[0]}", _PAUSE_AFTER_FAULT_S
             log.error("%s", self._fault)
@@ -153,6 +159,12 @@ class Host:
         if self._fault is not None:
             self.reconsider()
         await asyncio.sleep(pause_s)
+
+    def _keeps_failing_to_append(self, error: BaseException) -> bool:
+        offset = self.summary["offset"]
+        self._unconfirmed = [each for each in self._unconfirmed if each == offset][-_UNCONFIRMED_IN_A_ROW:]
+        self._unconfirmed += [offset] * isinstance(error, AppendUnconfirmed)
+        return isinstance(error, AppendUnconfirmed) and len(self._unconfirmed) >= _UNCONFIRMED_IN_A_ROW
 
     async def _write(self, first: tuple[bytes, bytes, bytes] | None) -> None:
         await self._site.ownership.acquire(self.listing.run_id)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from broker.wire import envelopes, subjects
-from broker.wire.envelopes import Reply, Request
+from broker.wire.envelopes import Reply, Request, Status
 from broker.wire.link import Link
 
 
@@ -26,6 +26,13 @@ class Outbox:
         for reply_to, replies in held.items():
             self.send_now(reply_to, replies, self._unread.pop(reply_to, None))
         self._link.flush()
+
+    def fail(self, reason: str) -> None:
+        """Answers with `reason` in place of what is held, because its commit cannot be made."""
+        for replies in self._replies.values():
+            replies[:] = [(command_id, Status.FAILED, envelopes.pack(reason)) for command_id, _, _ in replies]
+        self._unread.clear()
+        self.send()
 
     def send_now(self, reply_to: str, replies: list[Reply], unread: int | None = None) -> None:
         """Sends these alone. What `add` holds may still be waiting for its commit."""

@@ -16,7 +16,7 @@ from broker.service.writer import Site
 from broker.store.artifacts import Artifacts
 from broker.store.catalog import Catalog, Listing
 from broker.store.commits import draft_of
-from broker.store.log import RunLog
+from broker.store.log import OutOfRoom, RunLog
 from broker.store.snapshots import Snapshots
 from broker.store.streams import RunAddress
 from broker.store.task_queue import TaskQueue
@@ -88,6 +88,8 @@ class Registry:
         """Makes a run of what `fill` stores. That may take long, so other runs can come and go meanwhile."""
         listing = Listing(tenant, secrets.token_hex(8), summary["run"], command_id, summary)
         self.require_free(tenant, listing.name)
+        if not self._site.has_room():
+            raise OutOfRoom
         # Listed as deleted until its log is whole, so that a crash halfway leaves nothing behind.
         unfinished = replace(listing, deleted_ms=0, command=listing.run_id, maker=self._site.ownership.id)
 

@@ -26,7 +26,8 @@ from broker.service.outbox import Outbox
 from broker.service.ownership import Ownership
 from broker.service.transfers import Transfers
 from broker.store.artifacts import Artifacts
-from broker.store.log import RunLog
+from broker.store.commits import Draft
+from broker.store.log import OutOfRoom, RunLog
 from broker.store.snapshots import Snapshots
 from broker.store.streams import RunAddress
 from broker.store.task_queue import TaskQueue
@@ -48,6 +49,8 @@ class Site(NamedTuple):
     store: Link
     clock: Clock
     ownership: Ownership
+    has_room: Callable[[], bool] = lambda: True
+    """Whether the disk can take more, where the broker can see it."""
 
 
 class Writer:
@@ -55,7 +58,7 @@ class Writer:
         self.summary: Answer = {}
         """The run as far as the log has acknowledged it."""
         self._state = State()
-        self._run = run
+        self._run, self._has_room = run, site.has_room
         self._clock, self._commands, self._ownership = site.clock, site.commands, site.ownership
         self._wake = asyncio.Event()
         self._log = RunLog(site.store, run)
@@ -158,10 +161,12 @@ class Writer:
 
     async def _commit(self) -> None:
         batch, self._desk.batch = self._desk.batch, Batch()
-        for draft in batch.drafts:
-            with metrics.APPENDS.time():
-                await self._log.append(draft)
-            metrics.RECORDS.inc(len(draft.records))
+        try:
+            for draft in batch.drafts:
+                await self._append(draft)
+        except OutOfRoom as error:
+            self._outbox.fail(str(error))
+            raise
         # Nothing is decided while an append is in flight, so the state is now exactly what the log holds.
         if len(self.intake) != len(self._state.credentials):
             self.intake.admit(self._state.credentials)
@@ -177,6 +182,13 @@ class Writer:
             self.summary = describe_run(self._state)
         for step in batch.afterwards:
             step()
+
+    async def _append(self, draft: Draft) -> None:
+        if not self._has_room():
+            raise OutOfRoom
+        with metrics.APPENDS.time():
+            await self._log.append(draft)
+        metrics.RECORDS.inc(len(draft.records))
 
     def _call_sessions(self) -> None:
         """Has clients send again what the last writer never answered, without waiting for their own timers."""

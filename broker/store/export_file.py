@@ -78,7 +78,8 @@ class ExportFile:
             self._zip = zipfile.ZipFile(_Metered(file))
         except _ZIP_ERRORS:
             raise Refused(
-                "invalid", "This is not an export, or it was cut short. `agents-tool run export RUN FILE` makes one."
+                "invalid",
+                "This is not an export, or it was cut short. `agents-tool run export`, without --html, makes one.",
             ) from None
         entries = [entry for entry in self._zip.infolist() if not entry.filename.endswith("/")]
         self._sizes = {entry.filename: entry.file_size for entry in entries}

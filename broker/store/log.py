@@ -33,6 +33,17 @@ class AppendConflict(Exception):
     """The log has grown past what this writer knows: by another writer, or by an append that was never confirmed."""
 
 
+class AppendUnconfirmed(TimeoutError):
+    """The server did not answer an append. Only the log can tell whether it landed."""
+
+
+class OutOfRoom(Exception):
+    """The disk, or JetStream's share of it, is full."""
+
+    def __str__(self) -> str:
+        return "There is no room to store this. Free some disk space where NATS runs, and the run goes on."
+
+
 class RunLog:
     def __init__(self, link: Link, run: RunAddress) -> None:
         self.stream = f"felix_log_{run.run_id}"
@@ -64,7 +75,11 @@ class RunLog:
         except APIError as error:
             if error.err_code in streams.WRONG_SEQUENCE:
                 raise AppendConflict(self.stream) from error
+            if streams.is_out_of_room(error):
+                raise OutOfRoom from error
             raise
+        except TimeoutError as error:
+            raise AppendUnconfirmed(self.stream) from error
         self._extend(commit)
 
     async def copy(self, commits: Iterable[Commit]) -> None:
