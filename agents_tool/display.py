@@ -78,6 +78,7 @@ def show_run(run: Fields, identity: "Identity") -> None:
         say()
         show_leases(run["held_leases"])
         _more(run["leases"] > len(run["held_leases"]), command_line(identity, "lease list"))
+    _show_waiting(run, identity)
     _show_dead(run, identity)
     _show_stuck(run, identity)
 
@@ -121,6 +122,31 @@ def show_budgets(budgets: Sequence[Fields]) -> None:
                 cells = ["-" if amount is None else spoken(amount, unit) for amount in amounts]
                 rows.append([budget["scope"].replace("/", " ", 1), *cells])
     print_table(["BUDGET", "LIMIT", "SPENT", "RESERVED", "LEFT"], rows)
+
+
+def show_approvals(approvals: Sequence[Fields]) -> None:
+    rows: list[list[Part]] = []
+    for each in approvals:
+        answer = excerpt(each["answer"], 30) if "answer" in each else Styled("waiting", "yellow")
+        asks = excerpt(f"{each.get('tool', '')} {each['question']}", 70)
+        rows.append([str(each["id"]), each["agent"], each.get("task", ""), _ago(each["time_ms"]), answer, asks])
+    print_table(["ID", "AGENT", "TASK", "ASKED", "ANSWER", "ASKS"], rows)
+
+
+def show_approval(approval: Fields, identity: "Identity") -> None:
+    number, tool = str(approval["id"]), approval.get("tool")
+    about = f" for task {approval['task']}" if "task" in approval else ""
+    say(Styled(approval["agent"], "bold"), f" asked{f' to call {tool}' if tool else ''}{about}:")
+    say_block(approval["question"])
+    if "answer" in approval:
+        say(f"{approval['decided_by']} answered:")
+        say_block("\n".join(filter(None, [approval["answer"], approval.get("note")])))
+    elif tool:
+        for verb in ("approve", "deny"):
+            say(command_line(identity, f"approval {verb}", number))
+    else:
+        for option in approval["options"] or ["TEXT"]:
+            say(command_line(identity, "approval answer", number, option))
 
 
 def show_tasks(tasks: Sequence[Fields]) -> None:
@@ -172,6 +198,15 @@ def _show_spending(run: Fields) -> None:
             of = ", with no limit" if limit is None else f" of {spoken(limit, unit)}"
             line = f"Spent {spoken(spent, unit)}{of}" + (f"; {spoken(reserved, unit)} reserved" if reserved else "")
             say(Styled(line, "red" if limit is not None and spent >= limit else ""))
+
+
+def _show_waiting(run: Fields, identity: "Identity") -> None:
+    if waiting := run.get("pending_approvals"):
+        say()
+        say(Styled("Waiting for a person", "yellow"))
+        show_approvals(waiting)
+        _more(run["more_approvals"], command_line(identity, "approval list"))
+        say("To decide: ", command_line(identity, "approval show", str(waiting[0]["id"])))
 
 
 def _show_dead(run: Fields, identity: "Identity") -> None:

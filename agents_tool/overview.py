@@ -8,6 +8,8 @@ from broker.core.errors import Refused
 
 _TASKS_LISTED = 10
 _LEASES_LISTED = 10
+_APPROVALS_LISTED = 10
+_DECISION = ("answer", "note", "decided_by")
 
 
 async def overview(client: Agent) -> dict[str, Any]:
@@ -16,7 +18,10 @@ async def overview(client: Agent) -> dict[str, Any]:
     dead = await client.task_list("dead", limit=_TASKS_LISTED, brief=True) if counts["dead"] else []
     stuck = await _stuck(client) if counts["blocked"] and (counts["dead"] or counts["cancelled"]) else []
     leases = await client.lease_list(limit=_LEASES_LISTED) if run["leases"] else []
+    waiting = [] if run["ended"] else await client.approval_list(pending=True)
     return run | {
+        "pending_approvals": [vars(each) for each in waiting[:_APPROVALS_LISTED]],
+        "more_approvals": len(waiting) > _APPROVALS_LISTED,
         "agents": await client.agent_list(),
         "held_leases": [vars(lease) for lease in leases],
         "dead_tasks": [vars(task) for task in dead],
@@ -43,7 +48,11 @@ async def overview_at(client: Agent, offset: int) -> dict[str, Any]:
     dead = islice((task for task in state.posted if task.status == "dead"), _TASKS_LISTED)
     stuck = list(islice((task for task in state.posted if task.stuck_on is not None), _TASKS_LISTED + 1))
     needed = dict.fromkeys(task.stuck_on or "" for task in stuck)
+    waiting = [] if state.ended else [each.id for each in state.approvals.values() if not each.decided]
+    asked = [vars(await client.approval_get(each)) for each in waiting[:_APPROVALS_LISTED]]
     return runs.describe_run(state) | {
+        "pending_approvals": [{name: each[name] for name in each if name not in _DECISION} for each in asked],
+        "more_approvals": len(waiting) > _APPROVALS_LISTED,
         "agents": [agents.describe_agent(agent) for agent in agents.members(state)],
         "held_leases": [leases.describe_lease(lease) for lease in islice(state.leases.values(), _LEASES_LISTED)],
         "dead_tasks": [describe_task(state, task) for task in dead],

@@ -151,6 +151,32 @@ def _settled(record: Record) -> str:
     return f"{record['agent']} spent {_spending(record)}."
 
 
+def _approval_asked(record: Record) -> str:
+    asks = f"asks to call {record['tool']}" if "tool" in record else "asks a person"
+    return f"{record['by']} {asks}, in approval {record['offset']}{_quoting(record, 'question')}"
+
+
+def _approval_decided(record: Record) -> str:
+    note = f" ({excerpt(record['note'])})" if record.get("note") else ""
+    if verb := {"approve": "approved", "deny": "denied"}.get(record["answer"]):
+        return f"{record['by']} {verb} request {record['approval']}{note}."
+    return f"{record['by']} answered question {record['approval']}{_quoting(record, 'answer')}{note}"
+
+
+def _model_call(record: Record) -> str:
+    if "code" in record:
+        return f"{record['by']}'s call to {record['model']} failed with {record['code']}."
+    cost = f", {spoken(record['microusd'], 'microusd')}" if "microusd" in record else ""
+    tokens = f"{counted(record['input_tokens'], 'token')} in, {record['output_tokens']:,} out"
+    return f"{record['by']} called {record['model']}: {tokens}{cost}."
+
+
+def _tool_call(record: Record) -> str:
+    if "code" in record:
+        return f"{record['by']}'s call to {record['tool']} failed{_quoting(record, 'result')}"
+    return f"{record['by']} used {record['tool']} {excerpt(record.get('arguments') or record['arguments_preview'])}"
+
+
 SENTENCES: dict[str, tuple[str, Callable[[Record], str]]] = {
     "run_created": ("bold", lambda r: f"Run {r['run']} began{_quoting(r, 'goal')}"),
     "run_ended": ("bold", lambda r: f"{r['by'] or 'The broker'} ended the run."),
@@ -191,10 +217,10 @@ SENTENCES: dict[str, tuple[str, Callable[[Record], str]]] = {
     "spend_settled": ("", _settled),
     "invite_added": ("", lambda r: f"{r['by']} made invite {r['invite']}, for up to {r['max_agents']} {r['role']}s."),
     "invite_revoked": ("", lambda r: f"{r['by']} revoked invite {r['invite']}."),
-    "approval_asked": ("yellow", lambda r: f"{r['by']} waits for a person, with approval {r['offset']}."),
-    "approval_decided": ("", lambda r: f"{r['by']} answered approval {r['approval']}: {r['answer']}"),
-    "model_call": ("", lambda r: f"{r['by']} called {r['model']}."),
-    "tool_call": ("", lambda r: f"{r['by']} used {r['tool']}."),
+    "approval_asked": ("yellow", _approval_asked),
+    "approval_decided": ("", _approval_decided),
+    "model_call": ("", _model_call),
+    "tool_call": ("", _tool_call),
     "grant_added": ("", lambda r: f"{r['by']} granted {r['agent']} {r['action']} on {r['pattern']}."),
     "grant_removed": ("yellow", lambda r: f"{r['by']} took {r['action']} on {r['pattern']} from {r['agent']}."),
     "artifact_stored": ("dim", lambda r: f"{r['by']} stored {counted(r['bytes'], 'byte')} as {r['ref'][:12]}."),

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from pydantic_ai import RunContext, ToolDefinition
 from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import ModelResponse
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from agents_run.tools.governor import Governor
@@ -31,7 +32,7 @@ class _WithStandIn(dict[str, ToolsetTool[Any]]):
         super().__init__(listed)
         self._toolset = toolset
 
-    def get(self, name: str, _: object = None, /) -> ToolsetTool[Any]:  # type: ignore[override]
+    def get(self, name: str, _: object = None, /) -> ToolsetTool[Any]:
         return self[name] if name in self else self._toolset.stand_in(name)
 
 
@@ -66,7 +67,10 @@ class ClaimToolset(AbstractToolset[Any]):
         if self._grants is None and any(tool.action for tool in allowed):
             with contextlib.suppress(Refused, Unavailable):
                 self._grants = (await self._agent.status())["grants"]
-        return {
+        # A resumed run makes its unanswered calls first, with a table that is never shown to the model.
+        last = ctx.messages[-1] if ctx.messages else None
+        unanswered = last.tool_calls if isinstance(last, ModelResponse) else []
+        return {call.tool_name: self.stand_in(call.tool_name) for call in unanswered} | {
             tool.name: self._tool(tool.name, description=tool.description, parameters_json_schema=tool.schema)
             for tool in allowed
             if tool.action is None or self._grants is None or tool.action in self._grants

@@ -1,0 +1,113 @@
+"""`approval list`, `show`, `approve`, `deny` and `answer`."""
+
+from functools import partial
+
+import click
+
+from agents_tool import display
+from agents_tool.options import asynchronous, run_argument, tenant_option
+from agents_tool.output import json_option, print_json, say
+from agents_tool.sentences import excerpt
+from broker.core.errors import Refused
+
+_id_argument = click.argument("approval", metavar="ID", type=click.IntRange(1))
+_note_option = click.option(
+    "--note", metavar="TEXT", help="One line for the log. With a denial or an answer, the model reads it."
+)
+
+
+@click.group("approval")
+def group() -> None:
+    """Approve tool calls, and answer agents' questions."""
+
+
+@group.command("list")
+@run_argument
+@click.option("--all", "everything", is_flag=True, help="Also those that are decided.")
+@tenant_option
+@json_option
+@asynchronous
+async def list_approvals(run: str, everything: bool, tenant: str | None, as_json: bool) -> None:
+    """List the tool calls and questions that wait for a person."""
+    from agents_tool.access import open_run
+    from agents_tool.paging import gather
+
+    async with open_run(run, tenant) as client:
+        found = [vars(each) for each in await gather(partial(client.approval_list, pending=not everything))]
+    if as_json:
+        print_json(found)
+    elif found:
+        display.show_approvals(found)
+    else:
+        say("Nothing waits for a person.")
+
+
+@group.command()
+@run_argument
+@_id_argument
+@tenant_option
+@json_option
+@asynchronous
+async def show(run: str, approval: int, tenant: str | None, as_json: bool) -> None:
+    """Show a call's arguments or a question in full."""
+    from agents_tool.access import open_run
+
+    async with open_run(run, tenant) as client:
+        found = vars(await client.approval_get(approval))
+    if as_json:
+        print_json(found)
+    else:
+        display.show_approval(found, client.identity)
+
+
+@group.command()
+@run_argument
+@_id_argument
+@_note_option
+@tenant_option
+@json_option
+@asynchronous
+async def approve(run: str, approval: int, note: str | None, tenant: str | None, as_json: bool) -> None:
+    """Let a tool call go ahead."""
+    await _decide(run, approval, "approve", note, tenant, as_json, is_verdict=True)
+
+
+@group.command()
+@run_argument
+@_id_argument
+@_note_option
+@tenant_option
+@json_option
+@asynchronous
+async def deny(run: str, approval: int, note: str | None, tenant: str | None, as_json: bool) -> None:
+    """Refuse a tool call. The agent carries on without it."""
+    await _decide(run, approval, "deny", note, tenant, as_json, is_verdict=True)
+
+
+@group.command()
+@run_argument
+@_id_argument
+@click.argument("text")
+@_note_option
+@tenant_option
+@json_option
+@asynchronous
+async def answer(run: str, approval: int, text: str, note: str | None, tenant: str | None, as_json: bool) -> None:
+    """Answer a question: with one of its options, if it has any."""
+    await _decide(run, approval, text, note, tenant, as_json, is_verdict=False)
+
+
+async def _decide(
+    run: str, approval: int, text: str, note: str | None, tenant: str | None, as_json: bool, *, is_verdict: bool
+) -> None:
+    from agents_tool.access import open_run
+
+    async with open_run(run, tenant) as client:
+        if is_verdict and (await client.approval_get(approval)).tool is None:
+            command = display.command_line(client.identity, "approval answer", str(approval), "TEXT")
+            raise Refused("invalid", f"{approval} is a question, not a tool call. Answer it with `{command}`.")
+        decided = await client.approval_decide(approval, text, note)
+    if as_json:
+        print_json(decided)
+    else:
+        say(f"Decided {approval}: {excerpt(decided['answer'])}")
