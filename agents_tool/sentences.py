@@ -181,7 +181,6 @@ SENTENCES: dict[str, tuple[str, Callable[[Record], str]]] = {
     "run_created": ("bold", lambda r: f"Run {r['run']} began{_quoting(r, 'goal')}"),
     "run_ended": ("bold", lambda r: f"{r['by'] or 'The broker'} ended the run."),
     "run_imported": ("bold", lambda r: f"The run was imported as {r['run']}, which voided its agents' tokens."),
-    "owner_changed": ("dim", lambda r: "A broker took charge of the run."),
     "owner_changed": ("", lambda r: f"Broker {r['broker']} took charge of the run."),
     "agent_added": ("", lambda r: f"Agent {r['agent']} was added with the role {r['role']}."),
     "agent_rotated": ("", lambda r: f"{r['by']} gave {r['agent']} a new token."),
