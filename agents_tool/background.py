@@ -3,10 +3,11 @@
 import http.client
 import os
 import signal
+import ssl
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,6 +18,7 @@ from agents_tool.serve_log import NOTE
 from broker.core.errors import Refused, Unavailable
 from broker.local.files import open_private
 from broker.local.home import Home, Running
+from broker.local.reach import Reach
 from broker.local.settings import Settings
 from broker.local.supervisor import server_pid
 
@@ -28,17 +30,24 @@ _KILL_S = 10
 _POLL_S = 0.02
 
 
-def ensure_up(home: Home, *, port: int | None = None, nats_port: int | None = None) -> Running:
+def ensure_up(
+    home: Home, *, port: int | None = None, nats_port: int | None = None, reach: Reach | None = None
+) -> Running:
     """The home's stack once it answers, started if need be. What start-up has to say goes to stderr."""
+    asked_reach = reach.settled(home) if reach and reach.arguments() else None
     home.prepare()
     with home.explaining_errors(), FileLock(home.runtime / "up.lock"):
         running = _await_holder(home)
         if running is None:
-            _start(home, port, nats_port)
+            _start(home, port, nats_port, asked_reach.arguments() if asked_reach else ())
             running = _await_holder(home)
     if running is None:
         raise Unavailable(f"The stack stopped right after it started. See {home.serve_log}.")
-    for option, asked, url in (("--port", port, running.http_url), ("--nats-port", nats_port, running.nats_url)):
+    listen_url = running.listen_url or running.http_url
+    if asked_reach and not _serves(running, asked_reach, urlsplit(listen_url).port or 0):
+        where = f"{running.http_url} and {running.nats_url}"
+        raise Refused("conflict", f"This home is already served at {where}. Run `agents-tool down` first.")
+    for option, asked, url in (("--port", port, listen_url), ("--nats-port", nats_port, running.nats_url)):
         if asked and asked != urlsplit(url).port:
             raise Refused(
                 "conflict", f"This home is already served at {url}. For {option} {asked}, run `agents-tool down` first."
@@ -57,12 +66,24 @@ def ensure_down(home: Home) -> int | None:
 def health(running: Running) -> int | None:
     """The status of `/healthz`, or None if it does not answer."""
     # Not urllib, which would send a loopback request through the user's HTTP proxy.
-    with closing(http.client.HTTPConnection(urlsplit(running.http_url).netloc, timeout=_HEALTH_S)) as connection:
+    url = urlsplit(running.listen_url or running.http_url)
+    connection = http.client.HTTPConnection(url.netloc, timeout=_HEALTH_S)
+    if url.scheme == "https":
+        # This is our own listener, by an address that its certificate need not have, and nothing secret is sent.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        connection = http.client.HTTPSConnection(url.netloc, timeout=_HEALTH_S, context=context)
+    with closing(connection):
         try:
             connection.request("GET", "/healthz")
             return connection.getresponse().status
         except (OSError, http.client.HTTPException):
             return None
+
+
+def _serves(running: Running, reach: Reach, port: int) -> bool:
+    nats_url = reach.agents_url or reach.nats_url or running.nats_url
+    return (running.nats_url, running.http_url) == (nats_url, reach.public_url or reach.listen_url(port))
 
 
 def _await_holder(home: Home) -> Running | None:
@@ -83,8 +104,8 @@ def _await_holder(home: Home) -> Running | None:
     return None
 
 
-def _start(home: Home, port: int | None, nats_port: int | None) -> None:
-    serve = _spawn(home, port, nats_port)
+def _start(home: Home, port: int | None, nats_port: int | None, options: Sequence[str]) -> None:
+    serve = _spawn(home, port, nats_port, options)
     with home.startup_log.open(encoding="utf-8", errors="replace") as said:
         reason = "it gave no reason"
 
@@ -107,14 +128,16 @@ def _start(home: Home, port: int | None, nats_port: int | None) -> None:
         raise Unavailable(f"The stack did not start: {reason.rstrip('.')}. Its logs are in {home.logs}.")
 
 
-def _spawn(home: Home, port: int | None, nats_port: int | None) -> subprocess.Popen[bytes]:
+def _spawn(home: Home, port: int | None, nats_port: int | None, options: Sequence[str]) -> subprocess.Popen[bytes]:
     # It runs in the home so that it pins no working folder, and with -P so that nothing there is imported.
-    command = [sys.executable, "-P", "-m", "agents_tool", "serve", "--detached"]
+    command = [sys.executable, "-P", "-m", "agents_tool", "serve", "--detached", *options]
     for option, value in (("--port", port), ("--nats-port", nats_port)):
         if value is not None:
             command += [option, str(value)]
     env = {name: value for name, value in os.environ.items() if name != "FELIX_TOKEN"}
     env["FELIX_HOME"] = str(home.path)
+    if ca_file := env.get("FELIX_CA_FILE", "").strip():
+        env["FELIX_CA_FILE"] = str(Path(ca_file).expanduser().absolute())
     if (server := Settings().nats_server) and Path(server).expanduser().exists():
         env["FELIX_NATS_SERVER"] = str(Path(server).expanduser().absolute())
     with os.fdopen(open_private(home.startup_log, os.O_WRONLY | os.O_TRUNC), "wb") as stderr:

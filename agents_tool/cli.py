@@ -13,7 +13,24 @@ from typing import Any, NoReturn
 
 import click
 
-from agents_tool.commands import agent, board, budget, demo, grant, join, lease, log, message, run, stack, task, view
+from agents_tool.commands import (
+    agent,
+    approval,
+    board,
+    budget,
+    demo,
+    grant,
+    init,
+    join,
+    keeping,
+    lease,
+    log,
+    message,
+    run,
+    stack,
+    task,
+    view,
+)
 from agents_tool.output import print_json, warn
 from broker.core.errors import Refused, Unavailable
 
@@ -24,8 +41,11 @@ _COMMANDS: list[click.Command] = [
     stack.up,
     stack.down,
     stack.serve,
+    init.init,
     stack.doctor,
     stack.admin_token,
+    keeping.backup,
+    keeping.restore,
     run.group,
     agent.group,
     grant.group,
@@ -33,6 +53,7 @@ _COMMANDS: list[click.Command] = [
     board.group,
     lease.group,
     message.group,
+    approval.group,
     budget.group,
     log.log,
 ]

@@ -32,7 +32,7 @@ class Finding:
 def examine(home: Home) -> list[Finding]:
     checks: dict[str, Callable[[], _Verdict]] = {
         "home": lambda: _home(home),
-        "server": _server,
+        "server": lambda: _server(home),
         "stack": lambda: _stack(home),
         "disk": lambda: _disk(home),
     }
@@ -62,7 +62,9 @@ def _home(home: Home) -> _Verdict:
     return "ok", f"{home.path} is private."
 
 
-def _server() -> _Verdict:
+def _server(home: Home) -> _Verdict:
+    if nats_url := home.shared().get("nats_url"):
+        return "ok", f"This home uses the servers at {nats_url}."
     binary = install.find_server()
     if binary is None and install.can_install():
         return "warning", "No nats-server was found. `agents-tool up` will install one."
@@ -84,6 +86,8 @@ def _stack(home: Home) -> _Verdict:
         return "ok", f"The broker (pid {pid}) answers at {running.http_url} and {running.nats_url}."
     if status is None:
         return "problem", f"The broker (pid {pid}) does not answer. Run `agents-tool down`, then `agents-tool up`."
+    if running.nats_pid is None:
+        return "problem", f"The broker cannot reach most of the servers at {running.nats_url}. See {home.serve_log}."
     return "problem", f"The broker cannot reach nats-server. See {home.nats_log}, then `agents-tool down` and `up`."
 
 

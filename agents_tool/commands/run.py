@@ -5,6 +5,7 @@ import sys
 import click
 
 from agents_tool import display
+from agents_tool.commands.keeping import prune
 from agents_tool.commands.porting import export, import_run
 from agents_tool.commands.views import views
 from agents_tool.options import asynchronous, budget_option, budget_tokens_option, duration, run_argument, tenant_option
@@ -15,7 +16,7 @@ from agents_tool.sentences import counted
 _DELETE_PATIENCE_S = 30
 
 
-@click.group("run", commands=[views, export, import_run])
+@click.group("run", commands=[views, export, import_run, prune])
 def group() -> None:
     """Create, inspect, verify, export, import, end and delete runs."""
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import logging
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -20,21 +21,38 @@ _nats_port_option = click.option(
     "--nats-port", type=_PORT, metavar="N", help="NATS port; 0 picks a free one. [default: as last time, else 4620]"
 )
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
+_REACH_OPTIONS = (
+    click.option("--nats-url", metavar="URL,…", help="Share these servers with other brokers, and start none."),
+    click.option("--agents-url", metavar="URL,…", help="The same servers as agents reach them, if that differs."),
+    click.option("--host", metavar="ADDRESS", help="Where the gateway listens.  [default: 127.0.0.1]"),
+    click.option("--public-url", metavar="URL", help="The gateway as agents and browsers reach it."),
+    click.option("--tls-cert", type=_FILE, help="The gateway's certificate, as PEM."),
+    click.option("--tls-key", type=_FILE, help="Its key."),
+)
+
+
+def _reach_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_REACH_OPTIONS):
+        command = option(command)
+    return command
 
 
 @click.command()
 @_port_option
 @_nats_port_option
+@_reach_options
 @click.option("--detached", is_flag=True, hidden=True, help="Started by `up`: once ready, log only to the home.")
 @json_option
-def serve(port: int | None, nats_port: int | None, detached: bool, as_json: bool) -> None:
+def serve(port: int | None, nats_port: int | None, detached: bool, as_json: bool, **reach: Any) -> None:
     """Run the broker, its gateway and NATS in the foreground."""
     from agents_tool.serve_log import start_logging
     from agents_tool.stack import Stack
     from broker.local.home import Home
+    from broker.local.reach import Reach
 
     home = Home.default()
-    stack = Stack(home, http_port=port, nats_port=nats_port)
+    stack = Stack(home, http_port=port, nats_port=nats_port, reach=Reach(**reach))
     stderr = start_logging(home)
 
     def on_ready(running: "Running") -> None:
@@ -48,13 +66,16 @@ def serve(port: int | None, nats_port: int | None, detached: bool, as_json: bool
 @click.command()
 @_port_option
 @_nats_port_option
+@_reach_options
 @json_option
-def up(port: int | None, nats_port: int | None, as_json: bool) -> None:
+def up(port: int | None, nats_port: int | None, as_json: bool, **reach: Any) -> None:
     """Start the broker in the background, unless it runs already."""
     from agents_tool.background import ensure_up
     from broker.local.home import Home
+    from broker.local.reach import Reach
 
-    _show(ensure_up(Home.default(), port=port, nats_port=nats_port), as_json, "Stop it with `agents-tool down`.")
+    running = ensure_up(Home.default(), port=port, nats_port=nats_port, reach=Reach(**reach))
+    _show(running, as_json, "Stop it with `agents-tool down`.")
 
 
 @click.command()
@@ -112,8 +133,10 @@ def admin_token(expires_s: float | None, tenant: str | None, as_json: bool) -> N
 
 def _show(running: "Running", as_json: bool, how_to_stop: str) -> None:
     if as_json:
-        print_json(dataclasses.asdict(running))
+        print_json(
+            {name: value for name, value in dataclasses.asdict(running).items() if value or name != "listen_url"}
+        )
     else:
         click.echo(f"The broker is up. {how_to_stop}")
         click.echo(f"  HTTP  {running.http_url}  (pid {running.broker_pid})")
-        click.echo(f"  NATS  {running.nats_url}  (pid {running.nats_pid})")
+        click.echo(f"  NATS  {running.nats_url}" + (f"  (pid {running.nats_pid})" if running.nats_pid else ""))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 OLDEST = (2, 9, 10)
 _SYNCS_ALWAYS = (2, 10, 0)
-_PATCHED = (2, 14, 3)
+PATCHED = (2, 14, 3)
 _ANSWER_S = 20
 
 
@@ -26,12 +26,12 @@ class Binary:
     @property
     def caveat(self) -> str | None:
         """One line on what this version does not promise."""
-        if self.version >= _PATCHED:
+        if self.version >= PATCHED:
             return None
         risks = "has known security flaws, so another program on this machine could crash it"
         if not self.syncs_always:
             risks += ", and it syncs only once a minute, so a power cut can lose acknowledged work"
-        return f"{self} {risks}. Set FELIX_NATS_SERVER to version {dotted(_PATCHED)} or later."
+        return f"{self} {risks}. Set FELIX_NATS_SERVER to version {dotted(PATCHED)} or later."
 
 
 def probe(path: Path) -> Binary | None:
@@ -42,6 +42,10 @@ def probe(path: Path) -> Binary | None:
         return None
     found = re.match(rb"nats-server: v(\d+)\.(\d+)\.(\d+)", answer.stdout)
     return Binary(tuple(map(int, found.groups())), path.absolute()) if found else None
+
+
+def version_in(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)[:3]))
 
 
 def dotted(version: tuple[int, ...]) -> str:

@@ -45,6 +45,9 @@ class Child:
     async def wait(self) -> int:
         return await asyncio.shield(self._exit)
 
+    def kill(self) -> None:
+        self._process.kill()
+
     async def stop(self, grace_s: float) -> None:
         self._process.terminate()
         self._process.send_signal(signal.SIGCONT)

@@ -1,5 +1,6 @@
 """The home: one installation's keys, data, tokens and logs."""
 
+import base64
 import dataclasses
 import json
 import secrets
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 from filelock import FileLock
 
 from broker.core.errors import Refused, Unavailable
@@ -20,6 +23,9 @@ from broker.local.settings import Settings
 from broker.wire.signing import Keys
 from broker.wire.tokens import Identity
 
+# A token must fit, with all else, into the 4 KiB that NATS allows for logging in.
+_CARRIED_CA_BYTES = 1200
+
 
 @dataclass(frozen=True, slots=True)
 class Running:
@@ -27,8 +33,11 @@ class Running:
 
     http_url: str
     nats_url: str
-    nats_pid: int
+    nats_pid: int | None
+    """None if somebody else runs the servers."""
     broker_pid: int
+    listen_url: str | None = None
+    """The gateway as seen from this machine, if that is not `http_url`."""
 
 
 class Home:
@@ -39,6 +48,10 @@ class Home:
         self.keys_file = self.path / "keys.json"
         self.ports_file = self.path / "ports.json"
         self.prices_file = self.path / "prices.yaml"
+        self.ca_file = self.path / "ca.pem"
+        self.cluster_file = self.path / "cluster.json"
+        self.shared_file = self.path / "shared.json"
+        self.nodes = self.path / "nodes"
         self.store = self.path / "store"
         self.tokens = self.path / "tokens"
         self.logs = self.path / "logs"
@@ -71,33 +84,50 @@ class Home:
                 self._generate_keys()
             try:
                 keys = Keys(**json.loads(self.keys_file.read_bytes()))
-                if any(len(bytes.fromhex(seed)) != 32 for seed in dataclasses.astuple(keys)):
+                if any(len(bytes.fromhex(seed)) != 32 for seed in keys.seeds.values()):
                     raise ValueError("a seed has 32 bytes")
             except (ValueError, TypeError):
                 raise self._keys_refusal("damaged") from None
-        return keys
+            return dataclasses.replace(keys, authority=self._authority())
+
+    def shared(self) -> dict[str, Any]:
+        """How the home was last served, if on servers that somebody else runs. Otherwise empty."""
+        with self.explaining_errors():
+            try:
+                return dict(json.loads(self.shared_file.read_bytes()))
+            except FileNotFoundError:
+                return {}
+            except (ValueError, TypeError):
+                raise Refused("invalid", f"{self.shared_file} is damaged. Delete it, and pass --nats-url.") from None
+
+    def save_shared(self, options: dict[str, Any]) -> None:
+        with self.explaining_errors():
+            write_private(self.shared_file, json.dumps(options, indent=2) + "\n")
 
     def running(self) -> Running | None:
         """The stack that serves this home now. None while it is still starting, or already stopping."""
         status = self._status()
         if "nats_url" not in status:
             return None
-        return Running(**{field.name: status[field.name] for field in dataclasses.fields(Running)})
+        return Running(
+            **{field.name: status[field.name] for field in dataclasses.fields(Running) if field.name in status}
+        )
 
     def serve_pid(self) -> int | None:
         """The process that holds this home, ready or not."""
         return self._status().get("broker_pid")
 
     def admin_token(self, tenant: str, expires_s: float | None = None) -> str:
-        running = self.running()
-        if running is None:
+        # On shared servers any broker can answer, so this home's own need not run.
+        where = dataclasses.asdict(running) if (running := self.running()) else self.shared()
+        if not where.get("nats_url"):
             raise Unavailable(f"No broker runs for the home {self.path}: start it with `agents-tool up`.")
         identity = Identity(
             kind="admin",
             tenant=_name("tenant", tenant),
             credential=secrets.token_hex(8),
-            url=running.nats_url,
-            http_url=running.http_url,
+            url=where.get("agents_url") or where["nats_url"],
+            http_url=where.get("http_url"),
         )
         return self.keys().token(identity, expires_s)
 
@@ -123,7 +153,7 @@ class Home:
         except (OSError, ValueError, AttributeError):
             return {}
 
-    def save_ports(self, *, nats: int, http: int) -> None:
+    def save_ports(self, *, nats: int | None, http: int) -> None:
         with self.explaining_errors():
             write_private(self.ports_file, json.dumps({"nats": nats, "http": http}))
 
@@ -144,6 +174,16 @@ class Home:
             status: dict[str, Any] = json.loads(read_if_locked(self.status_file) or "{}")
         return status
 
+    def _authority(self) -> str | None:
+        if not self.ca_file.exists():
+            return None
+        try:
+            certificates = x509.load_pem_x509_certificates(self.ca_file.read_bytes())
+        except ValueError:
+            raise Refused("invalid", f"{self.ca_file} holds no PEM certificate. Copy it again.") from None
+        packed = b"".join(certificate.public_bytes(Encoding.DER) for certificate in certificates)
+        return base64.b64encode(packed).decode() if len(packed) <= _CARRIED_CA_BYTES else None
+
     def _token_folder(self, tenant: str, run: str) -> Path:
         return self.tokens / _name("tenant", tenant) / _name("run", run)
 
@@ -153,9 +193,9 @@ class Home:
             if self.keys_file.exists():
                 return
             # JetStream files its data under the account's key, so new keys would silently hide every run.
-            if any(self.store.iterdir()):
+            if any(self.store.iterdir()) or self.shared_file.exists():
                 raise self._keys_refusal("missing")
-            write_private(self.keys_file, json.dumps(dataclasses.asdict(Keys.generate())))
+            write_private(self.keys_file, json.dumps(Keys.generate().seeds))
 
     def _keys_refusal(self, state: str) -> Refused:
         return Refused(

@@ -1,7 +1,9 @@
 """Which ports a home listens on."""
 
 import errno
+import ipaddress
 import random
+import re
 import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -52,10 +54,31 @@ class PortWish:
         return f"Port {self.preferred} is in use, so this home now has {self.option} {port}."
 
 
-def listen(port: int) -> socket.socket:
+def is_loopback(host: str) -> bool:
     try:
-        return socket.create_server((LOOPBACK, port), backlog=2048)
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def check_host(host: str) -> str:
+    try:
+        return str(ipaddress.ip_address(host))
+    except ValueError:
+        if re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*", host, re.ASCII):
+            return host.lower()
+    raise Refused("invalid", f"{host[:80]!r} is not a host. Give a name or an IP address, with no scheme or port.")
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def listen(port: int, host: str = LOOPBACK) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise PortTakenError(port) from None
-        raise Refused("invalid", f"Port {port} cannot be used: {error.strerror}. Choose another.") from None
+        raise Refused("invalid", f"Port {port} cannot be used on {host}: {error.strerror}. Choose another.") from None

@@ -25,13 +25,15 @@ START_S = 120  # a big store is checked before the port opens
 _STOP_S = 10
 _PREDECESSOR_S = 15
 _STEADY_S = 5
+_PROBE_S = 1
+_SILENT_PROBES = 10
 _BACKOFF_S = (0, 0, 0.1, 0.5, 1, 2, 5)
 _POLL_S = 0.02
 _OPEN_FILES = (1_048_576, 65_536, 10_240)  # macOS refuses the larger ones whatever its hard limit says
 
 
 class NatsServer:
-    """Inside the block a server answers on `port`, and a dead one is started again.
+    """Inside the block a server answers on `port`, and a dead or frozen one is started again.
 
     Entering raises `PortTakenError` if something else has the port. `on_restart` is called once `pid` has changed.
     """
@@ -73,7 +75,7 @@ class NatsServer:
         failures = 0
         while True:
             started = time.monotonic()
-            status = await self._child.wait()
+            status = await self._watch()
             log.warning("nats-server (pid %d) ended with status %d, and is being started again.", self.pid, status)
             if time.monotonic() - started > _STEADY_S:
                 failures = 0
@@ -87,6 +89,23 @@ class NatsServer:
                     log.error("nats-server cannot start again until whatever took port %d lets go.", self.port)
                 except (Refused, Unavailable, OSError) as error:
                     log.error("%s", error)
+
+    async def _watch(self) -> int:
+        """Returns the server's exit status. Probes are counted, not seconds, since we too may have been suspended."""
+        silent = 0
+        while True:
+            with suppress(TimeoutError):
+                return await asyncio.wait_for(self._child.wait(), _POLL_S if silent else _PROBE_S)
+            try:
+                await self._greeting()
+                silent = 0
+            except TimeoutError:
+                silent += 1
+            except (OSError, ValueError):
+                silent = 0  # it is exiting, or we are out of files
+            if silent == _SILENT_PROBES:
+                log.error("nats-server (pid %d) is frozen, and is being killed.", self.pid)
+                self._child.kill()
 
     async def _start(self, binary: Binary) -> None:
         with self._home.explaining_errors():
@@ -148,12 +167,15 @@ class NatsServer:
     async def _greets(self) -> bool:
         """The greeting must carry our server's name, since another home may have won a race for the port."""
         try:
-            async with asyncio.timeout(1):
-                reader, writer = await asyncio.open_connection(ports.LOOPBACK, self.port)
-                with closing(writer):
-                    return self._name.encode() in await reader.readline()
+            return self._name.encode() in await self._greeting()
         except (OSError, ValueError):
             return False
+
+    async def _greeting(self) -> bytes:
+        async with asyncio.timeout(_PROBE_S):
+            reader, writer = await asyncio.open_connection(ports.LOOPBACK, self.port)
+            with closing(writer):
+                return await reader.readline()
 
     def _last_words(self, log_start: int) -> str:
         with suppress(OSError), self._home.nats_log.open("rb") as file:

@@ -11,6 +11,7 @@ import json
 import logging
 import random
 import re
+import ssl
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,6 +24,7 @@ from nats.protocol import parser
 
 from broker.core.errors import Refused, Unavailable
 from broker.wire.tokens import expiry_refusal
+from broker.wire.trust import HOW_TO_TRUST, client_context
 
 Handler = Callable[[bytes, bytes, bytes, bytes | None], None]
 """Takes a message's subject, reply subject, data and headers. None of them can be trusted to be UTF-8."""
@@ -43,6 +45,8 @@ _CLUSTER_REPLICAS = 3
 _FIRST_SUBSCRIPTION_ID = 1 << 40  # clear of the ids that nats-py hands out
 
 log = logging.getLogger(__name__)
+# nats-py starts TLS on an open stream, and asyncio then prints this harmless warning whenever that stream closes.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no effect" not in str(record.msg))
 
 
 @contextlib.contextmanager
@@ -112,6 +116,8 @@ class Link:
         self._urls = [each.strip() for each in url.split(",")]
         random.shuffle(self._urls)
         self._token = token
+        self._tls_problem: str | None = None
+        self._leader: Link | None = None
         self._hostile = hostile
         self._ping_s = ping_s
         self._client: _Client | None = None
@@ -151,7 +157,7 @@ class Link:
             message = (
                 f"Nothing answers at {self.url}. If the broker is on this machine, start it with `agents-tool up`."
             )
-            raise Unavailable(message) from None
+            raise Unavailable(self._tls_problem or message) from None
         self._keeper = asyncio.create_task(self._keep_connected())
 
     async def close(self) -> None:
@@ -175,6 +181,15 @@ class Link:
     def hop(self) -> None:
         """Tries another server, if there is one. This one may be alive, and yet cut off from its cluster."""
         if len(self._urls) > 1 and self.connected:
+            self._closed.set()
+
+    def stay_beside(self, leader: "Link") -> None:
+        """Uses whichever server `leader` uses, so that this link is never cut off while that one works."""
+        self._leader = leader
+        leader.on_change.append(self._follow)
+
+    def _follow(self) -> None:
+        if self._leader is not None and self._leader.connected and self._leader._urls[0] != self._urls[0]:
             self._closed.set()
 
     def listen(self, subject: str, handler: Handler) -> int:
@@ -231,7 +246,7 @@ class Link:
     async def _connect(self) -> None:
         for pause_s in itertools.chain(_RETRY_S, itertools.repeat(_RETRY_S[-1])):
             client = _Client(self._listeners, self._hostile)
-            self._urls.append(self._urls.pop(0))
+            self._urls = self._leader._urls[:1] if self._leader else [*self._urls[1:], self._urls[0]]
             try:
                 with _cancellable():
                     self._closed = await self._log_in(client)
@@ -241,10 +256,12 @@ class Link:
                 if not isinstance(error, OUTAGES):
                     raise
                 _raise_if_final(error, self.url)
+                self._tls_problem = _tls_problem(error, self._urls[0]) or self._tls_problem
             await asyncio.sleep(pause_s)
         self._client, self.replicas = client, _CLUSTER_REPLICAS if client.is_clustered else 1
         self._frames = [b"SUB %b %d\r\n" % (subject.encode(), key) for key, (subject, _) in self._listeners.items()]
         self.flush()
+        self._follow()
 
     async def _log_in(self, client: _Client) -> asyncio.Event:
         closed = asyncio.Event()
@@ -258,6 +275,7 @@ class Link:
         # Pongs come through the read loop, so unanswered pings also reveal a loop that has died.
         await client.connect(
             self._urls[0],
+            tls=client_context(self._token) if self._urls[0].startswith("tls:") else None,
             allow_reconnect=False,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
@@ -270,6 +288,15 @@ class Link:
             error_cb=note_error,
         )
         return closed
+
+
+def _tls_problem(error: BaseException, url: str) -> str | None:
+    if isinstance(error, nats.errors.SecureConnWantedError):
+        return f"The server at {url} does not speak TLS."
+    if isinstance(error, ssl.SSLCertVerificationError):
+        advice = HOW_TO_TRUST if url.startswith("tls:") else "Start its address with tls://."
+        return f"The certificate of {url} is not trusted ({error.verify_message}). {advice}"
+    return None
 
 
 def _raise_if_final(error: BaseException, url: str) -> None:

@@ -20,6 +20,7 @@ from broker.wire.tokens import Identity, expiry_refusal, identity_in
 
 _ALGORITHM = "ed25519-nkey"
 _OPERATOR, _ACCOUNT, _USER = 112, 0, 160  # the first byte of a public nkey
+_SEEDS = ("operator", "system", "account")
 _UNLIMITED = {"subs": -1, "data": -1, "payload": -1}
 _SEED = 144  # the first five bits of a private one
 _SUBSCRIPTIONS_PER_CONNECTION = 16
@@ -44,10 +45,16 @@ class Keys:
     operator: str = dataclasses.field(repr=False)
     system: str = dataclasses.field(repr=False)
     account: str = dataclasses.field(repr=False)
+    authority: str | None = None
+    """The certificate of a private authority, in base64. Tokens carry it, so that their holders need no file."""
 
     @classmethod
     def generate(cls) -> Self:
-        return cls(*(secrets.token_hex(32) for _ in dataclasses.fields(cls)))
+        return cls(*(secrets.token_hex(32) for _ in _SEEDS))
+
+    @property
+    def seeds(self) -> dict[str, str]:
+        return {name: getattr(self, name) for name in _SEEDS}
 
     def server_trust(self) -> dict[str, Any]:
         """The part of a nats-server configuration that puts it in operator mode under these keys."""
@@ -80,11 +87,11 @@ class Keys:
 
     def broker_token(self) -> str:
         """Access to everything in JetStream. It stays in the memory of the broker and the gateway."""
-        return _user(self.account, "broker", _UNLIMITED)
+        return _user(self.account, "broker", _UNLIMITED, **self._trust)
 
     def view_service_token(self) -> str:
         """The broker's way into the readers' account, which has no JetStream and so nothing to write to."""
-        return _user(self._readers, "broker", _UNLIMITED)
+        return _user(self._readers, "broker", _UNLIMITED, **self._trust)
 
     def view_reader(self, api_prefix: str, expires_s: float | None = None) -> tuple[str, str]:
         """A token that may ask under `api_prefix` and listen to its own inbox, and the same as a `.creds` file."""
@@ -108,7 +115,7 @@ class Keys:
             # An invite is for the gateway alone. Without this NATS asks for a key that was thrown away.
             "bearer_token": identity.kind != "invite",
         }
-        claims: dict[str, Any] = {"felix": dataclasses.asdict(identity)}
+        claims: dict[str, Any] = {"felix": dataclasses.asdict(identity)} | self._trust
         return _user(self.account, identity.name or identity.kind, permissions, **claims, **_expiry(expires_s))
 
     def verify(self, token: str) -> Identity:
@@ -120,6 +127,10 @@ class Keys:
             raise expiry_refusal() from None
         except (jwt.InvalidTokenError, KeyError):
             raise Refused("denied", "This broker did not issue that token.") from None
+
+    @property
+    def _trust(self) -> dict[str, Any]:
+        return {"ca": self.authority} if self.authority else {}
 
     @property
     def _readers(self) -> str:

@@ -58,6 +58,11 @@ def expiry_s(token: str) -> float | None:
     return _claims(token).get("exp")
 
 
+def authority_in(token: str) -> str | None:
+    """The certificate, in base64, of the private authority that a well-formed token tells its holder to trust."""
+    return str(_claims(token).get("ca", "")) or None
+
+
 def _claims(token: str) -> dict[str, Any]:
     _, payload, _ = token.split(".")
     return dict(json.loads(base64.urlsafe_b64decode(payload + "==")))

@@ -144,3 +144,14 @@ def test_the_default_port_is_for_a_home_that_asks_for_nothing_and_has_none_saved
 
     assert [first_choice(None, None), first_choice(None, 5000), first_choice(6000, 5000)] == [4621, 5000, 6000]
     assert first_choice(0, None) != 4621
+
+
+@pytest.mark.long
+def test_a_frozen_server_is_replaced(own_stack):
+    own_stack.json("run", "create", "kept")
+    frozen = own_stack.running.nats_pid
+
+    os.kill(frozen, signal.SIGSTOP)
+
+    until(lambda: own_stack.running.nats_pid != frozen and health(own_stack.running) == 200, "it is replaced")
+    assert own_stack.json("run", "verify", "kept")["ok"]

@@ -1,0 +1,105 @@
+"""TLS from end to end, on loopback, and the refusals that keep tokens from travelling in clear."""
+
+import dataclasses
+import http.client
+import json
+import os
+import shutil
+import ssl
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import yaml
+
+from broker.client.slots import take_slot
+from broker.core.errors import Refused, Unavailable
+from broker.local.certificates import Authority
+from broker.local.home import Home
+from broker.local.reach import Reach
+from broker.wire.tokens import read_token
+from felix_agents import connect, connect_admin
+
+COMPOSE = Path(__file__).parents[2] / "docker-compose.yml"
+
+
+def certificate(folder):
+    return "--tls-cert", folder / "cert.pem", "--tls-key", folder / "key.pem"
+
+
+async def test_the_containers_configuration_serves_an_invite_with_tls_throughout(idle_stack, start_nodes, new_run):
+    stack, home = idle_stack, idle_stack.home
+    options = yaml.safe_load(COMPOSE.read_text())["services"]["init"]["command"][3:]
+    on_loopback = "--hosts=localhost,localhost,localhost", "--ports=0", "--public-hosts=felix.test"
+    layout = stack.json("init", home.path, *options, *on_loopback)
+    start_nodes(layout)
+    running = stack.json("up", "--port", 0, *certificate(home.path / "gateway"))
+    run = await new_run(stack)
+    invite = Path(stack.json("agent", "invite", run.name, "--role", "worker")["token_file"]).read_text().strip()
+
+    async with take_slot(invite) as token, connect(token) as agent:
+        assert (await agent.status())["run"] == run.name
+
+    assert read_token(token).url == layout["nats_url"]
+    assert (running["http_url"][:8], running["nats_url"][:6]) == ("https://", "tls://")
+
+
+async def test_your_own_certificate_is_used_and_trusted_only_when_told(idle_stack, start_nodes, tmp_path, monkeypatch):
+    stack, home = idle_stack, idle_stack.home
+    Authority(Home(tmp_path)).issue(["127.0.0.1"]).save(tmp_path)
+    layout = stack.json("init", home.path, "--ports", 0, *certificate(tmp_path), "--tls-ca", tmp_path / "ca.pem")
+    start_nodes(layout)
+    running = stack.json("up", "--port", 0, *certificate(tmp_path), "--public-url", "https://localhost:8443/")
+    identity = read_token(home.admin_token("default"))
+    bare = dataclasses.replace(home.keys(), authority=None).token(identity)
+
+    with pytest.raises(Unavailable, match="FELIX_CA_FILE"):
+        async with connect_admin(bare, patience_s=2):
+            pass
+    monkeypatch.setenv("FELIX_CA_FILE", str(tmp_path / "ca.pem"))
+    async with connect_admin(bare) as admin:
+        assert await admin.run_list() == []
+
+    assert identity.http_url == "https://localhost:8443"
+    context = ssl.create_default_context(cafile=tmp_path / "ca.pem")
+    for name, status in (("localhost:8443", 200), ("other.test", 403)):
+        listener = running["listen_url"].removeprefix("https://")
+        with closing(http.client.HTTPSConnection(listener, context=context)) as gateway:
+            gateway.request("GET", "/healthz", headers={"Host": name})
+            assert gateway.getresponse().status == status
+
+
+@pytest.mark.parametrize(
+    ("reach", "advice"),
+    [
+        (Reach(host="0.0.0.0"), "needs --tls-cert"),
+        (Reach(public_url="http://0.0.0.0:1"), "Use https://"),
+        (Reach(nats_url="nats://127.0.0.1:1,nats://0.0.0.0:1"), "Use tls://"),
+        (Reach(nats_url="127.0.0.1:1"), "not of the form"),
+        (Reach(tls_cert=__file__, tls_key=__file__), "PEM certificate"),
+    ],
+)
+def test_what_would_be_unsafe_or_cannot_work_is_refused(tmp_path, reach, advice):
+    home = Home(tmp_path)
+    home.keys()
+
+    with pytest.raises(Refused, match=advice):
+        reach.settled(home)
+
+
+def test_a_server_with_known_flaws_is_for_loopback_only():
+    Reach().require_patched((2, 14, 2))
+    Reach(host="0.0.0.0").require_patched((2, 14, 3))
+    with pytest.raises(Refused, match="loopback only"):
+        Reach(host="0.0.0.0").require_patched((2, 14, 2))
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose on PATH")
+def test_compose_accepts_the_file_and_publishes_on_loopback_unless_told():
+    command = ["docker-compose", "-f", COMPOSE, "config", "--format", "json"]
+    services = json.loads(subprocess.check_output(command, env={"PATH": os.environ["PATH"]}))["services"]
+
+    assert services.keys() == {"init", "nats-1", "nats-2", "nats-3", "broker-1", "broker-2"}
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
