@@ -47,10 +47,12 @@ class _Usage:
 
 
 class ViewReaders:
-    def __init__(self, keys: Keys, nats_url: str, registry: Registry) -> None:
+    def __init__(self, keys: Keys, nats_url: str, registry: Registry, agents_url: str | None = None) -> None:
+        self._agents_url = agents_url or nats_url
         self._keys = keys
         self._registry = registry
         self._link = Link(nats_url, keys.view_service_token(), hostile=True)
+        self._link.stay_beside(registry.store)
         self._usage: dict[Reader, _Usage] = {}
         self._listeners: list[int] = []
         self._unmute: asyncio.TimerHandle | None = None
@@ -76,7 +78,7 @@ class ViewReaders:
         return {
             "run": run.name,
             "run_id": run.run_id,
-            "url": self._link.url,
+            "url": self._agents_url,
             "token": token,
             "creds": creds,
             "inbox_prefix": subjects.inbox(api_prefix),

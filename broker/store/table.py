@@ -59,11 +59,14 @@ class Table:
     async def _read(self) -> None:
         jetstream = self._link.jetstream
         last = (await jetstream.stream_info(self._stream)).state.last_seq
-        while self._sequence < last:
+        if self._sequence >= last:
+            return
+        # Not only up to `last`: a row that is written again meanwhile moves past it.
+        while True:
             try:
                 message = await jetstream.get_msg(self._stream, self._sequence + 1, f"{self._prefix}>", next=True)
             except NotFoundError:
-                self._sequence = last
-            else:
-                self._sequence = message.seq or last
-                self._on_row((message.subject or "").removeprefix(self._prefix), json.loads(message.data or b"{}"))
+                self._sequence = max(self._sequence, last)
+                return
+            self._sequence = message.seq or last
+            self._on_row((message.subject or "").removeprefix(self._prefix), json.loads(message.data or b"{}"))
