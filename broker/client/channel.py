@@ -25,6 +25,7 @@ _LAST_RESEND_S = 2
 _HOP_AFTER_S = 3
 _NO_BROKER_RESEND_S = 0.25
 _TIME_TO_LIVE_S = 30
+_SAFE_TO_REPEAT = ("join", "heartbeat")
 # Unanswered commands stay well inside what the broker will queue for one credential.
 _WINDOW_BYTES = limits.MIB
 _COMMAND_WEIGHT_BYTES = 2 * limits.KIB
@@ -42,6 +43,8 @@ class _Pending:
     undo: Callable[[Answer], None] | None
     resend_at: float = float("inf")
     sends: int = 0
+    remembered_until_ms: int = 0
+    """By the broker's clock. After that it may have forgotten this command, and would carry out a copy afresh."""
     weight: int = 0
     parts: list[bytes] = field(default_factory=list)
     refusal: Refused | None = None
@@ -148,7 +151,11 @@ class Channel:
                 self._silent_since = now
             pending.sends += 1
             expiry_ms = self._expiry_ms(min(pending.give_up_at - now, _TIME_TO_LIVE_S))
-            requests.append(Request(pending.id, pending.op, pending.packed, expiry_ms))
+            if pending.sends == 1 or pending.wait_until is not None:
+                pending.remembered_until_ms = self._expiry_ms(limits.RETRY_WINDOW_S)
+            requests.append(
+                Request(pending.id, pending.op, pending.packed, min(expiry_ms, pending.remembered_until_ms))
+            )
             self._wake_by(pending.resend_at)
         self._publish(requests)
         if self._silent_since is not None and now - self._silent_since >= _HOP_AFTER_S:
@@ -192,7 +199,7 @@ class Channel:
             if len(pending.parts) == count:
                 self._finish(pending, envelopes.unpack(b"".join(pending.parts)))
         elif status == Status.AGAIN:
-            self._resend_in(pending, 0.01)
+            self._hear_expired(pending)
         elif status == Status.FAILED:
             self._finish(pending, Unavailable(content))
         else:
@@ -202,6 +209,15 @@ class Channel:
                 self._resend_in(pending, refusal.details.get("retry_ms", 0) / 1000)
             else:
                 self._finish(pending, refusal)
+
+    def _hear_expired(self, pending: _Pending) -> None:
+        """A clock that jumped, or a machine that slept, can put a command past the time in which a retry is safe."""
+        if pending.wait_until is None and pending.remembered_until_ms < self._expiry_ms(0):
+            if pending.sends > 1 and pending.op not in _SAFE_TO_REPEAT:
+                self._finish(pending, self._silence(pending))
+                return
+            pending.remembered_until_ms = self._expiry_ms(limits.RETRY_WINDOW_S)
+        self._resend_in(pending, 0.01)
 
     def _finish(self, pending: _Pending, outcome: Answer | Exception) -> None:
         del self._pending[pending.id]
