@@ -76,3 +76,10 @@ def test_a_planted_fault_is_reported_once_at_its_offset(problem, records):
     (found,) = checker.problems
     assert found.startswith(f"offset {faulty['offset']}: ")
     assert problem in found
+
+
+def test_a_fence_that_does_not_grow_is_reported():
+    checker = Checker()
+    checker.read({"offset": 1, "time_ms": 0} | each for each in (lease("a"), lease("b")))
+
+    assert "offset 1: its fence does not grow past 1" in checker.problems
