@@ -49,7 +49,7 @@ def initialise(home: Home, wishes: Wishes) -> dict[str, Any]:
         home.path.chmod(0o700)
         tls = _credentials(home, nodes, wishes.own, public_hosts) if secure else None
         configs = write_cluster(home, nodes, tls, portable=portable)
-        described = [
+        described: list[dict[str, Any]] = [
             {"name": node.name, "config": str(config), "url": node.url(secure)}
             | {"host": node.host, "port": node.port, "route_port": node.route_port}
             for node, config in zip(nodes, configs, strict=True)

@@ -1,5 +1,6 @@
 """TLS from end to end, on loopback, and the refusals that keep tokens from travelling in clear."""
 
+import asyncio
 import dataclasses
 import http.client
 import json
@@ -50,7 +51,7 @@ async def test_your_own_certificate_is_used_and_trusted_only_when_told(idle_stac
     Authority(Home(tmp_path)).issue(["127.0.0.1"]).save(tmp_path)
     layout = stack.json("init", home.path, "--ports", 0, *certificate(tmp_path), "--tls-ca", tmp_path / "ca.pem")
     start_nodes(layout)
-    running = stack.json("up", "--port", 0, *certificate(tmp_path), "--public-url", "https://localhost:8443/")
+    running = stack.json("up", "--port", 0, *certificate(tmp_path), "--public-url", "https://felix.test:8443/")
     identity = read_token(home.admin_token("default"))
     bare = dataclasses.replace(home.keys(), authority=None).token(identity)
 
@@ -61,9 +62,9 @@ async def test_your_own_certificate_is_used_and_trusted_only_when_told(idle_stac
     async with connect_admin(bare) as admin:
         assert await admin.run_list() == []
 
-    assert identity.http_url == "https://localhost:8443"
+    assert identity.http_url == "https://felix.test:8443"
     context = ssl.create_default_context(cafile=tmp_path / "ca.pem")
-    for name, status in (("localhost:8443", 200), ("other.test", 403)):
+    for name, status in (("felix.test:8443", 200), ("other.test", 403)):
         listener = running["listen_url"].removeprefix("https://")
         with closing(http.client.HTTPSConnection(listener, context=context)) as gateway:
             gateway.request("GET", "/healthz", headers={"Host": name})
@@ -93,6 +94,17 @@ def test_a_server_with_known_flaws_is_for_loopback_only():
     Reach(host="0.0.0.0").require_patched((2, 14, 3))
     with pytest.raises(Refused, match="loopback only"):
         Reach(host="0.0.0.0").require_patched((2, 14, 2))
+
+
+async def test_a_shared_server_is_asked_for_its_version():
+    async def greet(_, writer):
+        writer.write(b'INFO {"version":"2.10.27"}\r\n')
+        writer.close()
+
+    async with await asyncio.start_server(greet, "127.0.0.1", 0) as server:
+        reach = Reach(nats_url=f"tls://127.0.0.1:{server.sockets[0].getsockname()[1]}", host="0.0.0.0")
+        with pytest.raises(Refused, match=r"2\.10\.27 has known"):
+            await reach.check_servers()
 
 
 @pytest.mark.long

@@ -1,0 +1,91 @@
+# Three NATS nodes, and two brokers that each serve the gateway, all with TLS. See docs/production.md.
+# FELIX_PUBLIC_HOST is the name by which agents reach this machine, and FELIX_BIND the address to publish ports on.
+name: felix-agents
+
+x-node: &node
+  image: nats:${NATS_VERSION:-2.15.1}
+  working_dir: /node
+  command: [-c, nats-server.conf]
+  restart: unless-stopped
+  ulimits: {nofile: 65536}
+  depends_on:
+    init: {condition: service_completed_successfully}
+
+x-broker: &broker
+  build: .
+  restart: unless-stopped
+  depends_on: [nats-1, nats-2, nats-3]
+  command:
+    - sh
+    - -ec
+    - >-
+      cp /setup/keys.json /setup/ca.pem /felix/;
+      exec agents-tool serve --nats-url "$$FELIX_URL" --agents-url "$$AGENTS_URL"
+      --host 0.0.0.0 --port 4621 --public-url "$$PUBLIC_URL"
+      --tls-cert /setup/gateway/cert.pem --tls-key /setup/gateway/key.pem
+  healthcheck:
+    test: [CMD, agents-tool, doctor]
+    start_period: 1m
+
+x-servers: &servers
+  FELIX_URL: tls://nats-1:4630,tls://nats-2:4631,tls://nats-3:4632
+  AGENTS_URL: tls://${FELIX_PUBLIC_HOST:-localhost}:4630,tls://${FELIX_PUBLIC_HOST:-localhost}:4631,tls://${FELIX_PUBLIC_HOST:-localhost}:4632
+
+services:
+  init:
+    build: .
+    command:
+      - agents-tool
+      - init
+      - /setup
+      - --hosts=nats-1,nats-2,nats-3
+      - --ports=4630,4631,4632
+      - --public-hosts=${FELIX_PUBLIC_HOST:-localhost}
+      - --tls
+      - --portable
+    volumes: ["setup:/setup"]
+
+  nats-1:
+    <<: *node
+    ports: ["${FELIX_BIND:-127.0.0.1}:4630:4630"]
+    volumes:
+      - {type: volume, source: setup, target: /node, volume: {subpath: nodes/n1}}
+      - store-1:/node/store
+
+  nats-2:
+    <<: *node
+    ports: ["${FELIX_BIND:-127.0.0.1}:4631:4631"]
+    volumes:
+      - {type: volume, source: setup, target: /node, volume: {subpath: nodes/n2}}
+      - store-2:/node/store
+
+  nats-3:
+    <<: *node
+    ports: ["${FELIX_BIND:-127.0.0.1}:4632:4632"]
+    volumes:
+      - {type: volume, source: setup, target: /node, volume: {subpath: nodes/n3}}
+      - store-3:/node/store
+
+  broker-1:
+    <<: *broker
+    environment:
+      <<: *servers
+      PUBLIC_URL: https://${FELIX_PUBLIC_HOST:-localhost}:4621
+    ports: ["${FELIX_BIND:-127.0.0.1}:4621:4621"]
+    volumes: ["setup:/setup:ro", "home-1:/felix"]
+
+  broker-2:
+    <<: *broker
+    environment:
+      <<: *servers
+      PUBLIC_URL: https://${FELIX_PUBLIC_HOST:-localhost}:4622
+    ports: ["${FELIX_BIND:-127.0.0.1}:4622:4621"]
+    volumes: ["setup:/setup:ro", "home-2:/felix"]
+
+volumes:
+  setup:
+  store-1:
+  store-2:
+  store-3:
+  home-1:
+  home-2:
