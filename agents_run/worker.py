@@ -21,6 +21,7 @@ log = logging.getLogger("felix_agents.worker")
 T = TypeVar("T")
 
 _CLAIM_WAIT_S = 60
+_SURELY_INLINE_CHARS = limits.INLINE_TEXT_BYTES // 4
 _RETRY_PAUSE_S = 0.5
 _WIND_DOWN_S = 5
 
@@ -33,6 +34,7 @@ class AttemptError(Exception):
 class _Job:
     claim: Claim
     task: asyncio.Task[None] = field(init=False)
+    has_slot: bool = True
     handled: bool = False
     """The handler has ended, and only the report is left."""
     interrupted: bool = False
@@ -111,7 +113,10 @@ class Worker:
 
 
 class _Shift:
-    """A worker's time on one connection. A job keeps its slot until the broker has answered its report."""
+    """A worker's time on one connection. A job keeps its slot until its report is on the way.
+
+    The claim for that slot then follows the report in the same envelope, so both share one commit.
+    """
 
     def __init__(self, agent: Agent, handle: Callable[[Claim], object], slots: int) -> None:
         self.agent = agent
@@ -121,6 +126,7 @@ class _Shift:
         is_async = inspect.iscoroutinefunction(handle) or inspect.iscoroutinefunction(type(handle).__call__)
         self._threads = None if is_async else ThreadPoolExecutor(slots, "felix-worker")
         self._jobs: dict[int, _Job] = {}
+        self._taken = 0
         self._slot_freed = asyncio.Event()
         self._outcome: asyncio.Future[BaseException | None] = self._loop.create_future()
         self._claiming: asyncio.Task[None] | None = None
@@ -142,7 +148,7 @@ class _Shift:
 
     async def _claim(self, queue: str | None, until_idle: bool) -> None:
         while True:
-            while not (free := self._slots - len(self._jobs)):
+            while not (free := self._slots - self._taken):
                 self._slot_freed.clear()
                 await self._slot_freed.wait()
             claims = await _insist(self.agent.task_claim_many, free, queue, _CLAIM_WAIT_S, until_idle=until_idle)
@@ -154,12 +160,19 @@ class _Shift:
     def _start(self, claim: Claim) -> None:
         def finished(task: asyncio.Task[None]) -> None:
             del self._jobs[claim.fence]
-            self._slot_freed.set()
+            self._free_slot(job)
             self._note_end(task)
 
         job = self._jobs[claim.fence] = _Job(claim)
+        self._taken += 1
         job.task = self._loop.create_task(self._attempt(job))
         job.task.add_done_callback(finished)
+
+    def _free_slot(self, job: _Job) -> None:
+        if job.has_slot:
+            job.has_slot = False
+            self._taken -= 1
+            self._slot_freed.set()
 
     def _note_end(self, task: asyncio.Task[None]) -> None:
         error = None if task.cancelled() else task.exception()
@@ -182,6 +195,9 @@ class _Shift:
         job.handled = True
         # A late result is still sent, since the log keeps it. Otherwise a claim that is gone was ended by its handler.
         if job.interrupted or self._holds(claim):
+            # A long result is uploaded first, and a crowd of reports is held back, so the claim could overtake those.
+            if len(result) <= _SURELY_INLINE_CHARS and len(self._jobs) <= limits.CLAIMS_PER_CALL:
+                self._free_slot(job)
             try:
                 await _insist(self.agent.task_complete, claim, result)
             except Refused as refusal:

@@ -1,6 +1,7 @@
 """Wires nats-server, the broker and the gateway into the one process that `agents-tool serve` is."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -33,6 +34,7 @@ from viewer.issuing import RuntimeIssuer
 
 log = logging.getLogger(__name__)
 
+_GC_THRESHOLDS = (20_000, 10, 50)
 _HTTP_DRAIN_S = 2
 
 
@@ -66,6 +68,9 @@ class Stack:
         if binary and binary.caveat:
             self._reach.require_patched(binary.version)
             log.warning("%s", binary.caveat)
+        # A run's state is millions of objects in no cycle. At the default, walking them would take most of the time.
+        gc.freeze()
+        gc.set_threshold(*_GC_THRESHOLDS)
         uvloop.run(self._serve(binary, on_ready))
 
     async def _serve(self, binary: Binary | None, on_ready: Callable[[Running], None]) -> None:

@@ -112,11 +112,16 @@ def forget(state: State, call: Call) -> None:
 def follow_up(state: State, now_ms: int) -> Iterator[list[Record]]:
     """The records that the last change calls for. Apply each list before taking the next."""
     offset = None
-    while offset != state.offset:
+    while offset != state.offset and has_follow_ups(state):
         offset = state.offset
         for step in FOLLOW_UPS:
             for records in step(state, now_ms):
                 yield stamp(state, records, None, now_ms)
+
+
+def has_follow_ups(state: State) -> bool:
+    """False after nearly every command, which then need not ask each follow-up in turn."""
+    return bool(state.live.unsettled or state.live.departed or state.live.loose_leases or state.ended)
 
 
 def tick(state: State, now_ms: int) -> Iterator[list[Record]]:

@@ -12,9 +12,9 @@ def dependency_order(tasks: Sequence[tuple[str | None, Sequence[str]]]) -> Seque
     for index, (task_id, _) in enumerate(tasks):
         if task_id is not None and index_of.setdefault(task_id, index) != index:
             raise Refused("invalid", f"tasks[{index}].id: {task_id!r} is in this list twice.", {"task": task_id})
-    needs = {index: [index_of[each] for each in after if each in index_of] for index, (_, after) in enumerate(tasks)}
-    if all(earlier < index for index, needed in needs.items() for earlier in needed):
+    if all(index_of.get(each, -1) < index for index, (_, after) in enumerate(tasks) for each in after):
         return range(len(tasks))
+    needs = {index: [index_of[each] for each in after if each in index_of] for index, (_, after) in enumerate(tasks)}
     try:
         return list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:

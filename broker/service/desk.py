@@ -77,10 +77,10 @@ class Desk:
             self._outbox.add(reply_to, replies_to(command_id, Refused("invalid", "The arguments are not JSON data.")))
             self._intake.note_waste(credential, 1 + len(arguments) // limits.KIB)
             return
-        self.apply_all([machine.hear(self.state, job.call, self.now_ms)])
-        if (offset := self.receipts.find(credential, command_id)) is not None and self.state.credentials[
-            credential
-        ].valid:
+        if reopening := machine.hear(self.state, job.call, self.now_ms):
+            self.apply_all([reopening])
+        offset = self.receipts.find(credential, command_id)
+        if offset is not None and self.state.credentials[credential].valid:
             self._answer_slowly(job, partial(self._first_answer, offset))
         elif original := self.waits.jobs.get(job.key):
             self._replace(original, job)
@@ -122,7 +122,8 @@ class Desk:
             else:
                 self.receipts.add(call.credential, call.id, first, self.now_ms)
                 machine.fold(self.state, records)
-                self.apply_all(machine.follow_up(self.state, self.now_ms))
+                if machine.has_follow_ups(self.state):
+                    self.apply_all(machine.follow_up(self.state, self.now_ms))
         self._answer(job, answer)
 
     def apply_all(self, changes: Iterable[list[Record]]) -> None:

@@ -11,6 +11,8 @@ from broker.store.log import RunLog
 Mint = Callable[[str, str, str, float | None], str]
 """Signs a token, given its kind, credential, agent and seconds of life."""
 
+_FILLED = frozenset((list, dict))
+"""Every mark has a value of one of these types, and so has whatever holds one."""
 _RANGE_BYTES = 400 * limits.KIB
 
 
@@ -28,6 +30,8 @@ class Filler:
             return Refused(answer.code, answer.message, details) if isinstance(details, dict) else None
         if RECORD_RANGE in answer:
             return None
+        if _FILLED.isdisjoint(map(type, answer.values())):
+            return answer
         try:
             return self._fill(answer, lambda offset: unlogged.get(offset) or self._cached(offset))
         except _NotAtHand:
@@ -63,7 +67,7 @@ class Filler:
                 for kind, credential in value["credentials"].items():
                     token = self._mint(kind, credential, fields.get("name", kind), value["expires_s"])
                     filled["runtime_token" if kind == "runtime" else "token"] = token
-            elif _holds_answers(value):
+            elif type(value) is list and _holds_answers(value):
                 filled[name] = [self._fill(item, find) for item in value]
             else:
                 filled[name] = value

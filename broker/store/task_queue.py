@@ -16,6 +16,7 @@ from functools import partial
 
 from nats.js import api
 from nats.js.errors import NotFoundError
+from pydantic_core import from_json, to_json
 
 from broker.core.rules import Record
 from broker.core.state import State, Task
@@ -148,8 +149,7 @@ class TaskQueue:
             if (task.queue, task.priority) not in self._groups:
                 await self._add_group(task)
         messages = [
-            (self._subject(task), b'{"task":%b,"offset":%d}' % (json.dumps(task.id).encode(), offset))
-            for offset, task in offers
+            (self._subject(task), b'{"task":%b,"offset":%d}' % (to_json(task.id), offset)) for offset, task in offers
         ]
         await streams.publish_batch(self._link, messages)
 
@@ -169,7 +169,7 @@ class TaskQueue:
             self.rebuild()
             return
         self.delivered_at = time.monotonic()
-        offer = json.loads(data)
+        offer = from_json(data)
         known = self._ready.get(offer["task"])
         if known is None or known[0] != offer["offset"]:
             self._acknowledge(reply.decode(), group)

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from itertools import islice
 
 from nats.js.errors import NotFoundError
+from pydantic_core import to_json
 
 from broker.core.rules import Record
 from broker.core.state import State
@@ -22,7 +23,6 @@ _ROUND_S = 0.05
 _RETRY_S = 1
 
 log = logging.getLogger(__name__)
-_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class StoredView:
@@ -56,7 +56,7 @@ class StoredView:
             messages = [(f"{self._marker}.{key}", await self._render(entry)) for key, entry in batch]
             last = batch[-1][1] if left else None
             complete = offset if not left else last - 1 if self.view.append_only and isinstance(last, int) else 0
-            marker = _encode({"layout": LAYOUT, "offset": complete}).encode()
+            marker = to_json({"layout": LAYOUT, "offset": complete})
             self._require_lease()
             await streams.publish_batch(self._link, [*messages, (self._marker, marker)])
             if not left:
@@ -76,7 +76,7 @@ class StoredView:
     async def differing(self, wanted: dict[str, Entry], stored: dict[str, bytes]) -> list[str]:
         keys = [key for key in stored if key not in wanted]
         for count, (key, entry) in enumerate(wanted.items()):
-            if stored.get(key) != await self._render(entry):
+            if not _say_the_same(stored.get(key), await self._render(entry)):
                 keys.append(key)
             if count % streams.BATCH_MESSAGES == 0:
                 await asyncio.sleep(0)
@@ -97,8 +97,19 @@ class StoredView:
         if isinstance(entry, int):
             record = self._log.cached(entry) or await self._log.record(entry)
             # A broadcast has an entry for each recipient, so listing them all in each would grow as their square.
-            entry = {name: value for name, value in record.items() if name != "recipients"}
-        return None if entry is None else _encode(entry).encode()
+            entry = (
+                {name: value for name, value in record.items() if name != "recipients"}
+                if "recipients" in record
+                else record
+            )
+        return None if entry is None else to_json(entry)
+
+
+def _say_the_same(stored: bytes | None, wanted: bytes | None) -> bool:
+    """Another version may have spelt the same JSON differently."""
+    with suppress(ValueError, TypeError):
+        return stored == wanted or json.loads(stored or "") == json.loads(wanted or "")
+    return False
 
 
 class Views:

@@ -7,6 +7,7 @@
 the broker's clock, which clients learn from replies. A command whose id is empty gets no answer.
 """
 
+import threading
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from broker.core.errors import Refused
 VERSION = 1
 COMMANDS_PER_ENVELOPE = 256
 _ID_CHARS = 64
+_REQUEST_TYPES = (str, str, bytes, int)
 _CONTENT_BYTES = limits.MESSAGE_BYTES - 4 * limits.KIB
 
 
@@ -44,8 +46,18 @@ class Request(NamedTuple):
 Reply = tuple[str, int, bytes]
 
 
+class _Packers(threading.local):
+    """Making a packer takes longer than packing a record, so each thread keeps one."""
+
+    def __init__(self) -> None:
+        self.packer = msgpack.Packer()
+
+
+_packers = _Packers()
+
+
 def pack(value: Any) -> bytes:
-    packed: bytes = msgpack.packb(value)
+    packed: bytes = _packers.packer.pack(value)
     return packed
 
 
@@ -86,9 +98,13 @@ def unpack_requests(data: bytes) -> tuple[str | None, list[Request]]:
 
 
 def _request(item: Any) -> Request:
-    match item:
-        case [str() as key, str() as op, bytes(), int()] if len(key) <= _ID_CHARS and _is_id(op):
-            return Request(*item)
+    if (
+        type(item) is list
+        and tuple(map(type, item)) == _REQUEST_TYPES
+        and len(item[0]) <= _ID_CHARS
+        and _is_id(item[1])
+    ):
+        return Request._make(item)
     raise ValueError("not a command")
 
 

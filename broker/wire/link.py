@@ -98,7 +98,7 @@ class _Client(Client):
 
     def write(self, frames: list[bytes]) -> None:
         assert self._transport is not None
-        self._transport.writelines([*self._pending, *frames])
+        self._transport.write(b"".join([*self._pending, *frames]))
         self._pending, self._pending_data_size = [], 0
 
 

@@ -100,7 +100,7 @@ async def test_a_signal_reaches_the_command_which_keeps_the_leases_while_it_clea
 
 async def test_at_a_terminal_the_command_reads_the_keyboard_and_gets_ctrl_c(start):
     ours, theirs = pty.openpty()
-    script = "trap 'exit 5' INT; read line; echo got-$line; read line"
+    script = "trap 'exit 5' INT; read line; echo got-$line; while :; do sleep 0.05; done"
     process = start("a", "--", "sh", "-c", script, before=AT_A_TERMINAL, stdin=theirs)
     with os.fdopen(ours, "r+b", buffering=0) as terminal, os.fdopen(theirs):
         terminal.write(b"typed\n")

@@ -1,12 +1,8 @@
 import pytest
 
-pytest.register_assert_rewrite(
-    *(f"tests.core.{name}" for name in ("swarm", "invariants", "sharing_invariants", "moves"))
-)
-
-from tests.core import sharing_invariants, sharing_moves  # noqa: E402, F401 (importing registers them)
-from tests.core.invariants import check_all  # noqa: E402
-from tests.core.swarm import Swarm  # noqa: E402
+from tests.core import sharing_invariants, sharing_moves  # noqa: F401 (importing registers them)
+from tests.core.invariants import check_all
+from tests.core.swarm import Swarm
 
 
 @pytest.fixture

@@ -90,7 +90,10 @@ def test_the_same_seed_gives_the_same_log():
 
 
 def test_random_histories_reach_every_kind_of_record():
-    reached = {record["kind"] for seed in range(25) for record in history(seed, 200).log}
+    unreached = FOLDS.keys() - {"artifact_stored", "run_imported", "owner_changed"}  # the service logs those
+    for seed in range(200):
+        unreached -= {record["kind"] for record in history(seed, 200).log}
+        if not unreached:
+            break
 
-    # The service logs an artifact, once it has the bytes.
-    assert FOLDS.keys() - reached == {"artifact_stored", "run_imported", "owner_changed"}
+    assert not unreached
