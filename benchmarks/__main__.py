@@ -1,12 +1,11 @@
-import statistics
 from collections.abc import AsyncIterator, Callable
 
 import click
 import uvloop
 
-from benchmarks import flood, hooks, leases, mcp_start, proxy, viewer
+from benchmarks import crowd, failover, flood, growth, hooks, leases, mcp_start, proxy, runs, shapes, viewer, watchers
+from benchmarks.peers import compare
 from benchmarks.stack import fresh_stack
-from benchmarks.throughput import tasks_per_s
 from broker.local.home import Home
 
 
@@ -15,14 +14,12 @@ def main() -> None:
     """Measures felix-agents on loopback, with its default durability."""
 
 
-@main.command()
-@click.option("--tasks", default=20_000, show_default=True)
-@click.option("--rounds", default=3, show_default=True)
-def throughput(tasks: int, rounds: int) -> None:
-    """No-op tasks a second."""
-    with fresh_stack() as home:
-        rates = [uvloop.run(tasks_per_s(home, f"round-{n}", tasks)) for n in range(rounds)]
-    click.echo(f"{statistics.median(rates):,.0f} tasks/s (median of {', '.join(f'{rate:,.0f}' for rate in rates)})")
+@main.command(help=compare.__doc__)
+@click.option("--tasks", type=click.IntRange(min=1), default=20_000, show_default=True)
+@click.option("--rounds", type=click.IntRange(min=1), default=3, show_default=True)
+def peers(tasks: int, rounds: int) -> None:
+    for line in compare.measure(tasks, rounds):
+        click.echo(line)
 
 
 def _add(name: str, summary: str | None, measure: Callable[[Home], AsyncIterator[str]]) -> None:
@@ -36,7 +33,7 @@ def _add(name: str, summary: str | None, measure: Callable[[Home], AsyncIterator
             uvloop.run(report(home))
 
 
-for module in (flood, hooks, leases, mcp_start, viewer):
+for module in (crowd, flood, growth, hooks, leases, mcp_start, runs, shapes, viewer, watchers):
     _add(module.__name__.rpartition(".")[2].replace("_", "-"), module.__doc__, module.measure)
 
 
@@ -44,6 +41,17 @@ for module in (flood, hooks, leases, mcp_start, viewer):
 def proxy_command() -> None:
     for line in proxy.measure():
         click.echo(line)
+
+
+@main.command("failover", help=failover.__doc__)
+@click.argument("faults", nargs=-1, type=click.Choice(failover.NAMES))
+@click.option("--rounds", default=3, show_default=True)
+def failover_command(faults: tuple[str, ...], rounds: int) -> None:
+    async def report() -> None:
+        async for line in failover.measure(faults or failover.NAMES, rounds):
+            click.echo(line)
+
+    uvloop.run(report())
 
 
 main()

@@ -115,12 +115,9 @@ class SharedOwnership(Ownership):
         broker = self.id
 
         def take() -> tuple[str, Row]:
-            if (
-                broker != self.id
-                or not self.holds
-                or not self.is_alive(broker)
-                or self._owner(run_id) not in (None, broker)
-            ):
+            if broker != self.id or not self.holds or not self.is_alive(broker):
+                raise Unavailable("This broker's lease has lapsed.")
+            if self._owner(run_id) not in (None, broker):
                 raise Unavailable("Another broker owns the run.")
             # Noted before it is written, so that no renewal in between can leave it out.
             self._runs.add(run_id)

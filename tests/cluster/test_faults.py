@@ -1,0 +1,100 @@
+import asyncio
+import signal
+from contextlib import ExitStack
+
+import pytest
+
+from felix_agents import Refused, connect
+from tests.cluster.cluster import Cluster
+from tests.cluster.faults import FAULTS, cut_off_leases
+from tests.cluster.load import loaded
+from tests.support.run import eventually
+
+pytestmark = pytest.mark.timeout(300)
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+async def cluster(shared_cluster):
+    """Whole and without runs, whatever the test before left behind."""
+    await shared_cluster.start()
+    async with shared_cluster.admin() as admin:
+        for run in await admin.run_list():
+            await admin.run_delete(run["run"])
+    return shared_cluster
+
+
+@pytest.mark.parametrize(
+    "fault", [pytest.param(fault, marks=[pytest.mark.long] * (fault is cut_off_leases)) for fault in FAULTS]
+)
+async def test_a_fault_loses_and_doubles_nothing_and_costs_no_live_worker_its_claim(cluster, fault):
+    async with loaded(cluster) as load:
+        await fault(cluster, load)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+async def test_one_run_comes_through_every_fault_twice(cluster):
+    async with loaded(cluster) as load:
+        for fault in FAULTS * 2:
+            await fault(cluster, load)
+            await cluster.start()
+            await load.flows()
+
+
+async def test_a_broker_that_was_replaced_while_stopped_neither_reads_nor_writes_from_its_old_state(cluster):
+    async with cluster.admin() as admin:
+        await admin.run_create("stale")
+        async with connect(await admin.operator_token("stale"), join=False, url=cluster.urls) as operator:
+            old = await operator.board_put("key", "old")
+            first = await cluster.owner()
+            with ExitStack() as stopped:
+                stopped.enter_context(first.frozen())
+                new = await operator.board_put("key", "new", old.version)
+                # With its successor stopped as well, only the first broker can answer what waits on its socket.
+                with cluster.other_than(first).frozen():
+                    read = asyncio.create_task(operator.board_get("key"))
+                    write = asyncio.create_task(operator.board_put("key", "stale", old.version))
+                    await asyncio.sleep(0)
+                    await asyncio.sleep(0)
+                    await operator._link.client.flush()
+                    stopped.close()
+                    assert (await read).value == "new"
+                    with pytest.raises(Refused, match="Merge your change"):
+                        await write
+
+            records = [record async for record in operator.log(new.version + 1)]
+            assert [record["kind"] for record in records][:1] == ["owner_changed"]
+            owners = [record["broker"] async for record in operator.log() if record["kind"] == "owner_changed"]
+            assert len(set(owners)) == len(owners) >= 3
+        assert (await admin.run_verify("stale"))["problems"] == []
+
+
+async def test_runs_spread_over_both_brokers_and_either_alone_creates_lists_and_deletes_them(cluster):
+    async with cluster.admin() as admin:
+        names = []
+
+        async def add_run():
+            names.append(name := f"spread-{len(names)}")
+            await admin.run_create(name)
+            async with connect(await admin.operator_token(name), join=False, url=cluster.urls) as operator:
+                await operator.board_put("name", name)
+            return all(broker.runs_loaded for broker in cluster.brokers)
+
+        await eventually(add_run, "both brokers serve a run")
+        for number, broker in enumerate(cluster.brokers):
+            await broker.stop(signal.SIGTERM)
+            await admin.run_create(f"alone-{number}")
+            assert [run["run"] for run in await admin.run_list()] == [*names, f"alone-{number}"]
+            await admin.run_delete(f"alone-{number}")
+            assert [run["run"] for run in await admin.run_list()] == names
+            for name in names:
+                async with connect(await admin.operator_token(name), join=False, url=cluster.urls) as operator:
+                    assert (await operator.board_get("name")).value == name
+            if broker is not cluster.brokers[-1]:
+                await broker.start()
