@@ -3,7 +3,7 @@
 import os
 import statistics
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 
@@ -26,3 +26,9 @@ def peak_memory_mb(pid: int) -> float:
 def processor_s(pid: int) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def core_meter(pid: int) -> Callable[[], float]:
+    """Returns a function that gives the share of one core that the process has used since this call."""
+    started, used_s = time.perf_counter(), processor_s(pid)
+    return lambda: (processor_s(pid) - used_s) / (time.perf_counter() - started)
