@@ -2,10 +2,8 @@
 
 import uvloop
 
+from benchmarks.peers.workload import AT_ONCE, TEXT
 from felix_agents import Claim, Worker
-
-AT_ONCE = 64
-TEXT = "x" * 200
 
 
 async def handle(claim: Claim) -> str:
