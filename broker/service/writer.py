@@ -39,6 +39,8 @@ _TICK_MS = 200
 _TURN_S = 0.01
 _OFFER_PATIENCE_MS = 1_000
 _UNLOAD_AFTER_MS = 300_000
+# Writes to views are not fenced, and those of an earlier writer can arrive for as long as TCP keeps trying.
+_RECHECK_VIEWS_AFTER_S = (4, 16, 64, 256, 1_024)
 
 
 class Site(NamedTuple):
@@ -83,6 +85,7 @@ class Writer:
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_ms = 0
         self._stopping = False
+        self._rechecks_ms: list[int] = []
 
     async def load(self) -> None:
         state = self._state
@@ -93,6 +96,8 @@ class Writer:
         self.summary = describe_run(state)
         self.queue.load(state)
         self.intake.admit(state.credentials)
+        if self._ownership.id is not None:
+            self._rechecks_ms = [self._clock.steady_ms() + 1000 * after_s for after_s in _RECHECK_VIEWS_AFTER_S]
         if self._ownership.id not in (None, state.owner):
             # It goes before any answer. Once it is on the log, the writer before this one can append nothing.
             fence = {"kind": "owner_changed", "broker": self._ownership.id}
@@ -213,6 +218,9 @@ class Writer:
         desk, state = self._desk, self._state
         desk.receipts.forget_old(now_ms)
         self._transfers.drop_idle()
+        if self._rechecks_ms and self._rechecks_ms[0] <= self._clock.steady_ms():
+            del self._rechecks_ms[0]
+            desk.batch.afterwards.append(partial(self.views.recheck, state))
         for job in desk.waits.abandoned(now_ms):
             desk.abandon(job)
             state.live.stir(CLAIMABLE)

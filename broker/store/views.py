@@ -151,6 +151,14 @@ class Views:
         self._thorough |= thorough
         self._work.set()
 
+    def recheck(self, state: State) -> None:
+        """Like `reconcile`, for the views in which an entry can be overwritten by an older one."""
+        for stored in self.stored:
+            if not stored.view.append_only:
+                self._whole[stored] = dict(stored.view.everything(state))
+                self._dirty.pop(stored, None)
+        self._work.set()
+
     async def run(self) -> None:
         while True:
             await self._work.wait()

@@ -32,6 +32,7 @@ from tests.simulation.workload import BUDGET_MICROUSD, TASKS, Workload
 _WORKERS = 3
 _FAULTS_S = 4
 _RECOVERY_S = 60
+_VIEWS_RECHECKED_S = 18
 _JUMPS_S = (-3_600, -20, -2, 2, 20, 3_600)
 
 
@@ -145,7 +146,12 @@ class World:
         for process in self._workers:
             process.kill()
         await asyncio.sleep(network.calm_at_s - self._loop.time())
-        await self._verify(listing)
+        problems = await self._verify(listing)
+        if problems and network.mishaps["partition of a broker"]:
+            # What a replaced broker had sent to the views may have come late. The writer looks for that by itself.
+            await asyncio.sleep(_VIEWS_RECHECKED_S)
+            problems = await self._verify(listing)
+        self._problems += problems
 
     async def _until_done(self, operator):
         while True:
@@ -160,8 +166,7 @@ class World:
                 for host in broker._registry.hosts() if broker else ():
                     if host.is_responsible:
                         with contextlib.suppress(Unavailable, Refused):
-                            self._problems += (await process.spawn(verify(host, broker._registry.store)))["problems"]
-                            return
+                            return (await process.spawn(verify(host, broker._registry.store)))["problems"]
 
     def _start_broker(self):
         async def serve():
@@ -212,6 +217,10 @@ class World:
             self._loop.later(for_s, victim.resume)
         elif fault == "crash":
             victim.kill()
+            if not self._shared:
+                # On one machine, nothing that a dead process sent is still on its way when the next one starts.
+                for link in victim.links:
+                    link.up.clear()
             if victim in self._brokers:
                 del self._brokers[victim]
                 self._loop.later(for_s, self._start_broker)
