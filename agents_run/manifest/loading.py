@@ -116,12 +116,16 @@ def grant_pattern(action: str, pattern: str) -> str:
 def _check_model(source: Source, place: Place, spec: AgentSpec, manifest: Manifest, folder: Path) -> None:
     # The model libraries take seconds to load, and a swarm of commands needs none of them.
     from agents_run.model.handler import check_model
+    from agents_run.tools.policy import idle_globs
 
     known = [*_TOOL_SETS, *manifest.mcp_servers]
     for index, name in enumerate(spec.tools):
         if name not in known:
             hint = suggest(name, known) or f" The sets are {', '.join(known)}."
             source.complain((*place, "tools", index), f"there is no set of tools {name!r}.{hint}")
+    # An outside server's tools are known only once it has started, and are checked then.
+    for field, index, complaint in () if manifest.mcp_servers.keys() & spec.tools else idle_globs(spec):
+        source.complain((*place, field, index), complaint)
     for problem in check_model(spec, manifest, folder):
         field, _, reason = problem.partition(": ")
         if field in AgentSpec.model_fields:

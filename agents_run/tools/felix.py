@@ -45,7 +45,7 @@ class FelixTools:
 
     def tools(self) -> list[Tool]:
         return [
-            Tool(each.name, each.description, each.schema, partial(self._run, each), each.action)
+            Tool(each.name, each.description, each.schema, partial(self._run, each), each.action, check=each.parse)
             for each in TOOLS.values()
             if each.name not in _LEFT_TO_THE_RUNNER
         ]

@@ -6,13 +6,12 @@ import json
 import logging
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from agents_run.member import Member
 from agents_run.tools.outputs import PAGER, Outputs
 from agents_run.tools.people import People
+from agents_run.tools.policy import matches
 from agents_run.tools.secrets import Masker
 from agents_run.tools.tool import Call, Tool, ToolError
 from broker.client.answers import Claim
@@ -71,7 +70,8 @@ class Governor:
             tool = self._admit(name, listed)
             if not isinstance(arguments, dict):
                 raise ToolError("invalid_arguments", "The arguments must be one complete, valid JSON object.")
-            if name != PAGER and not tool.waits_for_a_person and _matches(name, self._member.spec.approvals):
+            if name != PAGER and not tool.waits_for_a_person and matches(name, self._member.spec.approvals):
+                tool.check(arguments)
                 await self._people.approve(key, name, shown)
                 started = time.monotonic()
             result = await self._run(tool, call)
@@ -88,7 +88,7 @@ class Governor:
 
     def _allows(self, name: str) -> bool:
         spec = self._member.spec
-        return (name == PAGER or _matches(name, spec.allow)) and not _matches(name, spec.deny)
+        return (name == PAGER or matches(name, spec.allow)) and not matches(name, spec.deny)
 
     def _admit(self, name: str, listed: bool) -> Tool:
         if self._claim.fence not in self._member.agent.session.claims:
@@ -144,10 +144,6 @@ def _parsed(given: object) -> tuple[object, str]:
 def _label(text: str) -> str:
     """A name or id that a model made up, in a form that a record accepts."""
     return "".join(each if each.isprintable() else "?" for each in text[:_LABEL_CHARS]).strip() or "?"
-
-
-def _matches(name: str, globs: Sequence[str]) -> bool:
-    return any(fnmatchcase(name.lower(), glob.lower()) for glob in globs)
 
 
 def _as_tool_error(name: str, error: Exception) -> ToolError:

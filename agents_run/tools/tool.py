@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from broker.core.commands import parse
@@ -58,10 +59,13 @@ class Tool:
     action: str | None = None
     """The grant without which it is not listed."""
     waits_for_a_person: bool = False
+    check: Callable[[dict[str, Any]], object] = id
+    """Refuses bad arguments, so that nobody is asked to approve a call that cannot run."""
 
 
 def typed_tool(name: str, model: type[A], run: Callable[[A, Call], Awaitable[str]], **traits: Any) -> Tool:
     """The model reads the docstring of `model` as the tool's description."""
     schema = lean_schema(model)
     description = " ".join(schema.pop("description").split())
-    return Tool(name, description, schema, lambda call: run(parse(model, call.arguments), call), **traits)
+    check = partial(parse, model)
+    return Tool(name, description, schema, lambda call: run(check(call.arguments), call), check=check, **traits)

@@ -13,6 +13,7 @@ from agents_run.tools.felix import FelixTools, tools_client
 from agents_run.tools.folder import Folder
 from agents_run.tools.governor import Governor
 from agents_run.tools.people import People
+from agents_run.tools.policy import idle_globs
 from agents_run.tools.secrets import Masker
 from agents_run.tools.tool import Tool
 from agents_run.tools.toolset import ClaimToolset
@@ -66,4 +67,6 @@ async def open_toolbox(member: Member) -> AsyncIterator[Toolbox]:
             server = OutsideServer(name, member.manifest, member.folder)
             parts.push_async_callback(server.close)
             outside += await server.tools()
+        for field, _, complaint in idle_globs(member.spec, [tool.name for tool in outside]):
+            raise Refused("invalid", f"{field}: {complaint}")
         yield Toolbox(member, outside)

@@ -39,7 +39,7 @@ async def list_approvals(run: str, everything: bool, tenant: str | None, as_json
     elif found:
         display.show_approvals(found)
     else:
-        say("Nothing waits for a person.")
+        say("Nobody has asked for a decision in this run." if everything else "Nothing waits for a person.")
 
 
 @group.command()

@@ -1,6 +1,7 @@
 """`init`."""
 
 import shlex
+import shutil
 from pathlib import Path
 
 import click
@@ -72,5 +73,9 @@ def init(
         config = Path(node["config"])
         moved = f"cd {shlex.quote(str(config.parent))} && nats-server -c {config.name}"
         say("  ", moved if layout["portable"] else f"nats-server -c {shlex.quote(str(config))}")
+    if not shutil.which("nats-server"):
+        say(
+            "nats-server is not on PATH. `agents-tool up` installs one, and `agents-tool doctor` then says where it is."
+        )
     say("Then a broker:")
     say(f"  FELIX_HOME={shlex.quote(str(home.path))} agents-tool serve --nats-url {shlex.quote(layout['nats_url'])}")

@@ -92,7 +92,12 @@ def _refusal(model: type[Command], problem: ErrorDetails) -> Refused:
     context = problem.get("ctx", {})
     code, reason = "invalid", problem["msg"]
     if problem["type"] == "extra_forbidden":
-        reason = f"there is no such field.{suggest(str(problem['loc'][-1]), _field_names(model))}"
+        fields = (
+            f" The fields are {', '.join(model.model_fields)}."
+            if len(problem["loc"]) == 1 and model.model_fields
+            else ""
+        )
+        reason = f"there is no such field.{suggest(str(problem['loc'][-1]), _field_names(model)) or fields}"
     elif problem["type"] == "too_long":
         code, reason = "too_large", f"it may have at most {context['max_length']:,} items"
     elif problem["type"] in ("model_type", "dict_type"):

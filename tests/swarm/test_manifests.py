@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from agents_run.cli import main
 from agents_run.manifest.loading import load
 from agents_run.manifest.schema import Manifest
+from felix_agents import Refused
 
 ROOT = Path(__file__).parents[2]
 CAT = "version: 1\nagents:\n  a:\n    command: [cat]\n"
@@ -84,3 +85,18 @@ def test_the_public_import_loads_patterns_only_when_they_are_used():
     program = "import sys, felix_agents as f; assert 'pydantic' not in sys.modules; f.pattern, f.Swarm"
 
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        ("approvals: [wirte]", r"line 6: agents.a.approvals\[0\]: 'wirte' matches no tool. Did you mean 'write'\?"),
+        ("approvals: [workspace]", "Name its tools, not the set"),
+        ("deny: [write, 'baord_*']", r"deny\[1\]: 'baord_\*' matches no tool"),
+    ],
+)
+def test_a_guard_that_matches_no_tool_is_an_error(saved, policy, message):
+    text = f"version: 1\nagents:\n  a:\n    model: openai:gpt-4o\n    tools: [workspace]\n    {policy}\n"
+
+    with pytest.raises(Refused, match=message):
+        load(saved(text))
