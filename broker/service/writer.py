@@ -39,7 +39,7 @@ _TICK_MS = 200
 _TURN_S = 0.01
 _OFFER_PATIENCE_MS = 1_000
 _UNLOAD_AFTER_MS = 300_000
-# Writes to views are not fenced, and those of an earlier writer can arrive for as long as TCP keeps trying.
+# Views and offers are not fenced, and what an earlier writer sent can arrive for as long as TCP keeps trying.
 _RECHECK_VIEWS_AFTER_S = (4, 16, 64, 256, 1_024)
 
 
@@ -221,6 +221,7 @@ class Writer:
         if self._rechecks_ms and self._rechecks_ms[0] <= self._clock.steady_ms():
             del self._rechecks_ms[0]
             desk.batch.afterwards.append(partial(self.views.recheck, state))
+            self.queue.rebuild()
         for job in desk.waits.abandoned(now_ms):
             desk.abandon(job)
             state.live.stir(CLAIMABLE)
