@@ -100,6 +100,20 @@ class _Broker(_Program):
         for gate in others:
             gate.open()
 
+    @contextmanager
+    def deaf(self):
+        """What is sent to it meanwhile is lost, and its connections stay open."""
+        for gate in self._gates.values():
+            gate.losing = True
+        try:
+            yield
+        finally:
+            for gate in self._gates.values():
+                gate.losing = False
+
+    def was_sent(self, data):
+        return any(data in gate.latest for gate in self._gates.values())
+
     def _get(self, path):
         with closing(http.client.HTTPConnection(LOOPBACK, self._port, timeout=5)) as connection, suppress(OSError):
             connection.request("GET", path)

@@ -13,6 +13,9 @@ class Gate:
     """One way to a port. While it is cut, bytes wait, and they arrive late once it is open again."""
 
     def __init__(self, loop, target_port):
+        self.losing = False
+        self.latest = b""
+        """The last few kilobytes to pass, either way."""
         self._loop = loop
         self._target_port = target_port
         self._passing = asyncio.Event()
@@ -65,8 +68,10 @@ class Gate:
         with suppress(OSError, RuntimeError):
             while data := await reader.read(65_536):
                 await self._passing.wait()
-                writer.write(data)
-                await writer.drain()
+                if not self.losing:
+                    writer.write(data)
+                    self.latest = self.latest[-4_096:] + data
+                    await writer.drain()
         await self._passing.wait()
         writer.close()
 

@@ -9,6 +9,7 @@ from tests.cluster.cluster import Cluster
 from tests.cluster.faults import FAULTS, cut_off_leases
 from tests.cluster.load import loaded
 from tests.support.run import eventually
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -55,18 +56,17 @@ async def test_a_broker_that_was_replaced_while_stopped_neither_reads_nor_writes
             first = await cluster.owner()
             with ExitStack() as stopped:
                 stopped.enter_context(first.frozen())
-                new = await operator.board_put("key", "new", old.version)
+                # If it heard this write too, its failed append would hold back the read, with or without a lease.
+                with first.deaf():
+                    new = await operator.board_put("key", "new", old.version)
                 # With its successor stopped as well, only the first broker can answer what waits on its socket.
                 with cluster.other_than(first).frozen():
                     read = asyncio.create_task(operator.board_get("key"))
-                    write = asyncio.create_task(operator.board_put("key", "stale", old.version))
-                    await asyncio.sleep(0)
-                    await asyncio.sleep(0)
-                    await operator._link.client.flush()
+                    await asyncio.to_thread(until, lambda: first.was_sent(b"board_get"), "the read has reached it")
                     stopped.close()
                     assert (await read).value == "new"
                     with pytest.raises(Refused, match="Merge your change"):
-                        await write
+                        await operator.board_put("key", "stale", old.version)
 
             records = [record async for record in operator.log(new.version + 1)]
             assert [record["kind"] for record in records][:1] == ["owner_changed"]
