@@ -56,7 +56,9 @@ async def run_process(
     """If this is cancelled, the group gets SIGTERM and a moment to act on it before SIGKILL."""
     # A session of its own, so that neither the terminal's Ctrl-C nor its job control reaches the command.
     spawning = asyncio.create_task(
-        asyncio.get_running_loop().subprocess_exec(_Watcher, *command, env=env, cwd=folder, start_new_session=True)
+        asyncio.get_running_loop().subprocess_exec(
+            _Watcher, *command, env=env, cwd=folder, start_new_session=True, preexec_fn=reaper.watch_me
+        )
     )
     # Cancelling the spawn itself would kill only the command, and leave what it had started by then.
     cancellation: asyncio.CancelledError | None = None
@@ -65,13 +67,13 @@ async def run_process(
             await asyncio.wait([spawning])
         except asyncio.CancelledError as error:
             cancellation = error
-    if cancellation is not None and spawning.exception() is not None:
-        raise cancellation
+    if failure := spawning.exception():
+        reaper.forget_the_dead()
+        raise cancellation or failure
     transport, watcher = spawning.result()
     group, feed = transport.get_pid(), transport.get_pipe_transport(0)
     assert isinstance(feed, asyncio.WriteTransport)
     try:
-        reaper.watch(group)
         if cancellation is not None:
             raise cancellation
         feed.write(stdin)

@@ -26,8 +26,16 @@ class Reaper:
     def __exit__(self, *_: object) -> None:
         self._helper.communicate()
 
-    def watch(self, group: int) -> None:
-        self._tell(group)
+    def watch_me(self) -> None:
+        """For a new group's leader, between fork and exec. If its parent told, the parent could die in between."""
+        # Python has already given the child the default for SIGPIPE, which a helper that is gone would raise.
+        signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+        self._tell(os.getpid())
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+
+    def forget_the_dead(self) -> None:
+        """After a failed exec, whose process had asked to be watched and whose number may now go to another."""
+        self._tell(0)
 
     def forget(self, group: int) -> None:
         self._tell(-group)
@@ -36,7 +44,7 @@ class Reaper:
         assert self._helper.stdin is not None
         # The helper may have been killed or dismissed. Work goes on without it.
         with suppress(BrokenPipeError, ValueError):
-            self._helper.stdin.write(b"%d\n" % number)
+            os.write(self._helper.stdin.fileno(), b"%d\n" % number)
 
 
 def signal_group(group: int, number: signal.Signals) -> None:
@@ -45,14 +53,23 @@ def signal_group(group: int, number: signal.Signals) -> None:
         os.killpg(group, number)
 
 
+def _exists(group: int) -> bool:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, 0)
+        return True
+    return False
+
+
 def _reap() -> None:
     groups: set[int] = set()
     # The input ends when the worker's end of the pipe closes, which the kernel does however the worker dies.
     for number in map(int, sys.stdin):
         if number > 0:
             groups.add(number)
-        else:
+        elif number < 0:
             groups.discard(-number)
+        else:
+            groups = set(filter(_exists, groups))
     for group in groups:
         signal_group(group, signal.SIGKILL)
 

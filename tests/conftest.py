@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import AsyncExitStack
 
 import pytest
@@ -7,6 +8,12 @@ pytest.register_assert_rewrite("tests.support", "tests.core")
 
 from tests.support.run import Run  # noqa: E402
 from tests.support.stack import Stack  # noqa: E402
+
+
+def pytest_configure():
+    # A shell starts a background job with Ctrl-C ignored, and the programs under test would inherit that.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

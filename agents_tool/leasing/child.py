@@ -22,11 +22,13 @@ class Child:
         self._own_group = _foreground_group() is None
         # Descriptors stay open for `<(...)` and make's job server. Python's own are never inherited.
         self._process = subprocess.Popen(
-            command, env=env, close_fds=False, process_group=0 if self._own_group else None
+            command,
+            env=env,
+            close_fds=False,
+            process_group=0 if self._own_group else None,
+            preexec_fn=reaper.watch_me if self._own_group else None,
         )
         self._reaper = reaper
-        if self._own_group:
-            reaper.watch(self._process.pid)
         self.ended = asyncio.ensure_future(asyncio.to_thread(self._wait))
         """Its exit code, as a shell would give it."""
 

@@ -88,6 +88,7 @@ async def test_subscribers_that_join_anywhere_during_heavy_writing_each_get_exac
         head = (await run.operator.run_show())["offset"]
         subscribers.append(asyncio.create_task(subscribe(dice.randint(1, head + 1))))
         await asyncio.sleep(dice.random() / 20)
+    await run.record("task_posted", offset=1_001)
     for writer in writers:
         writer.cancel()
     await run.operator.run_end()
