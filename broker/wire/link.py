@@ -1,4 +1,4 @@
-"""The one adapter around nats-py: a connection that comes back by itself and that no sender's bytes can wedge.
+"""A connection to NATS that comes back by itself and that no sender's bytes can wedge.
 
 Each outage gets a fresh nats-py client rather than its own reconnect, which would send what was published meanwhile,
 long after the publisher gave up. Handlers run inside the read loop, with no task or queue for each subscription.
@@ -7,27 +7,22 @@ long after the publisher gave up. Handlers run inside the read loop, with no tas
 import asyncio
 import contextlib
 import itertools
-import json
 import logging
 import random
 import re
 import ssl
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import nats.errors
 from nats.aio.client import Client
-from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.protocol import parser
 
 from broker.core.errors import Refused, Unavailable
+from broker.wire.nats_client import FIRST_SUBSCRIPTION_ID, Handler, NatsClient, cancellable
 from broker.wire.tokens import expiry_refusal
 from broker.wire.trust import HOW_TO_TRUST, client_context
-
-Handler = Callable[[bytes, bytes, bytes, bytes | None], None]
-"""Takes a message's subject, reply subject, data and headers. None of them can be trusted to be UTF-8."""
 
 OUTAGES = (nats.errors.Error, OSError, Unavailable)
 """What a request raises when the server cannot be reached or cannot serve it. Time-outs are among them."""
@@ -42,64 +37,8 @@ _JETSTREAM_TIMEOUT_S = 10
 # On a cluster, silence means an election, and a request sent during one is never answered.
 _CLUSTER_TIMEOUT_S = 2
 _CLUSTER_REPLICAS = 3
-_FIRST_SUBSCRIPTION_ID = 1 << 40  # clear of the ids that nats-py hands out
 
 log = logging.getLogger(__name__)
-# nats-py starts TLS on an open stream, and asyncio then prints this harmless warning whenever that stream closes.
-logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no effect" not in str(record.msg))
-
-
-@contextlib.contextmanager
-def _cancellable() -> Iterator[None]:
-    """nats-py swallows a cancellation that meets an answer or a flush. Its task would then run on, and never end."""
-    task = asyncio.current_task()
-    assert task is not None
-    before = task.cancelling()
-    try:
-        yield
-    finally:
-        if task.cancelling() > before:
-            raise asyncio.CancelledError
-
-
-class _Client(Client):
-    def __init__(self, listeners: dict[int, tuple[str, Handler]], hostile: bool) -> None:
-        super().__init__()
-        self._listeners = listeners
-        self._hostile = hostile
-        self.received_bytes = 0
-
-    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
-        self.received_bytes += len(subject) + len(data)
-        try:
-            if listener := self._listeners.get(sid):
-                listener[1](subject, reply, data, headers)
-            elif sid < _FIRST_SUBSCRIPTION_ID:
-                await super()._process_msg(sid, subject, reply, data, headers)
-        except Exception:
-            # Anything that escapes here ends the read loop while the client still reports itself connected.
-            log.exception("A message on %r could not be handled", subject)
-
-    async def request(self, *arguments: Any, **options: Any) -> Msg:
-        with _cancellable():
-            return await super().request(*arguments, **options)
-
-    def _connect_command(self) -> bytes:
-        command = super()._connect_command()
-        if not self._hostile:
-            return command
-        # The server then strips headers, which no pending limit counts and which nats-py cannot always parse.
-        options = json.loads(command.removeprefix(b"CONNECT ")) | {"headers": False, "no_responders": False}
-        return f"CONNECT {json.dumps(options)}\r\n".encode()
-
-    @property
-    def is_clustered(self) -> bool:
-        return bool(self._server_info.get("cluster"))
-
-    def write(self, frames: list[bytes]) -> None:
-        assert self._transport is not None
-        self._transport.write(b"".join([*self._pending, *frames]))
-        self._pending, self._pending_data_size = [], 0
 
 
 class Link:
@@ -120,13 +59,12 @@ class Link:
         self._leader: Link | None = None
         self._hostile = hostile
         self._ping_s = ping_s
-        self._client: _Client | None = None
+        self._client: NatsClient | None = None
         self._jetstream: JetStreamContext | None = None
         self._closed = asyncio.Event()
         self._keeper: asyncio.Task[None] | None = None
         self._listeners: dict[int, tuple[str, Handler]] = {}
-        self._ids = itertools.count(_FIRST_SUBSCRIPTION_ID)
-        self._frames: list[bytes] = []
+        self._ids = itertools.count(FIRST_SUBSCRIPTION_ID)
         if hostile:
             # The stock pattern splits on any white space, and a sender may put \v, \f or \r in its reply subject.
             parser.MSG_RE = re.compile(rb"\AMSG +([^ \n]+) +([^ \n]+) +(([^ \n]+) +)?(\d+)\r\n")
@@ -213,16 +151,12 @@ class Link:
 
     def flush(self) -> None:
         """Hands what was sent to the operating system now."""
-        frames, self._frames = self._frames, []
-        if frames and self._client is not None and self._client.is_connected:
-            # uvloop raises RuntimeError on a socket that has just closed. The read loop reports that outage.
-            with contextlib.suppress(OSError, RuntimeError):
-                self._client.write(frames)
+        if self._client is not None:
+            self._client.write()
 
     def _queue(self, frame: bytes) -> None:
-        if not self._frames:
-            asyncio.get_running_loop().call_soon(self.flush)
-        self._frames.append(frame)
+        if self._client is not None:
+            self._client.queue(frame)
 
     async def _keep_connected(self) -> None:
         while True:
@@ -245,10 +179,10 @@ class Link:
 
     async def _connect(self) -> None:
         for pause_s in itertools.chain(_RETRY_S, itertools.repeat(_RETRY_S[-1])):
-            client = _Client(self._listeners, self._hostile)
+            client = NatsClient(self._listeners, self._hostile)
             self._urls = self._leader._urls[:1] if self._leader else [*self._urls[1:], self._urls[0]]
             try:
-                with _cancellable():
+                with cancellable():
                     self._closed = await self._log_in(client)
                 break
             except BaseException as error:
@@ -259,20 +193,15 @@ class Link:
                 self._tls_problem = _tls_problem(error, self._urls[0]) or self._tls_problem
             await asyncio.sleep(pause_s)
         self._client, self.replicas = client, _CLUSTER_REPLICAS if client.is_clustered else 1
-        self._frames = [b"SUB %b %d\r\n" % (subject.encode(), key) for key, (subject, _) in self._listeners.items()]
+        for key, (subject, _) in self._listeners.items():
+            client.queue(b"SUB %b %d\r\n" % (subject.encode(), key))
         self.flush()
         self._follow()
 
-    async def _log_in(self, client: _Client) -> asyncio.Event:
-        closed = asyncio.Event()
-
-        async def note_closed() -> None:
-            closed.set()
-
+    async def _log_in(self, client: NatsClient) -> asyncio.Event:
         async def note_error(error: Exception) -> None:
             log.debug("NATS at %s: %r", self.url, error)
 
-        # Pongs come through the read loop, so unanswered pings also reveal a loop that has died.
         await client.connect(
             self._urls[0],
             tls=client_context(self._token) if self._urls[0].startswith("tls:") else None,
@@ -284,9 +213,10 @@ class Link:
             max_outstanding_pings=2,
             user_jwt_cb=self._token.encode,
             signature_cb=lambda nonce: b"",
-            closed_cb=note_closed,
             error_cb=note_error,
         )
+        closed = asyncio.Event()
+        client.when_deaf(closed.set)
         return closed
 
 
@@ -310,6 +240,6 @@ def _raise_if_final(error: BaseException, url: str) -> None:
 
 
 async def _discard(client: Client) -> None:
-    with _cancellable(), contextlib.suppress(*OUTAGES, AssertionError, RuntimeError):
+    with cancellable(), contextlib.suppress(*OUTAGES, AssertionError, RuntimeError):
         async with asyncio.timeout(_CLOSE_S):
             await client.close()
