@@ -12,7 +12,7 @@ import random
 import re
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import nats.errors
 from nats.aio.client import Client
@@ -20,7 +20,7 @@ from nats.js import JetStreamContext
 from nats.protocol import parser
 
 from broker.core.errors import Refused, Unavailable
-from broker.wire.nats_client import FIRST_SUBSCRIPTION_ID, Handler, NatsClient, cancellable
+from broker.wire.nats_client import FIRST_SUBSCRIPTION_ID, Handler, NatsClient
 from broker.wire.tokens import expiry_refusal
 from broker.wire.trust import HOW_TO_TRUST, client_context
 
@@ -39,6 +39,19 @@ _CLUSTER_TIMEOUT_S = 2
 _CLUSTER_REPLICAS = 3
 
 log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def _cancellable() -> Iterator[None]:
+    """nats-py swallows a cancellation that meets a flush. Its task would then run on, and never end."""
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 class Link:
@@ -182,7 +195,7 @@ class Link:
             client = NatsClient(self._listeners, self._hostile)
             self._urls = self._leader._urls[:1] if self._leader else [*self._urls[1:], self._urls[0]]
             try:
-                with cancellable():
+                with _cancellable():
                     self._closed = await self._log_in(client)
                 break
             except BaseException as error:
@@ -240,6 +253,6 @@ def _raise_if_final(error: BaseException, url: str) -> None:
 
 
 async def _discard(client: Client) -> None:
-    with cancellable(), contextlib.suppress(*OUTAGES, AssertionError, RuntimeError):
+    with _cancellable(), contextlib.suppress(*OUTAGES, AssertionError, RuntimeError):
         async with asyncio.timeout(_CLOSE_S):
             await client.close()

@@ -2,35 +2,25 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
+import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 Handler = Callable[[bytes, bytes, bytes, bytes | None], None]
 """Takes a message's subject, reply subject, data and headers. None of them can be trusted to be UTF-8."""
 
-FIRST_SUBSCRIPTION_ID = 1 << 40  # clear of the ids that nats-py hands out
+_ANSWERS_ID = 1 << 40  # clear of the ids that nats-py hands out
+FIRST_SUBSCRIPTION_ID = _ANSWERS_ID + 1
 
 log = logging.getLogger(__name__)
 # nats-py starts TLS on an open stream, and asyncio then prints this harmless warning whenever that stream closes.
 logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no effect" not in str(record.msg))
-
-
-@contextlib.contextmanager
-def cancellable() -> Iterator[None]:
-    """nats-py swallows a cancellation that meets an answer or a flush. Its task would then run on, and never end."""
-    task = asyncio.current_task()
-    assert task is not None
-    before = task.cancelling()
-    try:
-        yield
-    finally:
-        if task.cancelling() > before:
-            raise asyncio.CancelledError
 
 
 class NatsClient(Client):
@@ -40,6 +30,9 @@ class NatsClient(Client):
         self._listeners = listeners
         self._hostile = hostile
         self._frames: list[bytes] = []
+        self._inbox = self.new_inbox()
+        self._request_numbers = itertools.count()
+        self._answers: dict[str, asyncio.Future[Msg]] = {}
 
     @property
     def is_clustered(self) -> bool:
@@ -62,9 +55,22 @@ class NatsClient(Client):
             with contextlib.suppress(OSError, RuntimeError):
                 self._transport.write(b"".join(frames))
 
-    async def request(self, *arguments: Any, **options: Any) -> Msg:
-        with cancellable():
-            return await super().request(*arguments, **options)
+    async def _request_new_style(
+        self, subject: str, payload: bytes, timeout: float = 1, headers: dict[str, Any] | None = None
+    ) -> Msg:
+        """The stock one can swallow a cancellation, and passes each answer through a queue and two tasks."""
+        if not (number := next(self._request_numbers)):
+            self.queue(b"SUB %b.* %d\r\n" % (self._inbox.encode(), _ANSWERS_ID))
+        inbox = f"{self._inbox}.{number}"
+        answer = self._answers[inbox] = asyncio.Future[Msg]()
+        try:
+            await self.publish(subject, payload, reply=inbox, headers=headers)
+            async with asyncio.timeout(timeout):
+                return await answer
+        except TimeoutError:
+            raise nats.errors.TimeoutError from None
+        finally:
+            del self._answers[inbox]
 
     async def _send_command(self, cmd: bytes) -> None:
         self._frames.append(cmd)
@@ -78,7 +84,11 @@ class NatsClient(Client):
         try:
             if listener := self._listeners.get(sid):
                 listener[1](subject, reply, data, headers)
-            elif sid < FIRST_SUBSCRIPTION_ID:
+            elif sid == _ANSWERS_ID:
+                message = self._build_message(sid, subject, reply, data, await self._process_headers(headers))
+                if (answer := self._answers.get(message.subject)) and not answer.done():
+                    answer.set_result(message)
+            elif sid < _ANSWERS_ID:
                 await super()._process_msg(sid, subject, reply, data, headers)
         except Exception:
             # Anything that escapes here ends the read loop, and with it the connection.
