@@ -14,7 +14,7 @@ from broker.core import artifacts, machine
 from broker.core.lifecycle import CLAIMABLE
 from broker.core.rules import Answer
 from broker.core.runs import describe_run
-from broker.core.state import State
+from broker.core.state import State, Task
 from broker.service import metrics
 from broker.service.batch import Batch
 from broker.service.clock import Clock
@@ -84,6 +84,8 @@ class Writer:
         self._ticked_ms = self._used_ms = 0
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_ms = 0
+        self._next_body = 0
+        """Where the newest offer's task was posted. In a deep queue that commit has left the cache by its turn."""
         self._stopping = False
         self._rechecks_ms: list[int] = []
 
@@ -185,6 +187,9 @@ class Writer:
             self.views.feed(records, self._state)
             self._loader.committed(records)
             self.summary = describe_run(self._state)
+        if self._next_body:
+            self._log.read_ahead(self._next_body)
+            self._next_body = 0
         for step in batch.afterwards:
             step()
 
@@ -255,7 +260,8 @@ class Writer:
         self._alarm = None
         self._wake.set()
 
-    def _offer_arrived(self) -> None:
+    def _offer_arrived(self, task: Task) -> None:
+        self._next_body = task.posted
         self._state.live.stir(CLAIMABLE)
         if self._state.live.stirred:
             self._wake.set()

@@ -6,8 +6,9 @@ import hashlib
 from array import array
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
+from nats.errors import NoRespondersError
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
@@ -61,7 +62,7 @@ class RunLog:
         config = api.StreamConfig(
             name=self.stream, subjects=[self.subject], storage=api.StorageType.FILE, deny_delete=True, deny_purge=True
         )
-        await streams.ensure_stream(self._link, config)
+        await streams.ensure_stream(self._link, config.evolve(allow_direct=True))
 
     async def delete(self) -> None:
         await streams.delete_stream(self._link, self.stream)
@@ -170,6 +171,9 @@ class RunLog:
         self._want(sequence)
         return await asyncio.shield(self._fetches[sequence])
 
+    def read_ahead(self, offset: int) -> None:
+        self._want(bisect.bisect_right(self.firsts, offset))
+
     def _want(self, sequence: int) -> None:
         if sequence not in self._cache and sequence not in self._fetches:
             fetch = self._fetches[sequence] = asyncio.create_task(self._fetch(sequence))
@@ -187,6 +191,10 @@ class RunLog:
         return commit
 
     async def _get(self, sequence: int) -> bytes | None:
+        if self._link.replicas == 1:
+            # A direct get skips JSON and base64. On a cluster it may reach a node that is behind or has just died.
+            with suppress(NotFoundError, NoRespondersError):
+                return (await self._link.jetstream.get_msg(self.stream, sequence, direct=True)).data or b""
         try:
             return (await self._link.jetstream.get_msg(self.stream, sequence)).data or b""
         except NotFoundError as error:

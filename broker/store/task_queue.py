@@ -41,7 +41,7 @@ class _Group:
 
 
 class TaskQueue:
-    def __init__(self, link: Link, run: RunAddress, on_offer: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, link: Link, run: RunAddress, on_offer: Callable[[Task], None] = lambda task: None) -> None:
         self.stream = f"felix_tasks_{run.tenant}"
         self.delivered_at = 0.0
         self._link = link
@@ -177,7 +177,7 @@ class TaskQueue:
         if known[0] in self._hand:
             group.promised -= 1
         self._hand[known[0]] = (reply.decode(), group)
-        self._on_offer()
+        self._on_offer(known[1])
 
     def _acknowledge(self, subject: str, group: _Group) -> None:
         self._link.send(subject)

@@ -64,7 +64,7 @@ class JetStream:
             self._serve(stream, consumer)
         return message
 
-    def get_msg(self, name, sequence, pattern=None, next=False):
+    def get_msg(self, name, sequence, pattern=None, next=False, direct=False):
         stream = self._stream(name)
         found = stream.after(sequence - 1, pattern) if next else [stream.messages.get(sequence)]
         if not found or found[0] is None:
