@@ -1,11 +1,12 @@
 """Posts a list of tasks of any length."""
 
+import asyncio
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from broker.client.channel import Channel
+from broker.client.channel import Answer, Channel
 from broker.client.texts import text_argument
 from broker.core import limits
 from broker.core.errors import Refused
@@ -13,7 +14,10 @@ from broker.core.ordering import dependency_order
 from broker.wire.envelopes import pack
 
 Spec = dict[str, Any]
+Links = tuple[str | None, list[str]]
+"""A task's id, and those that it comes after."""
 
+_CHECKS_AT_ONCE = 4
 # The most that a task's record and its place in the receipt add to its arguments, beside a second copy of its id.
 _RECORD_OVERHEAD_BYTES = 230
 _BUDGET_OVERHEAD_BYTES = 130
@@ -34,7 +38,7 @@ async def post(channel: Channel, tasks: Sequence[Mapping[str, Any]], lease_keys:
 
     links = [(_id(spec), _after(spec)) for spec in specs]
     order = dependency_order(links)
-    await _check(channel, specs, parts, {task_id for task_id, _ in links})
+    await _check(channel, specs, parts, links)
     ids = [""] * len(specs)
     for part in _parts(order, sizes):
         answer = await channel.call("task_post", {"tasks": [specs[index] for index in part]})
@@ -77,21 +81,24 @@ def _parts(order: Sequence[int], sizes: list[int]) -> Iterator[list[int]]:
         yield part
 
 
-async def _check(channel: Channel, specs: list[Spec], parts: list[list[int]], listed: set[str | None]) -> None:
-    new = 0
-    for part in parts:
-        tasks = [specs[index] for index in part]
-        unlisted = list({each: None for task in tasks for each in _after(task) if each not in listed})
-        check = {"tasks": tasks, "check_only": True, "must_exist": unlisted}
+async def _check(channel: Channel, specs: list[Spec], parts: list[list[int]], links: list[Links]) -> None:
+    listed, new = {task_id for task_id, _ in links}, 0
+
+    async def check(part: list[int]) -> Answer:
+        unlisted = list({each: None for index in part for each in links[index][1] if each not in listed})
+        arguments = {"tasks": [specs[index] for index in part], "check_only": True, "must_exist": unlisted}
         try:
-            answer = await channel.call("task_post", check)
+            return await channel.call("task_post", arguments)
         except Refused as refusal:
             raise _renumbered(refusal, part[0]) from None
-        new += answer["new"]
-        if new > answer["room"]:
-            raise Refused(
-                "too_large", f"A run may have at most {limits.OPEN_TASKS:,} open tasks. Wait for some to end."
-            )
+
+    for start in range(0, len(parts), _CHECKS_AT_ONCE):
+        for answer in await asyncio.gather(*map(check, parts[start : start + _CHECKS_AT_ONCE]), return_exceptions=True):
+            if isinstance(answer, BaseException):
+                raise answer
+            if (new := new + answer["new"]) > answer["room"]:
+                message = f"A run may have at most {limits.OPEN_TASKS:,} open tasks. Wait for some to end."
+                raise Refused("too_large", message)
 
 
 def _renumbered(refusal: Refused, first: int) -> Refused:
@@ -107,7 +114,8 @@ def _id(spec: Spec) -> str | None:
 
 
 def _after(spec: Spec) -> list[str]:
-    after = spec.get("after", ())
+    if (after := spec.get("after")) is None:
+        return []
     return [canonical(each) for each in (after if isinstance(after, list | tuple) else [after])]
 
 

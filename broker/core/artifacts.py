@@ -31,7 +31,7 @@ def text_fields(state: State, field: str, text: str, ref: str | None) -> Record:
     """A text as records hold it: whole, or absent with its artifact's particulars in its place."""
     if ref is None:
         return {field: text}
-    artifact = _find(state, ref)
+    artifact = find_artifact(state, ref)
     return {f"{field}_ref": ref, f"{field}_bytes": artifact.bytes, f"{field}_preview": artifact.preview}
 
 
@@ -61,10 +61,10 @@ def stored(state: State, ref: str, size: int, start: str) -> list[Record]:
 @decides(None, "reads", tokens=("agent", "runtime"))
 def artifact_get(turn: Turn, command: GetArtifact) -> Decision:
     """Knowing the hash is the permission: it can only have come from the text, or from a record that one may read."""
-    return Decision([], {"bytes": _find(turn.state, command.ref).bytes})
+    return Decision([], {"bytes": find_artifact(turn.state, command.ref).bytes})
 
 
-def _find(state: State, ref: str) -> Artifact:
+def find_artifact(state: State, ref: str) -> Artifact:
     if ref not in state.artifacts:
         raise Refused("not_found", f"This run has no artifact {ref}. Check the ref.", {"ref": ref})
     return state.artifacts[ref]

@@ -40,7 +40,8 @@ def enter(state: State, task: Task) -> None:
 
 
 def move(state: State, task: Task, status: str, offset: int, *, due_ms: int = 0, stuck_on: str | None = None) -> None:
-    was_movable, had_failed = task.movable, task.failed
+    has_dependents = task.id in state.dependents
+    was_movable, had_failed = task.movable, has_dependents and task.failed
     if task.status == "ready":
         del state.ready[task.queue, task.priority][task.id]
         if task.leases and status != "claimed":
@@ -67,7 +68,7 @@ def move(state: State, task: Task, status: str, offset: int, *, due_ms: int = 0,
         state.live.unsettled[task.id] = None
     if task.movable != was_movable:
         _count_movable(state, task, -1 if was_movable else 1)
-    if task.id in state.dependents:
+    if has_dependents:
         _tell_dependents(state, task, task.failed - had_failed)
 
 

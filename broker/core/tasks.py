@@ -3,12 +3,13 @@
 import hashlib
 import json
 import sys
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from broker.core import claims, limits
-from broker.core.artifacts import text_fields, text_names
+from broker.core.artifacts import find_artifact, text_fields, text_names
 from broker.core.commands import (
     AnyCase,
     Command,
@@ -73,7 +74,23 @@ def task_post(turn: Turn, command: PostTasks) -> Decision:
     if len(queues | state.movable.keys()) > limits.QUEUES:
         raise Refused("too_large", f"A run may have at most {limits.QUEUES} queues. Use one that it has.")
     listed = {spec.id for spec in specs if spec.id}
+    new = list(_new_tasks(turn, command, listed))
+    if command.check_only:
+        return Decision([], {"new": len(new), "room": _room(state)})
+    _require_room(state, len(new))
     ids, records, budgets = [spec.id for spec in specs], list[Record](), list[Record]()
+    for offset, index in enumerate(new, state.offset + 1):
+        spec = specs[index]
+        ids[index] = task_id = spec.id or _new_id(state, offset, listed)
+        records.append(_posted(state, task_id, spec))
+        if spec.budget_microusd is not None or spec.budget_tokens is not None:
+            budgets += spec.budget_records(f"task/{task_id}")
+    return Decision(records + budgets, {"tasks": ids})
+
+
+def _new_tasks(turn: Turn, command: PostTasks, listed: set[str]) -> Iterator[int]:
+    """Checks each task, and gives the indexes of those that the run does not have yet, in dependency order."""
+    state, specs = turn.state, command.tasks
     for index in dependency_order([(spec.id, spec.after) for spec in specs]):
         spec = specs[index]
         if spec.id in state.tasks:
@@ -84,16 +101,11 @@ def task_post(turn: Turn, command: PostTasks) -> Decision:
             if needed not in state.tasks and not to_come:
                 message = f"after: {spec.id or spec.title!r} needs {needed!r}, which is not a task. Post that one too."
                 raise Refused("not_found", message, {"task": needed})
-        ids[index] = task_id = spec.id or _new_id(state, state.offset + len(records) + 1, listed)
-        records.append(_posted(state, task_id, spec))
+        if spec.body_ref:
+            find_artifact(state, spec.body_ref)
         if spec.leases:
             require_grant(turn, spec.leases)
-        if spec.budget_microusd is not None or spec.budget_tokens is not None:
-            budgets += spec.budget_records(f"task/{task_id}")
-    if command.check_only:
-        return Decision([], {"new": len(records), "room": _room(state)})
-    _require_room(state, len(records))
-    return Decision(records + budgets, {"tasks": ids})
+        yield index
 
 
 def _room(state: State) -> int:
