@@ -113,9 +113,10 @@ class Worker:
 
 
 class _Shift:
-    """A worker's time on one connection. A job keeps its slot until its report is on the way.
+    """A worker's time on one connection. A job keeps its slot until its result is on the way.
 
-    The claim for that slot then follows the report in the same envelope, so both share one commit.
+    The results of one turn of the loop go in one command. The claim for their slots follows it in the same envelope,
+    so both share one commit.
     """
 
     def __init__(self, agent: Agent, handle: Callable[[Claim], object], slots: int) -> None:
@@ -126,6 +127,8 @@ class _Shift:
         is_async = inspect.iscoroutinefunction(handle) or inspect.iscoroutinefunction(type(handle).__call__)
         self._threads = None if is_async else ThreadPoolExecutor(slots, "felix-worker")
         self._jobs: dict[int, _Job] = {}
+        self._results: list[tuple[Claim, str]] = []
+        self._reports: set[asyncio.Task[None]] = set()
         self._taken = 0
         self._slot_freed = asyncio.Event()
         self._outcome: asyncio.Future[BaseException | None] = self._loop.create_future()
@@ -156,6 +159,10 @@ class _Shift:
                 return
             for claim in claims:
                 self._start(claim)
+            # Jobs that end at once join the next claim. Else the slots split into groups that each cost a commit.
+            await asyncio.sleep(0)
+            while self._results:
+                await asyncio.sleep(0)
 
     def _start(self, claim: Claim) -> None:
         def finished(task: asyncio.Task[None]) -> None:
@@ -176,7 +183,7 @@ class _Shift:
 
     def _note_end(self, task: asyncio.Task[None]) -> None:
         error = None if task.cancelled() else task.exception()
-        drained = not self._jobs and self._claiming is not None and self._claiming.done()
+        drained = not self._jobs and not self._reports and self._claiming is not None and self._claiming.done()
         if (error or drained) and not self._outcome.done():
             self._outcome.set_result(error)
 
@@ -194,17 +201,41 @@ class _Shift:
             return
         job.handled = True
         # A late result is still sent, since the log keeps it. Otherwise a claim that is gone was ended by its handler.
-        if job.interrupted or self._holds(claim):
+        if not (job.interrupted or self._holds(claim)):
+            return
+        if len(result) <= _SURELY_INLINE_CHARS and len(self._jobs) <= limits.CLAIMS_PER_CALL:
+            self._report_soon(claim, result)
+            self._free_slot(job)
+        else:
             # A long result is uploaded first, and a crowd of reports is held back, so the claim could overtake those.
-            if len(result) <= _SURELY_INLINE_CHARS and len(self._jobs) <= limits.CLAIMS_PER_CALL:
-                self._free_slot(job)
-            try:
-                await _insist(self.agent.task_complete, claim, result)
-            except Refused as refusal:
-                if refusal.code in ("invalid", "too_large"):
-                    await self._fail(claim, AttemptError(f"The result was refused: {refusal.message}"))
-                elif refusal.code != "claim_lost":
-                    raise
+            await self._complete(claim, result)
+
+    def _report_soon(self, claim: Claim, result: str) -> None:
+        if not self._results:
+            report = self._loop.create_task(self._report())
+            self._reports.add(report)
+            report.add_done_callback(self._reports.discard)
+            report.add_done_callback(self._note_end)
+        self._results.append((claim, result))
+
+    async def _report(self) -> None:
+        results, self._results = self._results, []
+        if len(results) == 1:
+            return await self._complete(*results[0])
+        try:
+            await _insist(self.agent.task_complete_many, results)
+        except Refused:
+            await asyncio.gather(*(self._complete(claim, result) for claim, result in results))
+        return None
+
+    async def _complete(self, claim: Claim, result: str) -> None:
+        try:
+            await _insist(self.agent.task_complete, claim, result)
+        except Refused as refusal:
+            if refusal.code in ("invalid", "too_large"):
+                await self._fail(claim, AttemptError(f"The result was refused: {refusal.message}"))
+            elif refusal.code != "claim_lost":
+                raise
 
     def _in_thread(self, claim: Claim) -> Awaitable[object]:
         def call() -> object:
@@ -241,7 +272,7 @@ class _Shift:
 
     async def _wind_down(self, claiming: asyncio.Task[None]) -> None:
         """Handlers stop before the session's end hands their tasks back, and finished results get time to land."""
-        tasks = [claiming, *(job.task for job in self._jobs.values())]
+        tasks, ends = [claiming, *(job.task for job in self._jobs.values())], self._loop.time() + _WIND_DOWN_S
         claiming.cancel()
         for job in self._jobs.values():
             if not job.handled:
@@ -249,8 +280,10 @@ class _Shift:
                 job.task.cancel()
         try:
             await asyncio.wait(tasks, timeout=_WIND_DOWN_S)
+            if self._reports:
+                await asyncio.wait(self._reports, timeout=ends - self._loop.time())
         finally:
-            for task in tasks:
+            for task in [*tasks, *self._reports]:
                 task.cancel()
             if self._threads is not None:
                 self._threads.shutdown(wait=False, cancel_futures=True)

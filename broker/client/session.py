@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Iterator
 
 from broker.client.answers import Claim, Lease
-from broker.client.channel import REFRESH_S, Channel
+from broker.client.channel import REFRESH_S, Answer, Channel
 from broker.core import limits
 from broker.core.errors import Refused, Unavailable
 
@@ -70,11 +70,21 @@ class Session:
         finally:
             self._releases -= 1
 
-    def forget(self, task: str, fence: int | None) -> None:
-        if fence is not None:
-            self.claims.pop(fence, None)
-            if self.fences.get(task) == fence:
-                del self.fences[task]
+    @contextlib.contextmanager
+    def ending(self, reports: list[Answer]) -> Iterator[None]:
+        """Around a command that ends claims, each given by its `task` and `fence`."""
+        # No longer named from here on: a heartbeat that overtakes the answer must not report a claim as lost.
+        claims = [self.claims.pop(each["fence"]) for each in reports if each["fence"] in self.claims]
+        try:
+            yield
+        except BaseException as error:
+            # The caller may try again much later. If a claim did end, the next heartbeat finds that out.
+            lost = error.details.get("task") if isinstance(error, Refused) and error.code == "claim_lost" else None
+            self.claims.update((claim.fence, claim) for claim in claims if claim.task != lost)
+            raise
+        for each in reports:
+            if each["fence"] is not None and self.fences.get(each["task"]) == each["fence"]:
+                del self.fences[each["task"]]
 
     async def _beat(self, interval_s: float) -> None:
         loop = asyncio.get_running_loop()

@@ -10,7 +10,6 @@ from broker.client.channel import Answer
 from broker.client.connection import Connection, given
 from broker.client.texts import text_argument
 from broker.core import limits
-from broker.core.errors import Refused
 
 
 class TaskMethods(Connection):
@@ -34,6 +33,12 @@ class TaskMethods(Connection):
     async def task_complete(self, task: Claim | str, result: str = "") -> Answer:
         """Records the result. Raises `Refused("claim_lost")` if the claim was superseded."""
         return await self._end("task_complete", task, await text_argument(self._channel, "result", result))
+
+    async def task_complete_many(self, results: Sequence[tuple[Claim | str, str]]) -> Answer:
+        """Records each claim's result, or none if one of them would be refused."""
+        reports = [self._about(task) | await text_argument(self._channel, "result", text) for task, text in results]
+        with self.session.ending(reports):
+            return await self._channel.call("task_complete_many", {"results": reports})
 
     async def task_fail(self, task: Claim | str, reason: str = "", retry: bool = True) -> Answer:
         """Uses up an attempt, or with `retry=False` all of them."""
@@ -132,18 +137,10 @@ class TaskMethods(Connection):
     def _about(self, task: Claim | str) -> dict[str, Any]:
         if isinstance(task, Claim):
             return {"task": task.task, "fence": task.fence}
-        return {"task": task, "fence": self.session.fences.get(posting.canonical(task))}
+        task = posting.canonical(task)
+        return {"task": task, "fence": self.session.fences.get(task)}
 
     async def _end(self, op: str, task: Claim | str, arguments: dict[str, Any]) -> Answer:
         about = self._about(task)
-        # No longer named from here on: a heartbeat that overtakes the answer must not report the claim as lost.
-        claim = self.session.claims.pop(about["fence"], None)
-        try:
-            answer = await self._channel.call(op, about | arguments)
-        except BaseException as error:
-            # The caller may try again much later. If the claim did end, the next heartbeat finds that out.
-            if claim is not None and not (isinstance(error, Refused) and error.code == "claim_lost"):
-                self.session.claims[claim.fence] = claim
-            raise
-        self.session.forget(answer["task"], about["fence"])
-        return answer
+        with self.session.ending([about]):
+            return await self._channel.call(op, about | arguments)

@@ -2,6 +2,9 @@
 
 import sys
 from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import Field
 
 from broker.core import limits
 from broker.core.artifacts import preview, text_fields, text_names
@@ -39,6 +42,13 @@ class CompleteTask(AboutClaim):
     result_ref: Ref | None = None
 
 
+class CompleteTasks(Command):
+    results: Annotated[list[CompleteTask], Field(max_length=limits.CLAIMS_PER_CALL)]
+
+    def resource(self) -> str | None:
+        return self.results[0].task if self.results else None
+
+
 class FailTask(AboutClaim):
     reason: InlineText = ""
     reason_ref: Ref | None = None
@@ -65,6 +75,20 @@ def task_complete(turn: Turn, command: CompleteTask) -> Decision:
     # One late result is kept for each claim, so that a lost claim is no way to fill the log.
     records = [] if fence in task.duplicates else [{"kind": "task_duplicate", **report}]
     return Decision(records, _claim_lost(task, fence))
+
+
+@decides(None, "closes")
+def task_complete_many(turn: Turn, command: CompleteTasks) -> Decision:
+    """All or nothing, so a late result is not kept: its sender can still hand it in alone."""
+    done: dict[str, Record] = {}
+    for index, each in enumerate(command.results):
+        records, answer = task_complete(turn, each)
+        if isinstance(answer, Refused):
+            raise answer
+        if each.task in done:
+            raise Refused("invalid", f"results[{index}].task: {each.task!r} is in this list twice.")
+        done[each.task] = records[0]
+    return Decision(list(done.values()), {"done": len(done)})
 
 
 @decides(None, "closes")

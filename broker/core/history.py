@@ -177,6 +177,8 @@ def _mark(agent: str, op: str, fields: dict[str, Any]) -> Hashable:
 
 
 def _marks(note: Note) -> list[Hashable]:
+    if note.op == "task_complete_many":
+        return [_mark(note.agent, "task_complete", part) for part in note.arguments["results"]]
     if note.op not in _EFFECTS or note.arguments.get("check_only"):
         return []
     parts = note.arguments["tasks"] if note.op == "task_post" else [note.arguments]

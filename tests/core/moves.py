@@ -102,6 +102,14 @@ def report_on_a_claim_old_or_new(swarm, rng):
         attempt(swarm, rng.choice([claim["by"]] * 9 + [*WORKERS]), op, about | arguments)
 
 
+@move(5)
+def complete_several_claims_old_or_new(swarm, rng):
+    who = rng.choice(WORKERS)
+    claims = [claim for claim in swarm.records("task_claimed")[-6:] if claim["by"] == who]
+    results = [{"task": claim["task"], "fence": claim["offset"], "result": "done"} for claim in claims]
+    attempt(swarm, who, "task_complete_many", {"results": results})
+
+
 @move(4)
 def cancel(swarm, rng):
     attempt(swarm, "lead", "task_cancel", {"task": some_task(swarm, rng)})

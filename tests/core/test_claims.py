@@ -202,3 +202,30 @@ def test_a_done_task_can_be_neither_cancelled_nor_requeued(swarm):
     swarm.complete(swarm.claim("w1"))
 
     assert swarm.cancel("a").code == swarm.requeue("a").code == "conflict"
+
+
+def complete_many(swarm, who, *tasks):
+    return swarm.send(who, "task_complete_many", results=[{"task": task, "result": task.upper()} for task in tasks])
+
+
+def test_several_results_are_recorded_together_and_ready_what_waited_for_them(swarm):
+    for task in "ab":
+        swarm.post(task)
+        swarm.claim("w1")
+    swarm.post("c", after=["a", "b"])
+
+    assert complete_many(swarm, "w1", "a", "b") == {"done": 2}
+    assert [(each["task"], each["result"]) for each in swarm.records("task_done")] == [("a", "A"), ("b", "B")]
+    assert swarm.status("c") == "ready"
+
+
+@pytest.mark.parametrize(("other", "code"), [("mine", "invalid"), ("cancelled", "claim_lost"), ("theirs", "denied")])
+def test_one_result_that_would_be_refused_keeps_the_others_from_being_recorded(swarm, other, code):
+    for task, who in [("mine", "w1"), ("cancelled", "w1"), ("theirs", "w2")]:
+        swarm.post(task)
+        swarm.claim(who)
+    swarm.cancel("cancelled")
+
+    assert complete_many(swarm, "w1", "mine", other).code == code
+    assert not swarm.records("task_done")
+    assert len(swarm.records("refused")) == (code == "denied")

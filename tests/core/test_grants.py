@@ -65,6 +65,7 @@ ROWS = {
     "task_cancel": (PLANNERS, AGENT, {"task": "free"}),
     "task_claim": (WORKERS, AGENT, {}),
     "task_complete": (WORKERS, AGENT, {"task": "mine"}),
+    "task_complete_many": (WORKERS, AGENT, {"results": [{"task": "mine"}]}),
     "task_dependencies": (WORKERS, AGENT, {"task": "mine"}),
     "task_extend": (WORKERS, AGENT, {"task": "mine"}),
     "task_fail": (WORKERS, AGENT, {"task": "mine"}),

@@ -84,10 +84,16 @@ class Workload:
         return f"text {next(self._numbers)}"
 
     async def _task(self, agent, runtime):
-        if claim := await agent.task_claim(wait_s=self._dice.choice([0, 2, 2])):
-            await self._think()
+        claims = await agent.task_claim_many(self._dice.choice([1, 1, 2]), wait_s=self._dice.choice([0, 2, 2]))
+        await self._think()
+        if len(claims) > 1:
+            with contextlib.suppress(Refused):
+                return await _insist(lambda: agent.task_complete_many([(claim, self._text()) for claim in claims]))
+        for claim in claims:
             end = agent.task_fail if self._dice.random() < 0.05 else agent.task_complete
-            await _insist(lambda: end(claim, self._text()))
+            with contextlib.suppress(Refused):
+                await _insist(lambda end=end, claim=claim: end(claim, self._text()))
+        return None
 
     async def _board(self, agent, runtime):
         entry = await agent.board_get("shared/k")

@@ -43,6 +43,23 @@ async def test_every_task_is_done_once_with_never_more_claims_than_slots(run):
     assert (most, kinds.count("task_done")) == (16, 500)
 
 
+async def test_results_that_go_together_each_meet_their_own_end(run):
+    ids = await run.post("fine", "cancelled", "not text", "also fine", max_attempts=1)
+    together = asyncio.Barrier(4)
+
+    async def handle(claim):
+        await together.wait()
+        if claim.title == "cancelled":
+            await run.operator.task_cancel(claim.task)
+        await together.wait()
+        return "\ud800" if claim.title == "not text" else claim.title
+
+    await Worker(run.token, handle, concurrency=4, until_idle=True).run()
+
+    assert [task.status for task in await run.operator.task_wait(ids)] == ["done", "cancelled", "dead", "done"]
+    assert (await run.kinds()).count("task_duplicate") == 1
+
+
 async def test_plain_handlers_get_a_thread_for_each_slot(run):
     ids = await run.post(*"x" * 40, max_attempts=1)
     together = threading.Barrier(40, timeout=60)
