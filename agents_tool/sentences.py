@@ -117,9 +117,8 @@ def _lease_lapsed(record: Record) -> str:
 
 def _lease_conflict(record: Record) -> str:
     deadlock = ", and waiting would deadlock" if record.get("deadlock") else ""
-    return (
-        f"{record['by']} could not lease {record['key']}: {record['holder']} came first for {record['held']}{deadlock}."
-    )
+    overlap = "" if record["held"] == record["key"] else f" with {record['held']}"
+    return f"{record['by']} asked to lease {record['key']}, but {record['holder']} came first{overlap}{deadlock}."
 
 
 def _message(record: Record) -> str:
