@@ -11,6 +11,7 @@ from broker.core import limits
 from broker.core.errors import Refused, Unavailable
 
 _LAPSE_SLACK_S = 0.5
+_BEAT_STEPS = 32
 
 
 class Session:
@@ -90,8 +91,10 @@ class Session:
         loop = asyncio.get_running_loop()
         # Spread out, so that agents which started together do not all call together.
         due = loop.time() + interval_s * random.uniform(0.5, 1)
+        # But in steps of the machine's clock, so that a crowd wakes the broker a few times a second, not once each.
+        step_s = interval_s / _BEAT_STEPS
         while True:
-            await asyncio.sleep(due - loop.time())
+            await asyncio.sleep(due - loop.time() - due % step_s)
             due = loop.time() + interval_s
             try:
                 await self.beat(interval_s)
