@@ -14,7 +14,6 @@ from broker.core.errors import Refused
 _ROOT = Path(__file__).parent.resolve()
 _STYLESHEET = re.compile(r'<link rel="stylesheet" href="([^"]+)">')
 _SCRIPT = re.compile(r'<script type="module" src="([^"]+)"></script>')
-_PRELOAD = re.compile(r'<link rel="modulepreload"[^>]*>\s*')
 _IMPORT = re.compile(r'^((?:import|export)\b[^;"]*?(?:from )?)"(\.\.?/[^"]+)";', re.MULTILINE)
 _CHARSET = '<meta charset="utf-8">'
 _BODY_END = "</body>"
@@ -70,7 +69,7 @@ def _standalone_page() -> str:
             f'<script type="module" nonce="{nonce}">import "{entry}";</script>'
         )
 
-    page = _PRELOAD.sub("", (_ROOT / "static" / "index.html").read_text(encoding="utf-8"))
+    page = (_ROOT / "static" / "index.html").read_text(encoding="utf-8")
     page = page.replace(_CHARSET, f'{_CHARSET}\n<meta http-equiv="Content-Security-Policy" content="{policy}">', 1)
     return _SCRIPT.sub(script, _STYLESHEET.sub(style, page))
 

@@ -28,6 +28,8 @@ export class Cast {
   #tallies = { done: [], refused: [] };
   /** @type {number[]} The offsets of `agent_added` records that are yet to be read. */
   #unread = [];
+  /** @type {number[]} The number of the agent whose result counted, by task number. */
+  #finishers = [];
   #fetching = false;
   #scanned = 0;
   #player;
@@ -56,6 +58,12 @@ export class Cast {
     return rank(offsets.length, (at) => offsets[at], this.#player.offset);
   }
 
+  /** Whose result a task has, or will have by the end of the log. @param {string} id */
+  finisher(id) {
+    const { agents, taskNumbers } = this.#player.outline;
+    return agents.list[this.#finishers[taskNumbers.get(id) ?? 0] ?? 0];
+  }
+
   #scan() {
     const { outline } = this.#player;
     const operator = outline.agents.numbers.get(OPERATOR);
@@ -64,8 +72,10 @@ export class Cast {
       const at = ++this.#scanned;
       const [kind, agent] = [outline.kindAt(at), outline.agent[at]];
       if (kind === "agent_added") this.#unread.push(at);
-      else if (kind === "task_done") this.#count("done", agent, at);
-      else if (refusals[outline.kind[at]]) this.#count("refused", agent, at);
+      else if (kind === "task_done") {
+        this.#count("done", agent, at);
+        this.#finishers[outline.subject[at]] = agent;
+      } else if (refusals[outline.kind[at]]) this.#count("refused", agent, at);
       if (agent === operator && !this.#operatorTakesPart && TAKING_PART.has(kind)) {
         this.#operatorTakesPart = true;
         this.#admit([]);

@@ -12,6 +12,9 @@ import { Scene } from "./scene.js";
 import { Side } from "./side.js";
 import { Transport } from "./transport.js";
 
+/** While the run moves, text changes no more often than this. Nobody could read it faster. */
+const MOVING_RENDER_MS = 45;
+
 /**
  * Returns what moves the page to another address in the same run.
  * @param {import("../model/player.js").Player} player
@@ -25,6 +28,7 @@ export function showRun(player, address, token) {
   const stage = new Stage(/** @type {HTMLCanvasElement} */ (byId("stage")), player, select);
   const timeline = new Timeline(/** @type {HTMLCanvasElement} */ (byId("timeline")), player, select);
   const keepAddress = addressKeeper(page);
+  let renderedMs = -Infinity;
   bindKeys(page, transport, side);
 
   function render() {
@@ -45,10 +49,14 @@ export function showRun(player, address, token) {
     if (!player.offset) return showWaiting(state === "down");
     player.tick(nowMs);
     scene.tick();
-    if (page.stale) render();
+    // Setting a canvas's font makes the browser restyle whatever has changed, so the canvases go first.
     const view = { selection: side.highlight, graph: page.graph };
     stage.draw(view);
     timeline.draw(view);
+    if (page.stale && (player.mode === "paused" || nowMs - renderedMs >= MOVING_RENDER_MS)) {
+      renderedMs = nowMs;
+      render();
+    }
     keepAddress(nowMs);
   }
 

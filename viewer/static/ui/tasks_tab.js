@@ -1,5 +1,6 @@
 // Tasks, with those that someone holds or has to look at first.
 
+import { Cast } from "../canvas/cast.js";
 import { STATUSES } from "../model/picture.js";
 import { h, render } from "./dom.js";
 import { number } from "./format.js";
@@ -65,8 +66,8 @@ export function taskRow(page, id) {
   const { outline, picture } = page.player;
   const { title, queue } = outline.task(id);
   const status = picture.status(id) ?? "plain";
-  const holder = picture.holders.get(id);
-  const state = h(`span.toned.${status}`, {}, holder ? `claimed by ${holder}` : status);
+  const agent = status === "done" ? Cast.of(page.player).finisher(id) : picture.holders.get(id);
+  const state = h(`span.toned.${status}`, {}, agent ? `${status} by ${agent}` : status);
   return row(
     page,
     { type: "task", id },
