@@ -1,18 +1,28 @@
 """A child process that cannot outlive this one, even if this one is killed with SIGKILL."""
 
 import asyncio
+import os
 import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-# The read returns when our end of the pipe closes, which the kernel does however we die.
-_WATCHDOG = ("/bin/sh", "-c", "trap '' HUP INT TERM; read -r line; kill -s KILL 0", "felix-watchdog")
+# The second read returns when our end of the pipe closes, which the kernel does however we die. The child gets 3 s to
+# stop by itself, because a nats-server that was killed has to read its whole store before it serves again.
+_WATCH = """
+trap '' HUP INT TERM
+read -r child; read -r _
+kill -s TERM 0; kill -s CONT 0
+tenths=30
+while [ $((tenths -= 1)) -ge 0 ] && kill -0 "$child"; do sleep 0.1; done
+kill -s KILL 0
+"""
+_WATCHDOG = ("/bin/sh", "-c", _WATCH, "felix-watchdog")
 
 
 class Child:
-    """The child joins its watchdog's process group, and the watchdog kills that group.
+    """The child joins its watchdog's process group, and the watchdog ends that group.
 
     So the child is never unguarded, no reused pid can be hit, and a terminal's Ctrl-C reaches neither of them.
     """
@@ -36,6 +46,8 @@ class Child:
             self._watchdog.communicate()
             raise
         self.pid = self._process.pid
+        assert self._watchdog.stdin is not None
+        os.write(self._watchdog.stdin.fileno(), b"%d\n" % self.pid)
         self._exit = asyncio.get_running_loop().run_in_executor(None, self._reap)
 
     @property

@@ -3,6 +3,8 @@ import json
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from urllib.parse import urlsplit
 
@@ -85,6 +87,32 @@ def test_a_killed_serve_leaves_no_process_and_its_successor_gets_its_ports(own_s
 
     until_gone(first.nats_pid, watchdog)
     assert (second.nats_url, second.http_url) == (first.nats_url, first.http_url)
+
+
+def test_a_killed_serve_s_server_closes_its_store_in_order(own_stack):
+    server = own_stack.running.nats_pid
+
+    own_stack.process.kill()
+
+    until_gone(server)
+    assert "JetStream Shutdown" in own_stack.home.nats_log.read_text()
+
+
+def test_a_child_that_will_not_stop_is_killed_after_its_parent():
+    parent = """
+import asyncio, os
+from broker.local.child import Child
+async def main():
+    ready, output = os.pipe()
+    child = Child(["sh", "-c", "trap '' TERM; echo; exec sleep 90"], cwd=".", output=output, inherit=ready)
+    os.read(ready, 1)
+    print(child.pid, os.getpgid(child.pid), flush=True)
+    os.kill(os.getpid(), 9)
+asyncio.run(main())
+"""
+    child, watchdog = map(int, subprocess.run([sys.executable, "-c", parent], stdout=subprocess.PIPE).stdout.split())
+
+    until_gone(child, watchdog)
 
 
 def test_a_killed_server_comes_back_on_its_port_each_time(own_stack):

@@ -81,8 +81,10 @@ class Stack:
         return json.loads(done.stdout)
 
     def kill_broker(self):
-        """SIGKILLs serve, whose nats-server goes with it. `start` brings both back."""
+        """SIGKILLs serve and its nats-server, neither of which sees the other go. `start` brings both back."""
         running = self.running
+        os.kill(running.broker_pid, signal.SIGSTOP)
+        os.kill(running.nats_pid, signal.SIGKILL)
         os.kill(running.broker_pid, signal.SIGKILL)
         until_gone(running.broker_pid, running.nats_pid)
         if self.process:
