@@ -25,6 +25,8 @@ export const TASK_SIGNS = {
 export class Pen {
   /** @type {Map<string, [string, number]>} */
   #fits = new Map();
+  /** Setting a font is slow even when it is the same. */
+  #font = "";
 
   /**
    * @param {HTMLCanvasElement} canvas
@@ -45,6 +47,7 @@ export class Pen {
     const [across, down] = [Math.round(width * ratio), Math.round(height * ratio)];
     if (context.canvas.width !== across || context.canvas.height !== down)
       Object.assign(context.canvas, { width: across, height: down });
+    this.#font = "";
     context.setTransform(ratio, 0, 0, ratio, 0, 0);
     context.clearRect(0, 0, width + 1, height + 1);
     Object.assign(context, { textBaseline: "middle", lineCap: "round", lineJoin: "round" });
@@ -194,7 +197,7 @@ export class Pen {
    */
   #fit(text, { size = 12, weight = 400, mono = false, max = Infinity }) {
     const font = `${weight} ${size}px ${mono ? this.theme.mono : this.theme.font}`;
-    this.context.font = font;
+    if (font !== this.#font) this.context.font = this.#font = font;
     const line = text.slice(0, LONGEST_LINE_CHARS);
     const key = `${font} ${Math.floor(max)} ${line}`;
     let fit = this.#fits.get(key);
