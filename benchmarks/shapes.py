@@ -17,6 +17,7 @@ MANY_QUEUED = 200_000
 FEW_DEPENDENCIES = 200
 MANY_DEPENDENCIES = 10_000
 ROUNDS = 3
+SLICES = 20
 
 Specs = list[dict[str, Any]]
 
@@ -25,9 +26,14 @@ async def measure(home: Home) -> AsyncIterator[str]:
     few_ms, many_ms = await _queued_ms(home, FEW_QUEUED), await _queued_ms(home, MANY_QUEUED)
     yield _compare("queue", FEW_QUEUED, few_ms, MANY_QUEUED, many_ms)
     for name, shape in (("chain", _chain), ("fan-in", _fan_in)):
-        small = [await _graph_ms(home, f"{name}-{n}", shape(FEW_DEPENDENCIES)) for n in range(ROUNDS)]
-        many_ms = await _graph_ms(home, name, shape(MANY_DEPENDENCIES))
-        yield _compare(name, FEW_DEPENDENCIES, statistics.median(small), MANY_DEPENDENCIES, many_ms)
+        tasks, small = shape(MANY_DEPENDENCIES), []
+        async with _pair(home, name) as (operator, worker):
+            many_ms = await timed_ms(operator.task_post(tasks))
+            # In turn, since a machine's speed drifts.
+            for n in range(SLICES):
+                small.append(await _graph_ms(home, f"{name}-{n}", shape(FEW_DEPENDENCIES)))
+                many_ms += await timed_ms(_finish(worker, len(tasks[n::SLICES])))
+        yield _compare(name, FEW_DEPENDENCIES, statistics.mean(small), MANY_DEPENDENCIES, many_ms / len(tasks))
 
 
 def _compare(name: str, few: int, few_ms: float, many: int, many_ms: float) -> str:

@@ -12,7 +12,7 @@ export function showScreen(screen) {
 
 /** @param {boolean} down */
 export function showWaiting(down) {
-  if (!down) return show(true, "Loading…");
+  if (!down) return show(true, "Loading…", advice("The first viewer of a long run waits while its whole log is read."));
   show(
     true,
     "The broker is not answering",
