@@ -84,7 +84,7 @@ def decide(
     try:
         rule, command = _admit(state, call, agent)
         may_wait = patient and isinstance(command, WaitingCommand) and command.wait_s > 0
-        turn = Turn(state, now_ms, agent, credential.kind, call.session, call.id, may_wait, offered)
+        turn = Turn(state, now_ms, agent, call.session, call.id, may_wait, offered)
         outcome = rule.decide(turn, command)
     except Refused as refusal:
         return refuse(state, call, refusal, now_ms)

@@ -50,7 +50,6 @@ class Turn:
     state: State
     now_ms: int
     agent: Agent
-    token_kind: str
     session: str | None
     command_id: str
     may_wait: bool

@@ -8,8 +8,8 @@ from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 from broker.core.errors import Refused
-from broker.core.history import History
 from felix_agents import connect
+from tests.support.history import History
 from tests.support.run import eventually
 
 WORKERS = ("w0", "w1", "w2", "w3")

@@ -3,7 +3,7 @@
 import pytest
 
 from broker.core.errors import Refused
-from broker.core.history import History
+from tests.support.history import History
 
 LOG = [
     {"offset": offset, "time_ms": 0, "kind": "board_put", "by": by, "key": "k", "value": by, "replaces": offset - 1}

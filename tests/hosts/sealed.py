@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from broker.client.agent import connect
-from tests.support.scripted_model import ScriptedModel
+from tests.support.provider import Provider, Reply
 from tests.support.stack import Stack
 
 CODEX_CONFIG = """
@@ -41,10 +41,21 @@ def codex(programs, home, repository, url):
     return [f"{programs}/codex", "exec", "--json", "Work."], {"DUMMY_KEY": "dummy"}
 
 
+def following(script):
+    """Makes the script's tool calls, one a turn. An MCP tool is `mcp__SERVER__TOOL`."""
+
+    def respond(request):
+        # A request without tools is one of the host's own, such as for a title.
+        calls = script[len(request.tool_results) :][:1] if request.tools else []
+        return Reply(calls=calls) if calls else Reply("The script is over.")
+
+    return respond
+
+
 async def play(folder, scene):
     home, window = folder / "user", Path(scene["window"])
     home.mkdir()
-    with Stack(folder) as stack, ScriptedModel(scene["script"]) as model:
+    with Stack(folder) as stack, Provider(following(scene["script"])) as model:
         stack.start()
         stack.json("join", "shop", "--host", scene["host"], cwd=window)
         stack.json("task", "post", "shop", "Mend the cart", "--id", "cart", "--lease", "cart.py", cwd=window)
@@ -63,12 +74,13 @@ async def play(folder, scene):
                 text=True,
                 timeout=180,
             )
+        turns = [request for request in model.requests if request.tools]
         return {
             "interfaces": [name for _, name in socket.if_nameindex()],
             "exit": done.returncode,
             "output": done.stdout + done.stderr,
-            "results": model.results,
-            "tools": model.requests[0].get("tools") if model.requests else None,
+            "results": turns[-1].tool_results if turns else [],
+            "tools": turns[0].body["tools"] if turns else None,
             "task": stack.json("task", "show", "shop", "cart"),
             "entry": stack.json("board", "get", "shop", "shared/cart"),
         }

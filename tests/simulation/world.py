@@ -17,7 +17,6 @@ import pytest
 
 from broker.client import channel, connection, session
 from broker.core.errors import Refused, Unavailable
-from broker.core.history import History
 from broker.core.runs import CreateRun
 from broker.service import broker as service
 from broker.service import transfers, writer
@@ -28,6 +27,7 @@ from broker.store.commits import read_commit
 from tests.simulation.loop import Process, VirtualLoop, VirtualTime
 from tests.simulation.network import Network, SimulatedLink
 from tests.simulation.workload import BUDGET_MICROUSD, TASKS, Workload
+from tests.support.history import History
 
 _WORKERS = 3
 _FAULTS_S = 4
