@@ -28,7 +28,7 @@ async def verify(host: Host, store: Link) -> Answer:
         await writer.mend_views(thorough=False)
         # The views stand still while they are read, and the fold is then taken to the same offset.
         async with writer.views.held() as offset:
-            if writer.views.stale:
+            if offset is None:
                 raise Unavailable("A write to the views has just failed, and they are yet to be mended.")
             found = [await view.read() for view in views]
         await _read(run_log, state, checker, until=offset)

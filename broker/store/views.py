@@ -172,19 +172,21 @@ class Views:
             await asyncio.sleep(_ROUND_S)
 
     @asynccontextmanager
-    async def held(self) -> AsyncIterator[int]:
-        """Brings the views up to an offset, and keeps them there for the length of the block."""
+    async def held(self) -> AsyncIterator[int | None]:
+        """Brings the views up to an offset, and keeps them there through the block. None if they have a gap."""
         async with self._writing:
             whole, dirty, thorough, offset = self._whole, self._dirty, self._thorough, self._offset
             self._whole, self._dirty, self._thorough = {}, {}, False
+            # A `reconcile` that comes while this round writes is for the next, and does not close the gap yet.
+            has_gap = self.stale
             try:
                 for stored, entries in whole.items():
                     entries.update(dirty.pop(stored, {}))
                     await stored.mend(entries, offset, thorough=thorough)
                 # After a failure nothing is written until `reconcile`, or a marker would vouch for the gap.
-                for stored, entries in dirty.items() if not self.stale else ():
+                for stored, entries in () if has_gap else dirty.items():
                     await stored.write(entries, offset)
             except BaseException:
                 self.stale = True
                 raise
-            yield offset
+            yield None if has_gap else offset

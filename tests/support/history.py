@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from broker.core import limits
 from broker.core.checker import Checker
 from broker.core.errors import Refused
 from broker.core.rules import Answer, Record
@@ -34,6 +35,7 @@ _EFFECTS = {
     "spend_reserve": _Effect("spend_reserved", ("microusd", "tokens"), "id"),
 }
 _NEVER = 1 << 62
+_REMEMBERED_MS = limits.RETRY_WINDOW_S * 1000
 _OPS = {effect.kind: op for op, effect in _EFFECTS.items()}
 
 
@@ -84,6 +86,9 @@ class History:
                 refused.update(_marks(note))
             elif note.op in _EFFECTS and _EFFECTS[note.op].offset:
                 named.update((_marks(note)[0], offset) for offset in _offsets(note))
+                # A call that waits goes on even once its receipt is forgotten, and may then be granted a second time.
+                if log.outlasts_receipts and note.arguments.get("wait_s"):
+                    unsure.update(_marks(note) * note.arguments.get("limit", 1))
             else:
                 sure.update(_marks(note))
         for mark, offset in sorted(named, key=lambda pair: pair[1]):
@@ -132,6 +137,7 @@ class History:
 class _Log:
     def __init__(self, records: Sequence[Record]) -> None:
         self.marked = defaultdict[Any, list[int]](list)
+        self.outlasts_receipts = bool(records) and records[-1]["time_ms"] - records[0]["time_ms"] > _REMEMBERED_MS
         self._last = records[-1]["offset"] if records else 0
         self._writes = defaultdict[str, list[Record]](list)
         self._done: dict[str, int] = {}

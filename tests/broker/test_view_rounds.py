@@ -1,0 +1,36 @@
+"""After a failed write the views have a gap, and nothing may vouch for them until it is mended."""
+
+from types import SimpleNamespace
+
+from broker.core.state import State
+from broker.store.views import Views
+
+
+class Stored:
+    """A view in which every record is an entry."""
+
+    def __init__(self, *, append_only):
+        self.view = SimpleNamespace(append_only=append_only, after=None, everything=lambda state: ())
+        self.view.changes = lambda records, state: [(str(offset), offset) for offset in records]
+        self.marked, self.while_mending = [], lambda: None
+
+    async def write(self, entries, offset):
+        self.marked.append(offset)
+
+    async def mend(self, wanted, offset, *, thorough):
+        self.while_mending()
+        self.marked.append(offset)
+
+
+async def test_a_round_that_began_with_a_gap_vouches_for_nothing_though_mending_is_ordered_meanwhile():
+    views, state = Views(None, SimpleNamespace(tenant="t", run_id="r"), None), State(offset=7)
+    board, results = views.stored = [Stored(append_only=False), Stored(append_only=True)]
+    views.stale = True
+    views.feed([7], state)
+    views.recheck(state)
+    board.while_mending = lambda: views.reconcile(state)
+
+    async with views.held() as offset:
+        assert (offset, results.marked) == (None, [])
+    async with views.held() as offset:
+        assert (offset, results.marked) == (7, [7])
