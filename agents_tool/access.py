@@ -45,7 +45,8 @@ async def open_run(
 ) -> AsyncIterator[Agent]:
     """A client with no session. A `patient` one, once the broker has answered, sits out its restarts."""
     token = _token(tenant, run)
-    if read_token(token).kind == "admin":
+    identity = read_token(token)
+    if identity.kind == "admin":
         async with connect_admin(token, patience_s=_SHORT_PATIENCE_S) as admin:
             token = await admin.operator_token(run)
     elif patient:
@@ -53,7 +54,13 @@ async def open_run(
             await probe.status()
     patience_s = PATIENCE_S if patient else _SHORT_PATIENCE_S
     async with connect(token, join=False, patience_s=patience_s, load_texts=load_texts) as client:
-        yield client
+        try:
+            yield client
+        except Refused as refusal:
+            if refusal.code != "denied" or identity.kind == "admin":
+                raise
+            message = f"{refusal.message} This shell is {identity.name} because {_variable()} holds its token."
+            raise Refused(refusal.code, message, refusal.details) from None
 
 
 def _token(tenant: str | None, run: str | None) -> str:

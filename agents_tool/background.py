@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import re
 import signal
 import ssl
 import subprocess
@@ -117,7 +118,7 @@ def _start(home: Home, port: int | None, nats_port: int | None, options: Sequenc
                 if line.startswith(NOTE):
                     print(line, file=sys.stderr)
                 elif line.strip():
-                    reason = line.removeprefix("Error: ").removeprefix("error: ")
+                    reason = re.sub(r"^[Ee]rror( \(\w+\))?: ", "", line)
             return done
 
         if not _within(_START_S, settled):

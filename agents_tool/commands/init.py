@@ -54,6 +54,7 @@ def init(
     """
     from broker.local.certificates import Credentials
     from broker.local.home import Home
+    from broker.local.install import BY_HAND, find_server
     from broker.local.layout import Wishes, initialise
 
     own = None
@@ -74,8 +75,7 @@ def init(
         moved = f"cd {shlex.quote(str(config.parent))} && nats-server -c {config.name}"
         say("  ", moved if layout["portable"] else f"nats-server -c {shlex.quote(str(config))}")
     if not shutil.which("nats-server"):
-        say(
-            "nats-server is not on PATH. `agents-tool up` installs one, and `agents-tool doctor` then says where it is."
-        )
+        found = find_server()
+        say("nats-server is not on PATH. ", f"This machine has one at {found.path}." if found else BY_HAND)
     say("Then a broker:")
     say(f"  FELIX_HOME={shlex.quote(str(home.path))} agents-tool serve --nats-url {shlex.quote(layout['nats_url'])}")

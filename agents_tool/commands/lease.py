@@ -87,8 +87,8 @@ def check(
     if as_json:
         print_json(conflicts)
     elif conflicts:
-        rows = [[each["path"], each["holder"], each["held"], each.get("reason", "")] for each in conflicts]
-        print_table(["FILE", "HOLDER", "LEASE", "REASON"], rows)
+        rows = [[each.get(name, "") for name in ("path", "holder", "held", "task", "reason")] for each in conflicts]
+        print_table(["FILE", "HOLDER", "LEASE", "TASK", "REASON"], rows)
     else:
         say(f"Nobody{' else' * bool(editors)} has leased these files.")
     sys.exit(1 if conflicts else 0)

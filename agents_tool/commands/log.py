@@ -46,6 +46,7 @@ async def log(
     for kind in sorted(wanted_kinds - SENTENCES.keys()):
         warn(f"Warning: {kind!r} is not a known kind of record.{suggest(kind, SENTENCES)}")
     show = print_json if as_json else _Narrator().tell
+    shown = False
     async with open_run(run, tenant, patient=follow) as client, _while_someone_reads():
         async for record in client.log(start, follow=follow):
             if (
@@ -54,6 +55,9 @@ async def log(
                 and (not tasks or record.get("task") in wanted_tasks)
             ):
                 show(record)
+                shown = True
+        if not shown and (agents or tasks):
+            warn("No record fits these filters.")
 
 
 class _Narrator:

@@ -79,7 +79,8 @@ async def list_runs(tenant: str | None, as_json: bool) -> None:
     elif runs:
         display.show_runs(runs)
     else:
-        say("No runs yet. Create one with `agents-tool run create RUN`.")
+        where, option = (f" in tenant {tenant}", f" --tenant {tenant}") if tenant else ("", "")
+        say(f"No runs{where} yet. Create one with `agents-tool run create RUN{option}`.")
 
 
 @group.command()

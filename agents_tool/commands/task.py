@@ -72,7 +72,7 @@ def post(
 
     fields = {name: value for name, value in options.items() if value not in (None, ())}
     if (file is None) == ("title" not in fields):
-        raise click.UsageError("Give either a TITLE or --file.")
+        raise click.UsageError(f"After the run, here {run!r}, give either a TITLE or --file.")
     if file is not None and "id" in fields:
         raise click.UsageError("--id names one task. With --file, put each id in the file.")
     if file is None and file_format is not None:

@@ -55,7 +55,8 @@ def run_demo(
         with terminal.playing(run, found):
             performance = _perform(home.admin_token(tenant), url, run, found, terminal, pace_s, show)
             summary, draft, story, address = asyncio.run(performance)
-    except asyncio.CancelledError:
+    except (asyncio.CancelledError, KeyboardInterrupt):
+        terminal.note_stop()
         raise KeyboardInterrupt from None
     report = (report or home.path / "reports" / f"{run}.md").absolute()
     try:

@@ -64,6 +64,9 @@ class Terminal:
             self._console.print(f"\n{line}")
         self._console.print(f"\nReport: {visible(str(report))}")
 
+    def note_stop(self) -> None:
+        self._console.print("\nThe demo was stopped. The broker stays up until `agents-tool down`.")
+
     def invite(self, run: str, tenant: str) -> None:
         run = run if tenant == "default" else f"{run} --tenant {tenant}"
         self._console.print("\nThe run is kept, and the broker stays up. Next:")

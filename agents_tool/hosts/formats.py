@@ -83,7 +83,13 @@ class Json:
     empty: str = "{}\n"
 
     def read(self, text: str) -> Any:
-        return json.loads(_plain(text) if self.comments else text, object_pairs_hook=_without_repeats)
+        plain = _plain(text)
+        content = json.loads(plain, object_pairs_hook=_without_repeats)
+        if not self.comments and plain != text:
+            lines = zip(plain.split("\n"), text.split("\n"), strict=True)
+            line = next(number for number, (blanked, typed) in enumerate(lines, 1) if blanked != typed)
+            raise ValueError(f"line {line} has a comment or a trailing comma, which this host does not take")
+        return content
 
     def put(self, text: str, keys: Keys, value: object) -> str:
         opening, members, closing = _container(_plain(text), keys[:-1])

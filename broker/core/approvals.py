@@ -58,7 +58,8 @@ def _describe(approval: Approval) -> Answer:
 
 def _find(state: State, approval: int) -> Approval:
     if approval not in state.approvals:
-        raise Refused("not_found", f"This run has no approval {approval}. `agents-tool approval list` shows them.")
+        advice = f"`agents-tool approval list {state.name}` shows them."
+        raise Refused("not_found", f"This run has no approval {approval}. {advice}")
     return state.approvals[approval]
 
 

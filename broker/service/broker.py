@@ -66,7 +66,7 @@ class Broker:
         async with contextlib.AsyncExitStack() as parts:
             for link in self._links:
                 parts.push_async_callback(link.close)
-                await link.open(_CONNECT_S)
+                await link.open(_CONNECT_S, "Start the NATS servers first, or correct --nats-url.")
                 link.on_change.append(self._link_changed)
             await self._wait_for_jetstream()
             await parts.enter_async_context(self._ownership.kept())

@@ -30,6 +30,9 @@ OUTAGES = (nats.errors.Error, OSError, Unavailable)
 _RETRY_S = (0.05, 0.1, 0.2, 0.4)
 _CONNECT_S = 1
 _CLOSE_S = 0.5
+_START_THE_BROKER = (
+    "If the broker is on this machine, start it with `agents-tool up`. If it is up, `agents-tool doctor` says why."
+)
 _BACKLOG_S = 0.05
 _BACKLOG_BYTES = 32_768
 _TURNS_PER_LARGEST_MESSAGE = 8
@@ -100,15 +103,12 @@ class Link:
             )
         return self._jetstream
 
-    async def open(self, timeout_s: float) -> None:
+    async def open(self, timeout_s: float, advice: str = _START_THE_BROKER) -> None:
         try:
             async with asyncio.timeout(timeout_s):
                 await self._connect()
         except TimeoutError:
-            message = (
-                f"Nothing answers at {self.url}. If the broker is on this machine, start it with `agents-tool up`."
-            )
-            raise Unavailable(self._tls_problem or message) from None
+            raise Unavailable(self._tls_problem or f"Nothing answers at {self.url}. {advice}") from None
         self._keeper = asyncio.create_task(self._keep_connected())
 
     async def close(self) -> None:

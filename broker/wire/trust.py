@@ -9,7 +9,10 @@ from pathlib import Path
 from broker.core.errors import Refused
 from broker.wire.tokens import authority_in
 
-HOW_TO_TRUST = "Use a name that the certificate has, and set FELIX_CA_FILE if its authority is a private one."
+HOW_TO_TRUST = (
+    "Use a name that the certificate has. If its authority is a private one, copy ca.pem into a broker's home, "
+    "or set FELIX_CA_FILE for a client."
+)
 
 
 def client_context(token: str) -> ssl.SSLContext:

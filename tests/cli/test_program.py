@@ -60,9 +60,18 @@ def test_a_mistyped_run_gets_the_nearest_name(stack, run):
     assert f"Did you mean '{run}'" in done.stderr
 
 
+def test_finding_nothing_says_where_it_was_looked_for(stack, run):
+    log = stack.cli("log", run, "--agent", "nobody")
+
+    assert (log.returncode, log.stdout, log.stderr) == (0, "", "No record fits these filters.\n")
+    assert "No runs in tenant defualt" in stack.cli("run", "list", "--tenant", "defualt").stdout
+
+
 def test_a_workers_shell_acts_as_the_worker(stack, run, worker_token, tmp_path):
     as_worker = {"FELIX_TOKEN": worker_token}
-    assert error_of(stack.cli("task", "post", run.upper(), "a", "--json", env=as_worker)) == (1, "denied")
+    post = stack.cli("task", "post", run.upper(), "a", "--json", env=as_worker)
+    assert error_of(post) == (1, "denied")
+    assert "because FELIX_TOKEN holds its token" in post.stderr
     assert error_of(stack.cli("run", "delete", run, "--json", env=as_worker)) == (1, "denied")
     assert stack.json("task", "list", run, env=as_worker | {"FELIX_HOME": str(tmp_path)}) == []
 

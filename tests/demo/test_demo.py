@@ -156,6 +156,7 @@ def test_no_worker_outlives_the_demo_or_shows_its_token(stack, number):
         assert demo.wait() != 0
         if number == signal.SIGINT:
             assert not any(map(is_alive, workers))
+            assert "agents-tool down" in demo.stdout.read()
         until_gone(*workers)
         assert "Traceback" not in demo.stderr.read()
     assert [args.split()[-1] for args in workers.values()] == ["agents_tool.demo.worker"] * 3

@@ -75,3 +75,11 @@ def test_a_server_that_was_set_up_by_hand_keeps_its_other_fields_and_comes_back(
     assert json.loads(merged)["servers"]["felix"]["env"] == {"A": "1"}
     assert json.loads(merged)["servers"]["felix"]["args"] == ARGS
     assert json.loads(VSCODE.strip(merged, text)) == json.loads(text)
+
+
+@pytest.mark.parametrize("text", ['{\n  "a": "//", // mine\n  "b": 1\n}', '{\n  "a": 1,\n}'])
+def test_what_a_strict_host_would_not_read_is_named_with_its_line(text):
+    edit = HOSTS["claude-code"].files(LAUNCH)[".mcp.json"]
+
+    with pytest.raises(ValueError, match="line 2 has a comment or a trailing comma"):
+        edit.merge(text)

@@ -123,7 +123,7 @@ class SimulatedLink:
         self._numbers = itertools.count()
         self._process.links.append(self)
 
-    async def open(self, timeout_s):
+    async def open(self, timeout_s, advice=""):
         self.connected = True
 
     async def close(self):
