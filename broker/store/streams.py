@@ -22,8 +22,10 @@ WRONG_SEQUENCE = (10071, 10164)
 
 _NAME_IN_USE = 10058
 _OUT_OF_ROOM = (10023, 10028, 10047)
-_PULL = json.dumps({"batch": 1_000, "max_bytes": 4 * limits.MIB, "expires": 2 * 10**9}).encode()
+_PULL_MESSAGES = 1_000
+_PULL = json.dumps({"batch": _PULL_MESSAGES, "max_bytes": 4 * limits.MIB, "expires": 2 * 10**9}).encode()
 _PULL_TIMEOUT_S = 5
+_BATCH_COMPLETED = b"409 Batch Completed"
 
 _Arrival = tuple[bytes, bytes, bytes]
 
@@ -125,14 +127,20 @@ async def scan(
     )
     consumer = await link.jetstream.add_consumer(stream, config)
     inbox, arrivals = private_inbox(), asyncio.Queue[_Arrival | None]()
-    listener = link.listen(inbox, lambda *message: arrivals.put_nowait((message[0], message[1], message[2])))
+
+    def receive(found: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
+        # This status trails a pull that has had all its messages, and must not be taken for the end of the next.
+        if reply or _BATCH_COMPLETED not in (headers or b""):
+            arrivals.put_nowait((found, reply, data))
+
+    listener = link.listen(inbox, receive)
     link.on_change.append(interrupt := partial(arrivals.put_nowait, None))
     try:
         left, delivered = consumer.num_pending, 0
         while left or follow:
             link.send(f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}", _PULL, inbox)
             before = delivered
-            while (left or follow) and delivered - before < 1_000:
+            while (left or follow) and delivered - before < _PULL_MESSAGES:
                 found, reply, data = await _next(arrivals)
                 if not reply:
                     break  # a status: this pull is over
@@ -142,7 +150,10 @@ async def scan(
                     raise Unavailable(f"A message of {stream} was lost on its way from the server.")
                 yield Stored(sequence, found.decode(), data)
             if delivered == before:
-                left = (await link.jetstream.consumer_info(stream, consumer.name)).num_pending
+                info = await link.jetstream.consumer_info(stream, consumer.name)
+                if info.delivered and info.delivered.consumer_seq > delivered:
+                    raise Unavailable(f"A message of {stream} was lost on its way from the server.")
+                left = info.num_pending
     finally:
         link.on_change.remove(interrupt)
         link.unlisten(listener)

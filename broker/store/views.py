@@ -10,6 +10,7 @@ from itertools import islice
 from nats.js.errors import NotFoundError
 from pydantic_core import to_json
 
+from broker.core.errors import Unavailable
 from broker.core.rules import Record
 from broker.core.state import State
 from broker.store import streams
@@ -21,6 +22,7 @@ from broker.wire.link import OUTAGES, Link
 # Writing in rounds lets one write stand for many changes of a key, and keeps views out of a busy writer's way.
 _ROUND_S = 0.05
 _RETRY_S = 1
+_READS = 5
 
 log = logging.getLogger(__name__)
 
@@ -40,12 +42,18 @@ class StoredView:
         self._marker = f"{view.prefix(run.tenant)}.{run.run_id}"
 
     async def read(self) -> dict[str, bytes]:
-        start = len(self._marker) + 1
+        start, entries = len(self._marker) + 1, f"{self._marker}.>"
         try:
-            found = streams.scan(self._link, self._stream, f"{self._marker}.>")
-            return {message.subject[start:]: message.data async for message in found if message.data}
+            # On a cluster a scan may be served by a node that is behind. The last message comes from the leader.
+            last = (await self._link.jetstream.get_last_msg(self._stream, entries)).seq or 0
+            for _ in range(_READS):
+                found = [message async for message in streams.scan(self._link, self._stream, entries)]
+                if found and found[-1].sequence >= last:
+                    return {message.subject[start:]: message.data for message in found if message.data}
+                await asyncio.sleep(_ROUND_S)
         except NotFoundError:
             return {}
+        raise Unavailable(f"A node's copy of {self._stream} is behind. Try again.")
 
     async def write(self, entries: dict[str, Entry], offset: int) -> None:
         """Writes entries, oldest first if the view is append-only, and marks it complete up to `offset`."""

@@ -1,9 +1,11 @@
-"""After a failed write the views have a gap, and nothing may vouch for them until it is mended."""
+"""Nothing vouches for a view that has a gap, and no view is judged by a copy that is behind."""
 
 from types import SimpleNamespace
 
 from broker.core.state import State
-from broker.store.views import Views
+from broker.store import streams
+from broker.store.view_layout import VIEWS
+from broker.store.views import StoredView, Views
 
 
 class Stored:
@@ -34,3 +36,19 @@ async def test_a_round_that_began_with_a_gap_vouches_for_nothing_though_mending_
         assert (offset, results.marked) == (None, [])
     async with views.held() as offset:
         assert (offset, results.marked) == (7, [7])
+
+
+async def test_a_view_is_read_again_until_it_has_the_leader_s_last_entry(monkeypatch):
+    copies = [[1], [], [1, 2]]
+
+    async def scan(link, stream, subject):
+        for sequence in copies.pop(0):
+            yield streams.Stored(sequence, subject.replace(">", f"k{sequence}"), b"value")
+
+    async def get_last_msg(stream, subject):
+        return SimpleNamespace(seq=2)
+
+    monkeypatch.setattr(streams, "scan", scan)
+    link = SimpleNamespace(jetstream=SimpleNamespace(get_last_msg=get_last_msg))
+
+    assert list(await StoredView(link, streams.RunAddress("t", "r"), VIEWS[0], None, None).read()) == ["k1", "k2"]

@@ -18,6 +18,7 @@ from broker.client.slots import take_slot
 from broker.core.errors import Refused, Unavailable
 from broker.local.certificates import Authority
 from broker.local.home import Home
+from broker.local.install import ensure_server
 from broker.local.reach import Reach
 from broker.wire.tokens import read_token
 from felix_agents import connect, connect_admin
@@ -47,6 +48,8 @@ async def test_the_containers_configuration_serves_an_invite_with_tls_throughout
 
 
 async def test_your_own_certificate_is_used_and_trusted_only_when_told(idle_stack, start_nodes, tmp_path, monkeypatch):
+    if ensure_server().caveat:
+        pytest.skip("a server with known flaws is refused a public address")
     stack, home = idle_stack, idle_stack.home
     Authority(Home(tmp_path)).issue(["127.0.0.1"]).save(tmp_path)
     layout = stack.json("init", home.path, "--ports", 0, *certificate(tmp_path), "--tls-ca", tmp_path / "ca.pem")

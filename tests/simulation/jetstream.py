@@ -72,7 +72,7 @@ class JetStream:
         return found[0]
 
     def get_last_msg(self, name, subject):
-        return self.get_msg(name, self._stream(name).latest.get(subject))
+        return self.get_msg(name, max((message.seq for message in self._stream(name).after(0, subject)), default=None))
 
     def purge_stream(self, name, subject):
         stream = self._stream(name)
@@ -87,9 +87,9 @@ class JetStream:
 
     def consumer_info(self, stream, name):
         consumer = self._consumer(stream, name)
-        return SimpleNamespace(
-            name=name, num_pending=len(self.streams[stream].after(consumer.position, consumer.pattern))
-        )
+        waiting = self.streams[stream].after(consumer.position, consumer.pattern)
+        delivered = SimpleNamespace(consumer_seq=consumer.delivered)
+        return SimpleNamespace(name=name, num_pending=len(waiting), delivered=delivered)
 
     def delete_consumer(self, stream, name):
         if (consumer := self._consumer(stream, name)).wanted:
