@@ -93,7 +93,8 @@ class Broker:
                 return await self._ownership.open()
             except OUTAGES as error:
                 if asyncio.get_running_loop().time() > gives_up_at:
-                    raise Unavailable(f"JetStream does not answer ({error!r}). Are most of its nodes up?") from None
+                    cause = str(error) or repr(error)
+                    raise Unavailable(f"JetStream does not answer ({cause}). Are most of its nodes up?") from None
                 await asyncio.sleep(_RETRY_S)
 
     def _mint(self, run: Listing, kind: str, credential: str, name: str, expires_s: float | None) -> str:

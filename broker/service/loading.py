@@ -41,7 +41,7 @@ class Loader:
         self._due = EVERY_RECORDS
         self._saving: asyncio.Task[None] | None = None
 
-    async def load(self) -> None:
+    async def load(self, now_ms: int) -> None:
         with _without_collecting():
             try:
                 if manifest := await self._snapshots.latest():
@@ -55,7 +55,8 @@ class Loader:
                 self._note(commit.records)
                 for credential, command_id, offset, *_ in commit.receipts:
                     self._receipts.add(credential, command_id, offset, self._state.time_ms)
-                self._receipts.forget_old(self._state.time_ms)
+                # An earlier writer's clock may have been ahead, and this one's says which retries are too old.
+                self._receipts.forget_old(min(self._state.time_ms, now_ms))
 
     def committed(self, records: list[Record]) -> None:
         """Call when the state is exactly what the log holds."""

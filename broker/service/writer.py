@@ -64,8 +64,9 @@ class Writer:
         self._clock, self._commands, self._ownership = site.clock, site.commands, site.ownership
         self._wake = asyncio.Event()
         self._log = RunLog(site.store, run)
-        self.views = Views(site.store, run, self._log, partial(site.ownership.require, run.run_id))
-        self.queue = TaskQueue(site.store, run, self._offer_arrived)
+        require_lease = partial(site.ownership.require, run.run_id)
+        self.views = Views(site.store, run, self._log, require_lease)
+        self.queue = TaskQueue(site.store, run, self._offer_arrived, require_lease)
         self.intake = Intake(site.commands, run, self._wake.set)
         # Without the lease another writer may have gone on, and even a read from this state could be stale.
         self._outbox = Outbox(site.commands, site.clock.now_ms, partial(site.ownership.owns, run.run_id))
@@ -91,7 +92,7 @@ class Writer:
 
     async def load(self) -> None:
         state = self._state
-        await self._loader.load()
+        await self._loader.load(self._clock.now_ms())
         await self.views.read_markers()
         self._ticked_ms = self._used_ms = self._clock.now_ms()
         machine.resume(state, self._ticked_ms)

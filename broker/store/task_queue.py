@@ -41,13 +41,20 @@ class _Group:
 
 
 class TaskQueue:
-    def __init__(self, link: Link, run: RunAddress, on_offer: Callable[[Task], None] = lambda task: None) -> None:
+    def __init__(
+        self,
+        link: Link,
+        run: RunAddress,
+        on_offer: Callable[[Task], None] = lambda task: None,
+        require_lease: Callable[[], None] = lambda: None,
+    ) -> None:
         self.stream = f"felix_tasks_{run.tenant}"
         self.delivered_at = 0.0
         self._link = link
         self._run = run
         self._prefix = f"felix.tasks.{run.tenant}.{run.run_id}"
         self._on_offer = on_offer
+        self._require_lease = require_lease
         self._ready: dict[str, tuple[int, Task]] = {}
         """By task, the offset that readied it, as far as the log is acknowledged."""
         self._unsent: deque[tuple[int, Task]] = deque()
@@ -89,7 +96,9 @@ class TaskQueue:
     async def delete(self) -> None:
         with contextlib.suppress(NotFoundError):
             for name in await self._consumers():
+                self._require_lease()
                 await self._link.jetstream.delete_consumer(self.stream, name)
+        self._require_lease()
         await streams.purge(self._link, self.stream, f"{self._prefix}.>")
 
     async def differences(self) -> list[str]:
@@ -151,6 +160,7 @@ class TaskQueue:
         messages = [
             (self._subject(task), b'{"task":%b,"offset":%d}' % (to_json(task.id), offset)) for offset, task in offers
         ]
+        self._require_lease()
         await streams.publish_batch(self._link, messages)
 
     async def _add_group(self, task: Task) -> None:
@@ -158,6 +168,7 @@ class TaskQueue:
         config = api.ConsumerConfig(
             durable_name=group.consumer, filter_subject=self._subject(task), ack_wait=_ACK_WAIT_S, max_ack_pending=-1
         )
+        self._require_lease()
         await self._link.jetstream.add_consumer(self.stream, config)
         group.listener = self._link.listen(group.inbox, partial(self._receive, group))
         self._groups[task.queue, task.priority] = group

@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import time
 import zlib
 
 import pytest
@@ -59,7 +60,7 @@ async def test_loading_reads_only_the_log_after_the_snapshot_and_ignores_a_damag
         state, receipts, run_log, replayed = State(), Receipts(), RunLog(link, address), []
         replay = run_log.replay
         run_log.replay = lambda: (replayed.append(run_log.end.offset), replay())[1]
-        await Loader(state, receipts, run_log, Snapshots(link, address, run_log)).load()
+        await Loader(state, receipts, run_log, Snapshots(link, address, run_log)).load(time.time_ns() // 10**6)
         return replayed[0], state, [key for sheaf in receipts.seal() for key in sheaf.keys], run_log.firsts
 
     async def snapshot_after(offset):

@@ -35,6 +35,14 @@ def test_every_task_ends_and_no_promise_is_broken(first):
     assert kinds >= KINDS
 
 
+@pytest.mark.parametrize("seed", [3349, 6387, 8051, 8937])
+def test_a_rare_story_breaks_no_promise(seed):
+    """Three where a replaced broker wakes with offers to send, and one where its clock was an hour ahead."""
+    outcome = simulate(seed)
+
+    assert not outcome.problems, str(outcome)
+
+
 def test_the_same_seed_gives_the_same_log_in_any_process():
     def logs(hash_seed):
         command = [sys.executable, "-m", "tests.simulation", "0", "7", "--log"]
