@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support", "tests.core")
+pytest.register_assert_rewrite("tests.support", "tests.core", "tests.cluster")
 
 from tests.support.run import Run  # noqa: E402
 from tests.support.stack import Stack  # noqa: E402

@@ -71,13 +71,12 @@ class Load:
         counter, budget = await self.holder.board_get(COUNTER), await self.operator.budget_get()
         records, rounds = await self.records(), self._rounds.total()
 
-        assert not (broken := self.history.check(records)), broken
+        assert self.history.check(records) == []
         assert [record for record in records if record["kind"] in _LOSSES] == []
         assert sum(record["kind"] == "task_done" for record in records) == rounds + 1
         assert int(counter.value) == self._increments >= _ROUNDS
         assert (budget["spent_microusd"], budget["reserved_microusd"]) == (rounds * _CALL_MICROUSD, 0)
-        problems = (await self._admin.run_verify(self.name))["problems"]
-        assert not problems, problems
+        assert (await self._admin.run_verify(self.name))["problems"] == []
 
     async def _agent(self, name, urls):
         added = await self.operator.agent_add(name, "worker")
