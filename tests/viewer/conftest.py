@@ -5,6 +5,12 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 _PATIENCE_MS = 20_000
+# The page shows a change in its next frame, and Playwright gives up at once on a locator that matches several elements.
+# With frames this late, a test that does not wait for one fails on any machine, and not only on a busy one.
+_LATE_FRAMES = """{
+  const request = requestAnimationFrame;
+  window.requestAnimationFrame = (draw) => setTimeout(() => request(draw), 250);
+}"""
 
 
 @pytest.fixture
@@ -34,6 +40,7 @@ async def page_for(browser):
 
             context = await contexts.enter_async_context(await browser.new_context(**context_options))
             context.set_default_timeout(_PATIENCE_MS)
+            await context.add_init_script(_LATE_FRAMES)
             context.on("console", hear)
             context.on("weberror", lambda event: errors.append(event.error.stack or event.error.message))
             page = await context.new_page()

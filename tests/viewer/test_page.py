@@ -116,12 +116,12 @@ async def test_the_playhead_is_dragged_stepped_typed_and_played(demo, page_for):
 async def test_a_task_s_row_names_who_holds_it_and_then_who_finished_it(demo, page_for):
     done = demo.records[demo.offsets("task_done")[0] - 1]
     page = await page_for(f"{demo.url}&at={done['offset'] - 1}")
-    row = page.locator("#panel-tasks .row")
+    rows = page.locator("#panel-tasks .row")
 
     await page.get_by_placeholder("Find a task").fill(done["task"])
-    await expect(row).to_contain_text(f"claimed by {done['by']}")
+    await expect(rows).to_have_text([re.compile(f"claimed by {done['by']}")])
     await page.get_by_label("Step forward").click()
-    await expect(row).to_contain_text(f"done by {done['by']}")
+    await expect(rows).to_have_text([re.compile(f"done by {done['by']}")])
 
 
 async def test_a_refusal_leads_to_the_task_that_its_agent_was_reading(demo, page_for):
