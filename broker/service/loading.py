@@ -42,9 +42,10 @@ class Loader:
         self._saving: asyncio.Task[None] | None = None
 
     async def load(self, now_ms: int) -> None:
+        """An earlier writer's clock may have been ahead, so `now_ms` decides which receipts are too old to need."""
         with _without_collecting():
             try:
-                if manifest := await self._snapshots.latest():
+                if (manifest := await self._snapshots.latest()) and manifest.whole_after_ms < now_ms:
                     await self._restore(manifest)
             except OUTAGES:
                 raise
@@ -55,7 +56,6 @@ class Loader:
                 self._note(commit.records)
                 for credential, command_id, offset, *_ in commit.receipts:
                     self._receipts.add(credential, command_id, offset, self._state.time_ms)
-                # An earlier writer's clock may have been ahead, and this one's says which retries are too old.
                 self._receipts.forget_old(min(self._state.time_ms, now_ms))
 
     def committed(self, records: list[Record]) -> None:
@@ -96,7 +96,7 @@ class Loader:
 
         machine.restore(self._state, state)
         self._log.resume(manifest.end, firsts)
-        self._receipts.restore(sheaves)
+        self._receipts.restore(sheaves, manifest.whole_after_ms)
         self._snapshots.adopt(manifest)
         self._sheaves = dict(zip(sheaves, parts["receipts"], strict=True))
         self._firsts, self._indexed = list(parts["firsts"]), len(firsts)
@@ -130,7 +130,7 @@ class Loader:
         parts = {"tasks": tasks, "rest": [new(frozen.freeze_rest(state))], "receipts": list(self._sheaves.values())}
         written = sum(part.size for part in contents)
         self._due = self._replay_cost() + max(EVERY_RECORDS, int(written * _RECORDS_PER_BYTE_WRITTEN))
-        return Manifest(self._log.end, parts | {"firsts": list(self._firsts)}), contents
+        return Manifest(self._log.end, parts | {"firsts": list(self._firsts)}, self._receipts.whole_after_ms), contents
 
     async def _save(self, manifest: Manifest, contents: dict[Part, bytes]) -> None:
         try:

@@ -35,9 +35,15 @@ class Sheaf:
         self.keys = keys
         self.offsets = array("Q", offsets)
 
+    @property
+    def needed_until_ms(self) -> int:
+        return self.time_ms + _SHEAF_MS + limits.RETRY_WINDOW_S * 1000
+
 
 class Receipts:
     def __init__(self) -> None:
+        self.whole_after_ms = 0
+        """By a clock that reads no later than this, some of what was forgotten could still be retried."""
         self._offsets: dict[str, int] = {}
         self._sheaves: deque[Sheaf] = deque()
         self._open: Sheaf | None = None
@@ -56,8 +62,9 @@ class Receipts:
         return self._offsets.get(f"{credential} {command_id}")
 
     def forget_old(self, now_ms: int) -> None:
-        while self._sheaves and self._sheaves[0].time_ms + _SHEAF_MS + limits.RETRY_WINDOW_S * 1000 < now_ms:
+        while self._sheaves and self._sheaves[0].needed_until_ms < now_ms:
             sheaf = self._sheaves.popleft()
+            self.whole_after_ms = max(self.whole_after_ms, sheaf.needed_until_ms)
             self._open = None if sheaf is self._open else self._open
             for key in sheaf.keys:
                 self._offsets.pop(key, None)
@@ -67,7 +74,8 @@ class Receipts:
         self._open = None
         return list(self._sheaves)
 
-    def restore(self, sheaves: list[Sheaf]) -> None:
+    def restore(self, sheaves: list[Sheaf], whole_after_ms: int) -> None:
+        self.whole_after_ms = whole_after_ms
         self._sheaves += sheaves
         for sheaf in sheaves:
             self._offsets.update(zip(sheaf.keys, sheaf.offsets, strict=True))

@@ -35,6 +35,8 @@ class Part(NamedTuple):
 class Manifest(NamedTuple):
     end: Position
     parts: dict[str, list[Part]]
+    whole_after_ms: int
+    """A writer whose clock is not past this needs receipts that the snapshot has forgotten."""
 
 
 class Snapshots:
@@ -55,7 +57,8 @@ class Snapshots:
         end = Position(content["sequence"], content["offset"], bytes.fromhex(content["digest"]))
         if not await self._log.passes_through(end):
             raise ValueError("it is of another log")
-        return Manifest(end, {name: [Part(*part) for part in parts] for name, parts in content["parts"].items()})
+        parts = {name: [Part(*part) for part in parts] for name, parts in content["parts"].items()}
+        return Manifest(end, parts, content["whole_after_ms"])
 
     async def read(self, parts: Sequence[Part]) -> list[bytes]:
         found: list[bytes] = []
@@ -77,9 +80,8 @@ class Snapshots:
             for start in () if part in self._stored else range(0, part.size, _CHUNK_BYTES):
                 await self._link.jetstream.publish(self._chunk(part, start), data[start : start + _CHUNK_BYTES])
         end = manifest.end._asdict() | {"digest": manifest.end.digest.hex()}
-        await self._link.jetstream.publish(
-            self._subject, json.dumps({"shape": SHAPE, **end, "parts": manifest.parts}).encode()
-        )
+        content = {"shape": SHAPE, **end, "parts": manifest.parts, "whole_after_ms": manifest.whole_after_ms}
+        await self._link.jetstream.publish(self._subject, json.dumps(content).encode())
         before = self._stored
         self.adopt(manifest)
         for part in before - self._stored:

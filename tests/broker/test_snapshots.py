@@ -7,9 +7,10 @@ import zlib
 
 import pytest
 
-from broker.core import machine
+from broker.core import limits, machine
 from broker.core.globs import Steps
 from broker.core.state import State
+from broker.service import loading
 from broker.service.loading import EVERY_RECORDS, Loader
 from broker.service.receipts import Receipts
 from broker.store import frozen
@@ -81,3 +82,32 @@ async def test_loading_reads_only_the_log_after_the_snapshot_and_ignores_a_damag
     assert loaded == replayed
     assert loaded[0].tasks["t-5"].duplicates
     assert first.parts["tasks"][1] == second.parts["tasks"][1]
+
+
+async def test_a_snapshot_that_forgot_receipts_by_a_clock_that_was_ahead_is_not_used(run, monkeypatch):
+    await run.operator.task_post([{"title": "t"}])
+    monkeypatch.setattr(loading, "EVERY_RECORDS", 1)
+    address, now_ms = RunAddress("default", run.id), time.time_ns() // 10**6
+    ahead_ms = now_ms + 2_000 * limits.RETRY_WINDOW_S
+    link = Link(run.stack.running.nats_url, run.stack.home.keys().broker_token())
+    await link.open(10)
+
+    async def load(at_ms):
+        receipts, run_log = Receipts(), RunLog(link, address)
+        loader = Loader(State(), receipts, run_log, Snapshots(link, address, run_log))
+        await loader.load(at_ms)
+        return loader, receipts
+
+    def remembered(receipts):
+        return [key for sheaf in receipts.seal() for key in sheaf.keys]
+
+    loader, receipts = await load(ahead_ms)
+    keys = remembered(receipts)
+    receipts.forget_old(ahead_ms)
+    loader.committed([])
+    await eventually(Snapshots(link, address, RunLog(link, address)).latest, "there is a snapshot")
+    found = [remembered((await load(at_ms))[1]) for at_ms in (ahead_ms, now_ms)]
+    await link.close()
+
+    assert keys
+    assert found == [[], keys]
