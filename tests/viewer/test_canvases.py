@@ -10,6 +10,13 @@ _PIXELS = """async (id) => {
     for (let frame = 0; frame < 3; frame++) await new Promise(requestAnimationFrame);
     return document.getElementById(id).toDataURL();
 }"""
+_DRAWN_AT_FIRST = """
+    const drawn = (each) => each.getContext("2d").getImageData(0, 0, each.width, each.height).data.some(Boolean);
+    window.drawnAtFirst = new Promise((done) => {
+        const afterThisFrame = () => setTimeout(() => done([...document.querySelectorAll("canvas")].map(drawn)));
+        new MutationObserver(afterThisFrame).observe(document, { subtree: true, attributeFilter: ["data-offset"] });
+    });
+"""
 
 
 @pytest.fixture
@@ -71,3 +78,12 @@ async def test_a_click_on_the_stage_opens_what_is_there(run, story, page_for):
     await page.mouse.click(box["x"] + box["width"] / 2, box["y"] + 40)
 
     await expect(page.locator("#detail-body")).to_contain_text("planner")
+
+
+async def test_the_canvases_are_drawn_in_the_frame_that_first_shows_the_run(story, page_for):
+    page = await page_for("about:blank")
+    await page.add_init_script(_DRAWN_AT_FIRST)
+
+    await page.goto(story)
+
+    assert await page.evaluate("drawnAtFirst") == [True, True]

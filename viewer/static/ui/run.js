@@ -31,6 +31,12 @@ export function showRun(player, address, token) {
   let renderedMs = -Infinity;
   bindKeys(page, transport, side);
 
+  function draw() {
+    const view = { selection: side.highlight, graph: page.graph };
+    stage.draw(view);
+    timeline.draw(view);
+  }
+
   function render() {
     page.stale = false;
     showScreen("run");
@@ -50,15 +56,17 @@ export function showRun(player, address, token) {
     player.tick(nowMs);
     scene.tick();
     // Setting a canvas's font makes the browser restyle whatever has changed, so the canvases go first.
-    const view = { selection: side.highlight, graph: page.graph };
-    stage.draw(view);
-    timeline.draw(view);
+    draw();
     if (page.stale && (player.mode === "paused" || nowMs - renderedMs >= MOVING_RENDER_MS)) {
       renderedMs = nowMs;
       render();
     }
     keepAddress(nowMs);
   }
+
+  // A canvas learns its size only after a frame's script. Until it is drawn at that size, a click on it lands elsewhere.
+  const resized = new ResizeObserver(() => player.offset && draw());
+  for (const id of ["stage", "timeline"]) resized.observe(byId(id));
 
   player.open(applyAddress(page, address));
   requestAnimationFrame(frame);
