@@ -9,6 +9,7 @@ from broker.core import limits
 from broker.core.commands import Command, Count, Line, Ref
 from broker.core.errors import Refused
 from viewer.feeds import FRAME_BYTES, to_json
+from viewer.outline import PAGE_RECORDS
 from viewer.visit import Visit
 
 Offset = Annotated[Count, Field(ge=1)]
@@ -25,9 +26,18 @@ class Frame(Command):
     token: str | None = None
     run: Annotated[str, Field(max_length=limits.NAME_CHARS)] | None = None
 
+    def needs(self, end: int) -> int:
+        """How much of a log that ends at `end` must have been read for an answer."""
+        return end
+
 
 class From(Frame):
     start: Annotated[Count, Field(alias="from")] = 1
+
+
+class OutlineFrom(From):
+    def needs(self, end: int) -> int:
+        return min(self.start + PAGE_RECORDS, end)
 
 
 class Range(From):
@@ -89,7 +99,8 @@ async def _snapshot(visit: Visit, frame: At) -> str:
 
 
 async def _outline(visit: Visit, frame: From) -> str:
-    return _fields(**visit.feed.pictures.outline.page(max(frame.start, 1)))
+    page = visit.feed.pictures.outline.page(max(frame.start, 1))
+    return _fields(**page, end=max(visit.feed.head, visit.admitted_at))
 
 
 async def _search(visit: Visit, frame: Search) -> str:
@@ -113,7 +124,7 @@ REQUESTS: dict[str, tuple[type[Frame], Callable[[Visit, Any], Awaitable[str]]]] 
     "pick": (Pick, _pick),
     "time": (Time, _time),
     "snapshot": (At, _snapshot),
-    "outline": (From, _outline),
+    "outline": (OutlineFrom, _outline),
     "search": (Search, _search),
     "artifact": (GetArtifact, _artifact),
     "command": (Send, _command),

@@ -3,27 +3,25 @@
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import FileResponse, JSONResponse, Response
-from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
-from starlette.staticfiles import StaticFiles
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
 from broker.wire.link import Link
 from broker.wire.signing import Keys
+from viewer.bundle import bundle
 from viewer.feeds import Feeds
-from viewer.guard import Guard
+from viewer.guard import POLICY, Guard
 from viewer.joining import join
 from viewer.sockets import Socket
 from viewer.visit import Backend
 
-STATIC = Path(__file__).parent / "static"
 _CONNECT_S = 30
 
 
@@ -36,7 +34,8 @@ async def open_gateway(
     backend = Backend(keys, nats_url, Feeds(link))
 
     async def page(_: Request) -> Response:
-        return FileResponse(STATIC / "index.html")
+        html, policy = bundle()
+        return HTMLResponse(html, headers={POLICY: f"{policy}; connect-src 'self'; frame-ancestors 'none'"})
 
     async def healthz(_: Request) -> Response:
         ok = healthy() and link.connected
@@ -54,7 +53,6 @@ async def open_gateway(
         Route("/metrics", metrics),
         Route("/join", partial(join, backend), methods=["POST"]),
         WebSocketRoute("/ws", socket),
-        Mount("/static", StaticFiles(directory=STATIC)),
         *mounts,
     ]
     try:

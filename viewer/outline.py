@@ -12,7 +12,7 @@ from typing import Any
 
 from broker.core.rules import Record
 
-PAGE_RECORDS = 50_000
+PAGE_RECORDS = 10_000
 _PAGE_DEPENDENCIES = 200_000
 _TITLE_CHARS = 80
 
@@ -76,8 +76,7 @@ class Outline:
         return bisect.bisect_right(self._columns["time"], time_ms)
 
     def page(self, first: int) -> dict[str, Any]:
-        head = len(self._columns["time"])
-        last, links = min(first + PAGE_RECORDS - 1, head), 0
+        last, links = min(first + PAGE_RECORDS - 1, len(self._columns["time"])), 0
         for *_, offset, after in self.tasks.between(first, last):
             if (links := links + len(after)) > _PAGE_DEPENDENCIES:
                 last = offset
@@ -90,5 +89,5 @@ class Outline:
             "keys": self._keys.between(first, last),
             "tasks": self.tasks.between(first, last),
             "settlements": self._settlements[start:end],
-            "more": last < head,
+            "last": last,
         }

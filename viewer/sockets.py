@@ -118,6 +118,7 @@ class Socket:
 
     async def _stream(self, visit: Visit, cursor: int) -> None:
         """Replay and tail are one loop over one cursor, so there is no seam at which to miss or repeat a record."""
+        await visit.feed.reach(visit.admitted_at)
         feed, live_after = visit.feed, visit.feed.head
         is_live = False
         while True:
@@ -135,6 +136,7 @@ class Socket:
                 cursor = last + 1
 
     async def _answer(self, visit: Visit, frame: Frame) -> None:
+        await visit.feed.reach(frame.needs(visit.admitted_at))
         try:
             visit.check()
             fields = await REQUESTS[frame.op][1](visit, frame)

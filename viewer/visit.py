@@ -27,6 +27,8 @@ class Backend:
 class Visit:
     client: Agent
     feed: Feed
+    admitted_at: int
+    """The log's end when the broker let this viewer read it. The feed may not have come that far yet."""
 
     @property
     def actions(self) -> list[str]:
@@ -36,7 +38,7 @@ class Visit:
 
     def check(self) -> None:
         """The feed folds a revocation before anybody is sent it, or anything that follows it."""
-        if "log.read" not in self.actions:
+        if self.feed.head >= self.admitted_at and "log.read" not in self.actions:
             raise Refused("denied", "This token was revoked, or may no longer read the log. Ask for a new one.")
 
 
@@ -54,8 +56,7 @@ async def begin_visit(backend: Backend, parts: AsyncExitStack, token: str, run: 
     client = await parts.enter_async_context(connect(token, join=False, url=backend.nats_url, patience_s=PATIENCE_S))
     offset = (await client.call("log_read", limit=1))["offset"]
     feed = parts.enter_context(backend.feeds.of(RunAddress(identity.tenant, identity.run_id)))
-    await feed.reach(offset)
-    return Visit(client, feed)
+    return Visit(client, feed, offset)
 
 
 async def list_runs(backend: Backend, token: str) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 import socket
 import urllib.error
 import urllib.request
@@ -16,6 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from broker.wire.signing import Keys
 from broker.wire.tokens import read_token
 from tests.support.run import eventually
+from viewer.outline import PAGE_RECORDS
 
 
 class Viewer:
@@ -127,6 +129,21 @@ async def test_ranges_times_snapshots_searches_artifacts_and_commands(run, viewe
         assert (await visitor.ask(**mistake))["code"] == "invalid"
 
 
+async def test_what_is_asked_while_the_log_is_still_being_read_is_answered_for_all_of_it(new_run, viewer):
+    run = await new_run(rate=0)
+    await run.operator.task_post([{"title": "t"}] * 3 * PAGE_RECORDS)
+    token, visitor = await run.token("watcher", "viewer"), await viewer(run)
+    head = (await run.operator.run_show())["offset"]
+
+    await visitor.send(op="outline", id=1, token=token)
+    await visitor.send(op="open", id=2)
+    await visitor.send(op="pick", id=3, offsets=[head])
+    page, opened, picked = sorted([await visitor.next() for _ in range(3)], key=lambda answer: answer["id"])
+
+    assert (page["last"], page["end"]) == (PAGE_RECORDS, head)
+    assert (opened["offset"], picked["records"][0]["agent"]) == (head, "watcher")
+
+
 async def test_a_viewers_commands_are_its_own_and_are_refused(run, viewer):
     visitor = await viewer(run)
 
@@ -205,7 +222,7 @@ async def test_a_browser_that_does_not_read_is_dropped_while_writing_goes_on(new
     assert metric(run.stack, "felix_records_total") >= 4_000
 
 
-async def test_other_sites_are_turned_away_and_the_page_runs_only_its_own_files(run, viewer):
+async def test_other_sites_are_turned_away_and_the_page_runs_only_its_own_code(run, viewer):
     for headers in ({"Host": "rebound.example"}, {"Origin": "http://elsewhere.example"}, {"Origin": "null"}):
         with pytest.raises(urllib.error.HTTPError, match="403") as refused:
             get(run.stack, "/", **headers)
@@ -214,4 +231,9 @@ async def test_other_sites_are_turned_away_and_the_page_runs_only_its_own_files(
         await viewer(run, origin="http://elsewhere.example")
     await viewer(run, origin=run.stack.running.http_url)
 
-    assert "default-src 'none'; script-src 'self';" in get(run.stack, "/")[1]["Content-Security-Policy"]
+    policies = [get(run.stack, path)[1].get_all("Content-Security-Policy") for path in ("/", "/", "/healthz")]
+    sources = [dict(each.split(" ", 1) for each in policy.split("; ")) for (policy,) in policies]
+    assert {(each["default-src"], each["frame-ancestors"]) for each in sources} == {("'none'", "'none'")}
+    first, second, other = (each.get("script-src") for each in sources)
+    assert re.fullmatch(r"'nonce-\w{32}'", first)
+    assert (second != first, other) == (True, None)

@@ -10,6 +10,7 @@ from playwright.async_api import expect
 
 from agents_tool.viewing import viewer_url
 from tests.support.stack import AGENTS_TOOL
+from viewer.outline import PAGE_RECORDS
 
 
 @pytest.fixture(scope="module")
@@ -199,6 +200,16 @@ async def test_a_long_log_is_windowed_and_can_be_searched_as_it_grows(run, page_
     await expect(rows).to_have_text([re.compile(r"Redo chore 7\."), re.compile(r"Chore 7\.")])
     await log.get_by_label("Kind").select_option("Refusals")
     await expect(log).to_contain_text("No record fits")
+
+
+async def test_a_run_that_loads_in_several_pages_is_whole(new_run, page_for):
+    run = await new_run(rate=0)
+    await run.operator.task_post([{"title": f"Chore {number}."} for number in range(2 * PAGE_RECORDS)])
+    page = await page_for(await operator_url(run))
+
+    await catches_up(page, run)
+    await page.get_by_placeholder("Find a task").fill("9999.")
+    await expect(page.locator("#panel-tasks .row")).to_have_text([re.compile(" 9999."), re.compile(" 19999.")])
 
 
 async def test_the_page_resumes_after_the_gateway_restarts(own_stack, new_run, page_for):

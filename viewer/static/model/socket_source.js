@@ -48,12 +48,7 @@ export class SocketSource {
   /** @type {Source["open"]} */
   async open(outline, listener) {
     this.#listener = listener;
-    const { name, actions } = await this.#ask({ op: "open" });
-    for (let more = true; more; ) {
-      const page = await this.#ask({ op: "outline", from: outline.head + 1 });
-      outline.addPage(page);
-      more = page.more;
-    }
+    const [{ name, actions }] = await Promise.all([this.#ask({ op: "open" }), this.#fill(outline)]);
     this.#outline = outline;
     this.#follow();
     return { name, actions };
@@ -93,6 +88,18 @@ export class SocketSource {
   close() {
     this.#listener = undefined;
     this.#end(new Refusal("closed", "This view was closed."));
+  }
+
+  /** The gateway makes each page while the one before it is taken in. @param {import("./outline.js").Outline} outline */
+  async #fill(outline) {
+    let page = await this.#ask({ op: "outline", from: 1 });
+    while (page.last < page.end) {
+      const next = this.#ask({ op: "outline", from: page.last + 1 });
+      outline.addPage(page);
+      this.#listener?.connection({ state: "connecting", progress: page.last / page.end });
+      page = await next;
+    }
+    outline.addPage(page);
   }
 
   /**

@@ -4,8 +4,10 @@
 /** @typedef {import("./outline.js").Outline} Outline */
 /** @typedef {import("./picture.js").Snapshot} Snapshot */
 /**
- * `down` mends itself. `refused` is final, and comes with the refusal.
- * @typedef {{state: "connecting" | "open" | "down" | "offline" | "refused", refusal?: Refusal}} Connection
+ * @typedef {object} Connection
+ * @property {"connecting" | "open" | "down" | "offline" | "refused"} state `down` mends itself, and `refused` is final.
+ * @property {number} [progress] While connecting, the share of the run that has loaded.
+ * @property {Refusal} [refusal]
  */
 /**
  * @typedef {object} Listener

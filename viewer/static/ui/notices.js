@@ -10,15 +10,14 @@ export function showScreen(screen) {
   if (dataset.screen !== screen) dataset.screen = screen;
 }
 
-/** @param {boolean} down */
-export function showWaiting(down) {
-  if (!down) return show(true, "Loading…", advice("The first viewer of a long run waits while its whole log is read."));
-  show(
-    true,
-    "The broker is not answering",
-    advice("This page keeps trying. If the broker was stopped, start it:"),
-    command("up"),
-  );
+/** @param {import("../model/source.js").Connection} connection */
+export function showWaiting({ state, progress }) {
+  if (state === "down") {
+    const next = advice("This page keeps trying. If the broker was stopped, start it:");
+    return show(true, "The broker is not answering", next, command("up"));
+  }
+  const bar = h("progress", { value: state === "open" ? 1 : (progress ?? 0), "aria-label": "Loaded so far" });
+  show(true, "Loading…", bar, advice("The first viewer of a long run waits while its whole log is read."));
 }
 
 export function showNoToken() {

@@ -49,10 +49,10 @@ export function showRun(player, address, token) {
 
   /** @param {number} nowMs */
   function frame(nowMs) {
-    const { state, refusal } = player.connection;
-    if (refusal) return shut(refusal, token);
+    const { connection } = player;
+    if (connection.refusal) return shut(connection.refusal, token);
     requestAnimationFrame(frame);
-    if (!player.offset) return showWaiting(state === "down");
+    if (!player.offset) return showWaiting(connection);
     player.tick(nowMs);
     scene.tick();
     // Setting a canvas's font makes the browser restyle whatever has changed, so the canvases go first.

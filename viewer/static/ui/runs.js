@@ -41,9 +41,9 @@ export async function showRuns(source, token) {
     );
   }
 
-  showWaiting(false);
+  showWaiting({ state: "connecting" });
   for (;;) {
-    const answer = await orRefusal(source.runs(({ state }) => state === "down" && showWaiting(true)));
+    const answer = await orRefusal(source.runs((connection) => connection.state === "down" && showWaiting(connection)));
     if (answer instanceof Refusal) {
       render(byId("runs"));
       return showRefusal(answer, token);
