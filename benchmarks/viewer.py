@@ -1,6 +1,7 @@
 """The page in headless Chromium: first picture, seeks, memory, frame time, and how soon a new record shows."""
 
 import asyncio
+import json
 import random
 import shutil
 import time
@@ -27,15 +28,6 @@ _SEEK = f"""async (offset) => {{
   do await {_DRAWN}; while (Number(document.documentElement.dataset.offset) !== offset);
   return performance.now() - started;
 }}"""
-_TIME_FRAMES = """{
-  const request = requestAnimationFrame;
-  window.scriptMs = new Map();
-  window.requestAnimationFrame = (draw) => request((now) => {
-    const started = performance.now();
-    draw(now);
-    scriptMs.set(now, (scriptMs.get(now) ?? 0) + performance.now() - started);
-  });
-}"""
 
 
 async def measure(home: Home) -> AsyncIterator[str]:
@@ -57,7 +49,6 @@ async def _open(browser: Browser, home: Home, operator: Agent, name: str) -> Pag
     running, token = home.running(), (await operator.agent_add(name, "viewer"))["token"]
     assert running is not None
     page = await browser.new_page(viewport={"width": 1440, "height": 900})
-    await page.add_init_script(_TIME_FRAMES)
     await page.goto(f"{running.http_url}/#run={operator.identity.run}&token={token}", wait_until="commit")
     return page
 
@@ -98,7 +89,10 @@ async def _live(browser: Browser, home: Home, operator: Agent) -> AsyncIterator[
         tokens = [(await operator.agent_add(f"w{n}", "worker"))["token"] for n in range(100)]
         workers = [await parts.enter_async_context(connect(token)) for token in tokens]
         await operator.task_post([{"title": f"Task {n}", "body": TEXT} for n in range(2_000)])
-        await page.evaluate("scriptMs.clear()")
+        await browser.start_tracing(page=page, categories=["devtools.timeline"])
         await asyncio.gather(*map(work, workers))
-        yield f"100 workers, a frame's script time: {spread(await page.evaluate('[...scriptMs.values()]'))}"
+        events = json.loads(await browser.stop_tracing())["traceEvents"]
+    frames = [event for event in events if event["name"] == "FireAnimationFrame" and "tdur" in event]
+    for clock, field in (("on the processor", "tdur"), ("by the wall clock", "dur")):
+        yield f"100 workers, script time of {len(frames)} frames {clock}: {spread([e[field] / 1000 for e in frames])}"
     await page.close()
