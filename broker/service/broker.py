@@ -14,6 +14,7 @@ from broker.service.ownership import Ownership, SharedOwnership
 from broker.service.registry import Registry
 from broker.service.view_readers import ViewReaders
 from broker.service.writer import Site
+from broker.store import streams
 from broker.store.catalog import Listing
 from broker.wire import subjects
 from broker.wire.link import OUTAGES, Link
@@ -93,8 +94,7 @@ class Broker:
                 return await self._ownership.open()
             except OUTAGES as error:
                 if asyncio.get_running_loop().time() > gives_up_at:
-                    cause = str(error) or repr(error)
-                    raise Unavailable(f"JetStream does not answer ({cause}). Are most of its nodes up?") from None
+                    raise Unavailable(_explain(error)) from None
                 await asyncio.sleep(_RETRY_S)
 
     def _mint(self, run: Listing, kind: str, credential: str, name: str, expires_s: float | None) -> str:
@@ -117,3 +117,13 @@ class Broker:
                 await self._registry.tidy()
             except OUTAGES as error:
                 log.warning("The list of runs could not be brought up to date: %r", error)
+
+
+def _explain(error: BaseException) -> str:
+    cause = str(error) or repr(error)
+    if streams.is_short_of_nodes(error):
+        return (
+            f"JetStream has too few nodes to keep three copies ({cause}). A new cluster needs three nodes up, each "
+            "with free disk space. If they are, restart them: nats-server 2.10 can leave one out when they first meet."
+        )
+    return f"JetStream does not answer ({cause}). Check that most of its nodes are up."

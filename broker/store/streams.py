@@ -21,6 +21,7 @@ DELETED = "KV-Operation: DEL"
 WRONG_SEQUENCE = (10071, 10164)
 
 _NAME_IN_USE = 10058
+_NO_PLACEMENT = 10005
 _OUT_OF_ROOM = (10023, 10028, 10047)
 _PULL_MESSAGES = 1_000
 _PULL = json.dumps({"batch": _PULL_MESSAGES, "max_bytes": 4 * limits.MIB, "expires": 2 * 10**9}).encode()
@@ -68,6 +69,10 @@ async def ensure_stream(link: Link, config: api.StreamConfig) -> None:
 def is_out_of_room(error: APIError) -> bool:
     text = (error.description or "").lower()
     return error.err_code in _OUT_OF_ROOM or "no space left" in text or "quota exceeded" in text
+
+
+def is_short_of_nodes(error: BaseException) -> bool:
+    return isinstance(error, APIError) and error.err_code == _NO_PLACEMENT
 
 
 async def delete_stream(link: Link, name: str) -> None:

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from broker.core.errors import Unavailable
+from broker.service import broker
+from tests.support.run import eventually
 from tests.support.stack import Stack
 
 
@@ -25,6 +28,20 @@ def test_two_brokers_share_a_cluster_and_either_home_works_without_its_own(idle_
         for each in (first, second):
             assert [run["run"] for run in each.json("run", "list")] == ["kept"]
         assert second.json("doctor")["ok"]
+
+
+async def test_a_new_cluster_that_lacks_a_node_says_that_it_needs_three(idle_stack, start_nodes, monkeypatch):
+    layout = idle_stack.json("init", idle_stack.home.path, "--cluster", 3, "--ports", 0)
+    start_nodes(layout | {"nodes": layout["nodes"][:2]})
+    monkeypatch.setattr(broker, "_CONNECT_S", 1)
+
+    async def says_so():
+        with pytest.raises(Unavailable) as raised:
+            async with broker.Broker(idle_stack.home.keys(), layout["nats_url"], "http://localhost", shared=True):
+                pass
+        return "A new cluster needs three nodes up" in str(raised.value)
+
+    await eventually(says_so, "the two nodes have a leader, and it is what they lack that is reported")
 
 
 def test_running_init_again_keeps_the_keys_and_the_ports(idle_stack):
