@@ -10,6 +10,14 @@ _PIXELS = """async (id) => {
     for (let frame = 0; frame < 3; frame++) await new Promise(requestAnimationFrame);
     return document.getElementById(id).toDataURL();
 }"""
+_LANE_NAMES = """() => {
+    const { left, top, height } = timeline.getBoundingClientRect();
+    const tips = Array.from({ length: height }, (_, y) => {
+        timeline.dispatchEvent(new PointerEvent("pointermove", { clientX: left + 20, clientY: top + y }));
+        return timeline.title;
+    });
+    return [...new Set(tips)].filter(Boolean);
+}"""
 _DRAWN_AT_FIRST = """
     const drawn = (each) => each.getContext("2d").getImageData(0, 0, each.width, each.height).data.some(Boolean);
     window.drawnAtFirst = new Promise((done) => {
@@ -87,3 +95,19 @@ async def test_the_canvases_are_drawn_in_the_frame_that_first_shows_the_run(stor
     await page.goto(story)
 
     assert await page.evaluate("drawnAtFirst") == [True, True]
+
+
+async def test_a_viewer_has_no_place_on_the_stage_until_it_tries_something(run, page_for):
+    guest = await run.connect(await run.token("guest", "viewer"), join=False)
+    await run.token("w1")
+    page = await page_for(viewer_url(await run.admin.operator_token(run.name)))
+
+    async def lanes():
+        await shown(page, (await run.records())[-1]["offset"])
+        await page.evaluate(_PIXELS, "timeline")
+        return await page.evaluate(_LANE_NAMES)
+
+    assert await lanes() == ["operator", "w1"]
+    with pytest.raises(Refused):
+        await guest.board_put("plan/review", "mine")
+    assert await lanes() == ["operator", "w1", "guest"]

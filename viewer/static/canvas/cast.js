@@ -7,8 +7,8 @@ import { rank } from "./geometry.js";
 /** @typedef {import("../model/player.js").Player} Player */
 
 const OPERATOR = "operator";
-/** The operator sets up every run, and is drawn beside a planner only if it also does one of these. */
-const TAKING_PART = new Set(["task_posted", "task_claimed", "message_sent", "board_put", "lease_taken"]);
+/** A viewer, and the operator beside a planner, is drawn only if it does one of these. */
+const TAKING_PART = new Set(["task_posted", "task_claimed", "message_sent", "board_put", "lease_taken", ...REFUSALS]);
 
 /** @type {WeakMap<Player, Cast>} */
 const CASTS = new WeakMap();
@@ -16,14 +16,17 @@ const CASTS = new WeakMap();
 export class Cast {
   /** @type {string[]} Those in the middle: the first planner, the operator, or both. */
   leads = [OPERATOR];
-  /** @type {string[]} Everyone else, in the order in which they were added. */
+  /** @type {string[]} Everyone else who takes part, in the order in which they came to. */
   workers = [];
   /** Changes whenever `leads` or `workers` does. */
   version = 0;
 
   /** @type {string | undefined} */
   #planner;
-  #operatorTakesPart = false;
+  /** @type {Set<string>} Those who are drawn once they take part. */
+  #onlookers = new Set([OPERATOR]);
+  /** @type {Set<string>} */
+  #active = new Set();
   /** @type {Record<"done" | "refused", number[][]>} Offsets, by agent number. */
   #tallies = { done: [], refused: [] };
   /** @type {number[]} The offsets of `agent_added` records that are yet to be read. */
@@ -66,7 +69,6 @@ export class Cast {
 
   #scan() {
     const { outline } = this.#player;
-    const operator = outline.agents.numbers.get(OPERATOR);
     const refusals = outline.kinds.list.map((kind) => REFUSALS.has(kind));
     while (this.#scanned < outline.head) {
       const at = ++this.#scanned;
@@ -76,11 +78,14 @@ export class Cast {
         this.#count("done", agent, at);
         this.#finishers[outline.subject[at]] = agent;
       } else if (refusals[outline.kind[at]]) this.#count("refused", agent, at);
-      if (agent === operator && !this.#operatorTakesPart && TAKING_PART.has(kind)) {
-        this.#operatorTakesPart = true;
-        this.#admit([]);
-      }
+      if (TAKING_PART.has(kind)) this.#noteActive(outline.agents.list[agent]);
     }
+  }
+
+  /** @param {string} agent */
+  #noteActive(agent) {
+    this.#active.add(agent);
+    if (this.#onlookers.delete(agent)) this.#admit([{ agent }]);
   }
 
   /**
@@ -112,15 +117,16 @@ export class Cast {
     );
   }
 
-  /** @param {import("../model/outline.js").LogRecord[]} records */
-  #admit(records) {
+  /** @param {Record<string, string>[]} newcomers Each an `agent`, with its `role`. */
+  #admit(newcomers) {
     const workers = new Set(this.workers);
-    for (const { agent, role } of records) {
+    for (const { agent, role } of newcomers) {
       if (role === "planner") this.#planner ??= agent;
-      if (agent !== OPERATOR && agent !== this.#planner) workers.add(agent);
+      if (role === "viewer" && !this.#active.has(agent)) this.#onlookers.add(agent);
+      else if (agent !== OPERATOR && agent !== this.#planner) workers.add(agent);
     }
     this.workers = [...workers];
-    this.leads = this.#planner ? [this.#planner, ...(this.#operatorTakesPart ? [OPERATOR] : [])] : [OPERATOR];
+    this.leads = this.#planner ? [this.#planner, ...(this.#active.has(OPERATOR) ? [OPERATOR] : [])] : [OPERATOR];
     this.version++;
   }
 }

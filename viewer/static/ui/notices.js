@@ -17,7 +17,7 @@ export function showWaiting({ state, progress }) {
     return show(true, "The broker is not answering", next, command("up"));
   }
   const bar = h("progress", { value: state === "open" ? 1 : (progress ?? 0), "aria-label": "Loaded so far" });
-  show(true, "Loading…", bar, advice("The first viewer of a long run waits while its whole log is read."));
+  show(true, "Loading…", bar, advice("A long run takes longest the first time, when its whole log is read."));
 }
 
 export function showNoToken() {
