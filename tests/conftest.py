@@ -4,6 +4,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from broker.wire.link import Link
+
 pytest.register_assert_rewrite("tests.support", "tests.core", "tests.cluster")
 
 from tests.support.run import Run  # noqa: E402
@@ -57,6 +59,15 @@ def own_stack(idle_stack):
     """A running stack that this test may kill."""
     idle_stack.start()
     return idle_stack
+
+
+@pytest.fixture
+async def link(stack):
+    """A connection to the shared stack's nats-server, with the broker's own access."""
+    opened = Link(stack.running.nats_url, stack.home.keys().broker_token())
+    await opened.open(10)
+    yield opened
+    await opened.close()
 
 
 @pytest.fixture

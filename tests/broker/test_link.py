@@ -7,10 +7,7 @@ import uvloop
 from broker.wire.link import Link
 
 
-async def test_a_request_ends_with_its_cancellation_whichever_turn_that_comes_in(stack):
-    link = Link(stack.running.nats_url, stack.home.keys().broker_token())
-    await link.open(10)
-
+async def test_a_request_ends_with_its_cancellation_whichever_turn_that_comes_in(link):
     async def ask_for_ever():
         while True:
             await link.jetstream.account_info()
@@ -22,7 +19,6 @@ async def test_a_request_ends_with_its_cancellation_whichever_turn_that_comes_in
         asking.cancel()
         await asyncio.wait([asking], timeout=5)
         assert asking.cancelled(), f"a cancellation after {turns} turns was lost"
-    await link.close()
 
 
 def test_a_link_comes_back_when_its_socket_breaks_with_bytes_unsent(stack):

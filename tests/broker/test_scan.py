@@ -7,12 +7,11 @@ import pytest
 from nats.js import JetStreamContext, api
 
 from broker.store import streams
-from broker.wire.link import Link
 
 
 @pytest.mark.parametrize(("count", "size"), [(1_000, 1), (1_001, 1), (2_500, 1), (30, 300_000)])
-async def test_a_scan_gives_every_message_however_slowly_its_questions_travel(stack, monkeypatch, count, size):
-    link, name = Link(stack.running.nats_url, stack.home.keys().broker_token()), f"scan{secrets.token_hex(4)}"
+async def test_a_scan_gives_every_message_however_slowly_its_questions_travel(link, monkeypatch, count, size):
+    name = f"scan{secrets.token_hex(4)}"
     consumer_info = JetStreamContext.consumer_info
 
     async def late(*arguments):
@@ -20,7 +19,6 @@ async def test_a_scan_gives_every_message_however_slowly_its_questions_travel(st
         return await consumer_info(*arguments)
 
     monkeypatch.setattr(JetStreamContext, "consumer_info", late)
-    await link.open(10)
     try:
         await streams.ensure_stream(link, api.StreamConfig(name=name, subjects=[name], storage=api.StorageType.MEMORY))
         await streams.publish_batch(link, [(name, b"x" * size)] * count)
@@ -28,4 +26,3 @@ async def test_a_scan_gives_every_message_however_slowly_its_questions_travel(st
         assert [message.sequence async for message in streams.scan(link, name, name)] == [*range(1, count + 1)]
     finally:
         await streams.delete_stream(link, name)
-        await link.close()

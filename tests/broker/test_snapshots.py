@@ -17,7 +17,6 @@ from broker.store import frozen
 from broker.store.log import RunLog
 from broker.store.snapshots import Snapshots
 from broker.store.streams import RunAddress
-from broker.wire.link import Link
 from tests.core.test_properties import history
 from tests.support.run import eventually
 
@@ -48,14 +47,12 @@ def test_a_snapshot_can_name_nothing_but_the_states_own_classes():
         frozen.thaw(zlib.compress(pickle.dumps(print)))
 
 
-async def test_loading_reads_only_the_log_after_the_snapshot_and_ignores_a_damaged_one(new_run):
+async def test_loading_reads_only_the_log_after_the_snapshot_and_ignores_a_damaged_one(new_run, link):
     run = await new_run(rate=0)
     worker, address = await run.agent("w"), RunAddress("default", run.id)
     await run.operator.task_post([{"title": "t"}] * 5_000)
     while claims := await worker.task_claim_many(128):
         await asyncio.gather(*map(worker.task_complete, claims))
-    link = Link(run.stack.running.nats_url, run.stack.home.keys().broker_token())
-    await link.open(10)
 
     async def load():
         state, receipts, run_log, replayed = State(), Receipts(), RunLog(link, address), []
@@ -75,7 +72,6 @@ async def test_loading_reads_only_the_log_after_the_snapshot_and_ignores_a_damag
     skipped, *loaded = await load()
     await link.jetstream.publish(f"$KV.felix_snapshots.{run.id}.{second.parts['rest'][0].digest}.0", b"junk")
     skipped_when_damaged, *replayed = await load()
-    await link.close()
 
     assert (skipped, skipped_when_damaged) == (second.end.offset, 0)
     assert loaded[0].offset - skipped < EVERY_RECORDS
@@ -84,13 +80,11 @@ async def test_loading_reads_only_the_log_after_the_snapshot_and_ignores_a_damag
     assert first.parts["tasks"][1] == second.parts["tasks"][1]
 
 
-async def test_a_snapshot_that_forgot_receipts_by_a_clock_that_was_ahead_is_not_used(run, monkeypatch):
+async def test_a_snapshot_that_forgot_receipts_by_a_clock_that_was_ahead_is_not_used(run, link, monkeypatch):
     await run.operator.task_post([{"title": "t"}])
     monkeypatch.setattr(loading, "EVERY_RECORDS", 1)
     address, now_ms = RunAddress("default", run.id), time.time_ns() // 10**6
     ahead_ms = now_ms + 2_000 * limits.RETRY_WINDOW_S
-    link = Link(run.stack.running.nats_url, run.stack.home.keys().broker_token())
-    await link.open(10)
 
     async def load(at_ms):
         receipts, run_log = Receipts(), RunLog(link, address)
@@ -107,7 +101,6 @@ async def test_a_snapshot_that_forgot_receipts_by_a_clock_that_was_ahead_is_not_
     loader.committed([])
     await eventually(Snapshots(link, address, RunLog(link, address)).latest, "there is a snapshot")
     found = [remembered((await load(at_ms))[1]) for at_ms in (ahead_ms, now_ms)]
-    await link.close()
 
     assert keys
     assert found == [[], keys]
