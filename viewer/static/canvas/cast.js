@@ -16,7 +16,7 @@ const CASTS = new WeakMap();
 export class Cast {
   /** @type {string[]} Those in the middle: the first planner, the operator, or both. */
   leads = [OPERATOR];
-  /** @type {string[]} Everyone else who takes part, in the order in which they came to. */
+  /** @type {string[]} Everyone else, in the order in which they were added. A viewer comes once it takes part. */
   workers = [];
   /** Changes whenever `leads` or `workers` does. */
   version = 0;

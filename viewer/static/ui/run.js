@@ -65,6 +65,7 @@ export function showRun(player, address, token) {
   }
 
   // A canvas learns its size only after a frame's script. Until it is drawn at that size, a click on it lands elsewhere.
+  // Observers are called in the order in which they were made, so each canvas's own has run by then.
   const resized = new ResizeObserver(() => player.offset && draw());
   for (const id of ["stage", "timeline"]) resized.observe(byId(id));
 
