@@ -1,4 +1,4 @@
-# Three NATS nodes, and two brokers that each serve the gateway, all with TLS. See docs/production.md.
+# Three NATS nodes, and two brokers that each serve the gateway, all with TLS. See docs/how-to/production.md.
 # FELIX_PUBLIC_HOST is the name by which agents reach this machine, and FELIX_BIND the address to publish ports on.
 name: felix-agents
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from agents_run.swarm.commands import check, swarm
-from broker.core import limits
-from broker.core.errors import Refused, Unavailable
+from agents_run.commands.swarm import check, swarm
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused, Unavailable
 
 
 class _Group(click.Group):
@@ -46,10 +46,14 @@ def exec_(
     """
     import asyncio
     import logging
+    from contextlib import suppress
 
-    from agents_run.command_worker import work
-    from broker.client.agent import find_token
+    from agents_run.commands.signals import until_signalled
+    from agents_run.runner.command_worker import work
+    from felix_broker.client.agent import find_token
 
     logging.basicConfig(format="%(message)s")
     logging.getLogger("felix_agents").setLevel(logging.INFO)
-    asyncio.run(work(find_token(token_file), command, jobs=jobs, queue=queue, until_idle=until_idle, proxy=proxy))
+    working = work(find_token(token_file), command, jobs=jobs, queue=queue, until_idle=until_idle, proxy=proxy)
+    with suppress(asyncio.CancelledError):
+        asyncio.run(until_signalled(working))

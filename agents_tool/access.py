@@ -1,7 +1,10 @@
 """Whom a command acts as: the token in the environment if it fits, else the owner of this machine's home.
 
 A runner marks the commands that work for an agent with `FELIX_AGENT`. One that also has a token is never the owner.
+The client and the home are slow to load, so they are imported only where they are used, and `--help` needs neither.
 """
+
+from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator
@@ -11,15 +14,14 @@ from typing import TYPE_CHECKING
 import click
 
 from agents_tool.output import warn
-from broker.client.admin import Admin, connect_admin
-from broker.client.agent import Agent, connect
-from broker.client.connection import PATIENCE_S
-from broker.core.errors import Refused
-from broker.core.names import check_name
-from broker.wire.tokens import Identity, find_token, read_token
+from felix_broker.core.errors import Refused
+from felix_broker.core.names import check_name
+from felix_broker.wire.tokens import Identity, find_token, read_token
 
 if TYPE_CHECKING:
-    from broker.local.home import Home
+    from felix_broker.client.admin import Admin
+    from felix_broker.client.agent import Agent
+    from felix_broker.local.home import Home
 
 DEFAULT_TENANT = "default"
 # Somebody is watching the terminal, so a broker that is gone is reported rather than waited for.
@@ -27,9 +29,8 @@ _SHORT_PATIENCE_S = 5
 _TOLD = "felix.told_whom"
 
 
-def local_home() -> "Home":
-    # A command that has its token needs neither the settings nor the signing libraries, which are slow to load.
-    from broker.local.home import Home
+def local_home() -> Home:
+    from felix_broker.local.home import Home
 
     return Home.default()
 
@@ -38,6 +39,8 @@ def open_admin(
     tenant: str | None, *, about_run: str | None = None, patience_s: float = _SHORT_PATIENCE_S
 ) -> AbstractAsyncContextManager[Admin]:
     """For creating, listing and deleting runs. A member of `about_run` stays a member, and is refused."""
+    from felix_broker.client.admin import connect_admin
+
     token = _token(tenant, about_run)
     identity = read_token(token)
     if identity.kind != "admin":
@@ -53,6 +56,10 @@ async def open_run(
     run: str, tenant: str | None, *, patient: bool = False, load_texts: bool = True
 ) -> AsyncIterator[Agent]:
     """A client with no session. A `patient` one, once the broker has answered, sits out its restarts."""
+    from felix_broker.client.admin import connect_admin
+    from felix_broker.client.agent import connect
+    from felix_broker.client.connection import PATIENCE_S
+
     token = _token(tenant, run)
     identity = read_token(token)
     if identity.kind == "admin":

@@ -6,10 +6,10 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from agents_tool.exporting import replacing, write_export
-from broker.client.admin import Admin
-from broker.core import limits
-from broker.core.commands import Name
-from broker.core.errors import Refused, Unavailable
+from felix_broker.client.admin import Admin
+from felix_broker.core import limits
+from felix_broker.core.commands import Name
+from felix_broker.core.errors import Refused, Unavailable
 
 _INDEX = "backup.json"
 

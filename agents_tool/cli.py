@@ -14,16 +14,17 @@ from typing import Any, NoReturn
 
 import click
 
+from agents_tool.access import act_as_owner
 from agents_tool.commands import (
     agent,
     approval,
+    backup,
     board,
     budget,
     demo,
     grant,
     init,
     join,
-    keeping,
     lease,
     log,
     message,
@@ -33,7 +34,7 @@ from agents_tool.commands import (
     view,
 )
 from agents_tool.output import print_json, warn
-from broker.core.errors import Refused, Unavailable
+from felix_broker.core.errors import Refused, Unavailable
 
 
 def _for_the_owner(command: click.Command) -> click.Command:
@@ -43,8 +44,6 @@ def _for_the_owner(command: click.Command) -> click.Command:
 
     @functools.wraps(callback)
     def checked(**options: Any) -> Any:
-        from agents_tool.access import act_as_owner
-
         act_as_owner()
         return callback(**options)
 
@@ -62,8 +61,8 @@ _COMMANDS: list[click.Command] = [
     init.init,
     stack.doctor,
     _for_the_owner(stack.admin_token),
-    keeping.backup,
-    keeping.restore,
+    backup.backup,
+    backup.restore,
     run.group,
     agent.group,
     grant.group,

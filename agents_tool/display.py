@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from agents_tool.durations import format_duration
 from agents_tool.output import Part, Styled, print_table, say, say_block
-from agents_tool.sentences import counted, excerpt
-from broker.core.money import UNITS, spoken
+from felix_broker.core.money import UNITS, spoken
+from felix_broker.core.wording import counted, excerpt
 
 if TYPE_CHECKING:
-    from broker.wire.tokens import Identity
+    from felix_broker.wire.tokens import Identity
 
 Fields = Mapping[str, Any]
 

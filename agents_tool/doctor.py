@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from agents_tool.background import health
-from broker.core.errors import Refused
-from broker.core.limits import MIB
-from broker.local import install
-from broker.local.home import Home
-from broker.wire.tokens import find_token, read_token
+from felix_broker.core.errors import Refused
+from felix_broker.core.limits import MIB
+from felix_broker.local import install
+from felix_broker.local.background import health
+from felix_broker.local.home import Home
+from felix_broker.wire.tokens import find_token, read_token
 
 Status = Literal["ok", "warning", "problem"]
 _Verdict = tuple[Status, str]

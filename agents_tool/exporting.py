@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from broker.client.admin import Admin
-from broker.core.errors import Refused, Unavailable
-from broker.store.commits import DamagedLog, Position, read_commit
-from broker.store.export_file import ARTIFACTS, COMMITS, FORMAT, LENGTH, MANIFEST, Manifest
+from felix_broker.client.admin import Admin
+from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.store.commits import DamagedLog, Position, read_commit
+from felix_broker.store.export_file import ARTIFACTS, COMMITS, FORMAT, LENGTH, MANIFEST, Manifest
 
 
 @contextmanager

@@ -7,7 +7,8 @@ from typing import Any, ParamSpec
 import click
 
 from agents_tool.durations import parse_duration_s
-from broker.core.money import parse_dollars
+from agents_tool.output import json_option
+from felix_broker.core.money import parse_dollars
 
 P = ParamSpec("P")
 
@@ -46,6 +47,11 @@ budget_option = click.option("--budget", "budget_microusd", type=usd, help="The 
 budget_tokens_option = click.option(
     "--budget-tokens", type=click.IntRange(0), metavar="N", help="The most tokens it may use."
 )
+
+
+def on_broker(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
+    """For an `async` command that calls the broker. It takes `--tenant` and `--json`."""
+    return tenant_option(json_option(asynchronous(command)))
 
 
 def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:

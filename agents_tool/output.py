@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
-from broker.core.inert import inert as inert
+from felix_broker.core.inert import inert as inert
 
 if TYPE_CHECKING:
     from rich.console import Console

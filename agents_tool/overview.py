@@ -3,8 +3,8 @@
 from itertools import islice
 from typing import Any
 
-from broker.client.agent import Agent
-from broker.core.errors import Refused
+from felix_broker.client.agent import Agent
+from felix_broker.core.errors import Refused
 
 _TASKS_LISTED = 10
 _LEASES_LISTED = 10
@@ -37,9 +37,9 @@ async def overview(client: Agent) -> dict[str, Any]:
 async def overview_at(client: Agent, offset: int) -> dict[str, Any]:
     """The same as it was at `offset`, from a fold of the log."""
     # The rules are slow to load, and no other command needs them.
-    from broker.core import agents, leases, machine, runs
-    from broker.core.state import State
-    from broker.core.task_reads import describe_task, retrying_tasks
+    from felix_broker.core import agents, leases, machine, runs
+    from felix_broker.core.state import State
+    from felix_broker.core.task_reads import describe_task, retrying_tasks
 
     run, state = await client.run_show(), State()
     if offset > run["offset"]:

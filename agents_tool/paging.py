@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from broker.client.answers import Page
+from felix_broker.client.answers import Page
 
 T = TypeVar("T")
 

@@ -3,11 +3,9 @@
 import logging
 from logging.handlers import RotatingFileHandler
 
-from broker.local.config import LOG_BYTES, OLD_LOGS
-from broker.local.home import Home
-
-NOTE = "note: "
-"""Starts the lines of stderr that `up` passes on to its user."""
+from felix_broker.local.background import NOTE
+from felix_broker.local.config import LOG_BYTES, OLD_LOGS
+from felix_broker.local.home import Home
 
 
 def start_logging(home: Home) -> logging.Handler:

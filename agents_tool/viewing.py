@@ -7,10 +7,10 @@ import threading
 import webbrowser
 from urllib.parse import urlencode
 
-from broker.core.errors import Refused
-from broker.local.files import write_private
-from broker.local.home import Home
-from broker.wire.tokens import read_token
+from felix_broker.core.errors import Refused
+from felix_broker.local.files import write_private
+from felix_broker.local.home import Home
+from felix_broker.wire.tokens import read_token
 
 TOKEN_LIFE_S = 12 * 3_600
 _LAUNCH_S = 2

@@ -6,7 +6,7 @@ import uvloop
 from benchmarks import crowd, failover, flood, growth, hooks, leases, mcp_start, proxy, runs, shapes, viewer, watchers
 from benchmarks.peers import compare
 from benchmarks.stack import fresh_stack
-from broker.local.home import Home
+from felix_broker.local.home import Home
 
 
 @click.group()

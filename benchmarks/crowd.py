@@ -12,8 +12,8 @@ import uvloop
 from benchmarks.measures import core_meter
 from benchmarks.noop_worker import TEXT
 from benchmarks.stack import broker_pid, child, finish_noops_s, new_run, next_line, open_run
-from broker.local.home import Home
 from felix_agents import Agent, connect
+from felix_broker.local.home import Home
 
 PROCESSES = 4
 AGENTS_PER_PROCESS = 250

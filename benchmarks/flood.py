@@ -11,12 +11,12 @@ import uvloop
 
 from benchmarks.measures import peak_memory_mb, spread, timed_ms
 from benchmarks.stack import child, new_run, next_line
-from broker.local.home import Home
-from broker.wire import envelopes, subjects
-from broker.wire.envelopes import Request
-from broker.wire.link import Link
-from broker.wire.tokens import find_token, read_token
 from felix_agents import connect
+from felix_broker.local.home import Home
+from felix_broker.wire import envelopes, subjects
+from felix_broker.wire.envelopes import Request
+from felix_broker.wire.link import Link
+from felix_broker.wire.tokens import find_token, read_token
 
 SECONDS = 5
 _GLOB = "/".join(["**", *["*a?a*a?b*"] * 40, "**"])

@@ -18,7 +18,7 @@ from benchmarks.stack import (
     serving,
     stop_broker,
 )
-from broker.local.home import Home
+from felix_broker.local.home import Home
 
 FEW_RECORDS = 10_000
 MANY_RECORDS = 1_000_000

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from benchmarks.measures import spread, timed_ms
 from benchmarks.stack import new_run
-from broker.local.home import Home
 from felix_agents import connect
+from felix_broker.local.home import Home
 from felix_mcp.hooks.settings import claude_hooks
 from felix_mcp.hooks.windows import lines
 

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 
 from benchmarks.measures import spread, timed_ms
 from benchmarks.stack import new_run
-from broker.local.home import Home
 from felix_agents import connect
+from felix_broker.local.home import Home
 
 HELD = 10_000
 SHAPES = ("src/m{n}/file.py", "src/m{n}/**", "src/*_{n}.py", "*/m{n}/*.py")

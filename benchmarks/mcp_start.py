@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 
 from benchmarks.measures import spread
 from benchmarks.stack import new_run, next_line
-from broker.local.home import Home
+from felix_broker.local.home import Home
 
 ROUNDS = 10
 AIM_MS = 2_500

@@ -7,7 +7,7 @@ import httpx2
 
 from benchmarks.measures import spread
 from benchmarks.stack import fresh_stack, new_run
-from broker.local.home import Home
+from felix_broker.local.home import Home
 from tests.support.provider import Provider, Reply
 
 ROUNDS = 200

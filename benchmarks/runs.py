@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator
 
 from benchmarks.stack import NOOP, child, new_run, open_run, serving, stop_broker
-from broker.local.home import Home
+from felix_broker.local.home import Home
 
 RUNS = 500
 TASKS_PER_RUN = 10

@@ -9,8 +9,8 @@ from typing import Any
 from benchmarks.measures import timed_ms
 from benchmarks.noop_worker import AT_ONCE, TEXT
 from benchmarks.stack import NOOP, new_run
-from broker.local.home import Home
 from felix_agents import Agent, connect
+from felix_broker.local.home import Home
 
 FEW_QUEUED = 2_000
 MANY_QUEUED = 200_000

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.noop_worker import TEXT
-from broker.local.home import Home
 from felix_agents import Agent, connect, connect_admin
+from felix_broker.local.home import Home
 
 NOOP = {"title": "no-op", "body": TEXT}
 _PATIENCE_S = 300

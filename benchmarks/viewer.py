@@ -13,8 +13,8 @@ from playwright.async_api import Browser, Page, async_playwright
 from benchmarks.measures import peak_memory_mb, spread
 from benchmarks.noop_worker import TEXT
 from benchmarks.stack import fill, new_run
-from broker.local.home import Home
 from felix_agents import Agent, connect
+from felix_broker.local.home import Home
 
 # Each resolves after the frame that shows its result has been drawn.
 _DRAWN = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"

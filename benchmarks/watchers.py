@@ -12,8 +12,8 @@ import websockets
 
 from benchmarks.measures import core_meter
 from benchmarks.stack import NOOP, broker_pid, child, new_run, next_line, noop_worker, open_run, until_all_done
-from broker.local.home import Home
 from felix_agents import Agent
+from felix_broker.local.home import Home
 
 VIEWERS = 100
 TASKS_PER_S = 200

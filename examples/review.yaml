@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../docs/manifest.schema.json
 # A lead splits up a repository, three reviewers read it, and the lead writes the report. Needs ANTHROPIC_API_KEY.
-#   agents-run swarm examples/review.yaml --input "Review the error handling in broker/client"
+#   agents-run swarm examples/review.yaml --input "Review the error handling in broker/felix_broker/client"
 version: 1
 goal: Review this repository for bugs that its users would meet
 budget: 5.00

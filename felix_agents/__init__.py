@@ -1,42 +1,85 @@
 """The public Python interface of felix-agents. Every other module is internal."""
 
+# ruff: noqa: I001
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from agents_run.worker import Worker
-from broker.client.admin import connect_admin
-from broker.client.agent import Agent, connect
-from broker.client.answers import Approval, Claim, Entry, Lease, Message, Reservation, Sent, Task
-from broker.core.errors import Refused, Unavailable
+# A name is loaded on first use, from the first of these that has it, so a plain worker never waits for pydantic.
+# To export one, import it below, list it in `__all__`, and add its module here, the costliest to load last.
+_MODULES = (
+    "felix_broker.client.answers",
+    "felix_broker.client.masking",
+    "felix_broker.client.session",
+    "felix_broker.client.agent",
+    "felix_broker.client.admin",
+    "agents_run.worker.worker",
+    "felix_broker.client.dicts",
+    "felix_broker.core.records",
+    "agents_run.manifest.schema",
+    "agents_run.patterns.registry",
+    "agents_run.tools.registry",
+    "agents_run.tools.functions",
+    "agents_run.runner.api",
+)
 
+# fmt: off
 if TYPE_CHECKING:
-    from agents_run.patterns.registry import AgentName, Options, Swarm, pattern
+    from agents_run.manifest.schema import AgentSpec, Budget, Limits, Manifest, McpServer, Price
+    from agents_run.patterns.registry import AgentName, Options, PostOptions, Swarm, pattern
+    from agents_run.runner.api import RunningSwarm, run_swarm, start_swarm
+    from agents_run.runner.events import Event
+    from agents_run.runner.running import SwarmResult
+    from agents_run.tools.functions import current_call, function_tool
+    from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, tool_set
+    from agents_run.tools.tool import Call, Tool, ToolError
+    from agents_run.worker.worker import AttemptError, Worker
+    from felix_broker.client.admin import Admin, connect_admin
+    from felix_broker.client.agent import Agent, Identity, connect
+    from felix_broker.client.answers import (
+        Approval, Claim, Entry, Lease, Message, Page, PreviousAttempt, Reservation, Sent, Task,
+    )
+    from felix_broker.client.dicts import (
+        Acknowledged, AgentStatus, AgentSummary, AgentTokens, ApprovalAnswer, Attempt, BudgetLeft, BudgetStatus,
+        Deadline, FileConflict, Grant, HeldClaim, HeldLease, InviteSummary, LoggedCall, ModelCallFacts, ModelStep,
+        NewInvite, NewRun, OpenQuestion, Revocation, RunDeletion, RunEnding, RunListing, RunSummary, Settlement,
+        TaskOutcome, TaskSpec, TaskStatus, TasksCompleted, Teammate, ToolCallFacts, ToolStep, Verification,
+        ViewsCredential,
+    )
+    from felix_broker.client.masking import KeyMasker
+    from felix_broker.client.session import Session
+    from felix_broker.core.errors import Refused, Unavailable
+    from felix_broker.core.records import (
+        AgentAdded, AgentGone, AgentJoined, AgentLeft, AgentRotated, ApprovalAsked, ApprovalDecided, ArtifactStored,
+        BoardConflict, BoardDeleted, BoardPut, BudgetSet, ClaimEnded, CommandRefused, GrantChanged, InviteAdded,
+        InviteRevoked, LeaseConflict, LeaseEnded, LeaseTaken, LogRecord, MailRead, MessageSent, ModelCall, OwnerChanged,
+        RunCreated, RunEnded, RunImported, SpendReserved, SpendSettled, TaskClaimed, TaskDead, TaskExtended, TaskFailed,
+        TaskFinished, TaskMoved, TaskPosted, TaskRequeued, TaskStuck, TaskUnfunded, ToolCall,
+    )
+else:
+    # Out of mypy's sight, or it would accept any name.
+    def __getattr__(name):
+        for module in map(import_module, _MODULES if name in __all__ else ()):
+            if hasattr(module, name):
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__
 
 __all__ = [
-    "Agent",
-    "AgentName",
-    "Approval",
-    "Claim",
-    "Entry",
-    "Lease",
-    "Message",
-    "Options",
-    "Refused",
-    "Reservation",
-    "Sent",
-    "Swarm",
-    "Task",
-    "Unavailable",
-    "Worker",
-    "connect",
-    "connect_admin",
-    "pattern",
+    "Acknowledged", "Admin", "Agent", "AgentAdded", "AgentGone", "AgentJoined", "AgentLeft", "AgentName",
+    "AgentRotated", "AgentSpec", "AgentStatus", "AgentSummary", "AgentTokens", "Approval", "ApprovalAnswer",
+    "ApprovalAsked", "ApprovalDecided", "ArtifactStored", "Attempt", "AttemptError", "BoardConflict", "BoardDeleted",
+    "BoardPut", "Budget", "BudgetLeft", "BudgetSet", "BudgetStatus", "Call", "Claim", "ClaimEnded", "CommandRefused",
+    "Deadline", "Entry", "Event", "FileConflict", "Grant", "GrantChanged", "HeldClaim", "HeldLease", "Identity",
+    "InviteAdded", "InviteRevoked", "InviteSummary", "KeyMasker", "Lease", "LeaseConflict", "LeaseEnded", "LeaseTaken",
+    "Limits", "LogRecord", "LoggedCall", "MailRead", "Manifest", "McpServer", "Message", "MessageSent", "ModelCall",
+    "ModelCallFacts", "ModelStep", "NewInvite", "NewRun", "OpenQuestion", "Options", "OwnerChanged", "Page",
+    "PostOptions", "PreviousAttempt", "Price", "Refused", "Reservation", "Revocation", "RunCreated", "RunDeletion",
+    "RunEnded", "RunEnding", "RunImported", "RunListing", "RunSummary", "RunningSwarm", "Sent", "Session", "Settlement",
+    "SpendReserved", "SpendSettled", "Swarm", "SwarmResult", "Task", "TaskClaimed", "TaskContext", "TaskDead",
+    "TaskExtended", "TaskFailed", "TaskFinished", "TaskMoved", "TaskOutcome", "TaskPosted", "TaskRequeued", "TaskSpec",
+    "TaskStatus", "TaskStuck", "TaskUnfunded", "TasksCompleted", "Teammate", "Tool", "ToolCall", "ToolCallFacts",
+    "ToolContext", "ToolError", "ToolSet", "ToolStep", "Unavailable", "Verification", "ViewsCredential", "Worker",
+    "connect", "connect_admin", "current_call", "function_tool", "pattern", "run_swarm", "start_swarm", "tool_set",
 ]
-
-
-def __getattr__(name: str) -> object:
-    """The names for patterns load pydantic, for which a plain worker should not wait."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from agents_run.patterns import registry
-
-    return getattr(registry, name)

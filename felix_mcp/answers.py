@@ -2,7 +2,7 @@
 
 import bisect
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 Answer = dict[str, Any]
@@ -29,6 +29,10 @@ def size(value: Any) -> int:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else to_json(value)
+
+
+def without(item: Mapping[str, object], *fields: str) -> Answer:
+    return {name: value for name, value in item.items() if name not in fields}
 
 
 def as_data(field: str, author: str) -> Answer:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from broker.core.commands import Command
+from felix_broker.core.commands import Command
 
 _MEANT_AS_JSON = re.compile(r'\s*(\[\s*["{]|\{\s*")')
 _KEPT_IN_SCHEMAS = ("type", "enum", "description", "required")

@@ -5,7 +5,7 @@ import signal
 
 import click
 
-from broker.core.errors import Refused
+from felix_broker.core.errors import Refused
 from felix_mcp.hooks.cli import hook
 from felix_mcp.offline import keep_fastmcp_offline
 
@@ -22,7 +22,7 @@ def main(token_file: str | None) -> None:
     # Nothing is held while the imports run, so Ctrl-C may simply end the process.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     from felix_mcp.local_stack import adopt_home
-    from felix_mcp.own_seat import OwnSeat, agent_token
+    from felix_mcp.stdio_caller import StdioCaller, agent_token
 
     try:
         token = agent_token(token_file)
@@ -32,4 +32,4 @@ def main(token_file: str | None) -> None:
     keep_fastmcp_offline()
     from felix_mcp.stdio import serve
 
-    serve(OwnSeat(token, local=adopt_home(token_file)), token_file or os.environ.get("FELIX_TOKEN_FILE"))
+    serve(StdioCaller(token, local=adopt_home(token_file)), token_file or os.environ.get("FELIX_TOKEN_FILE"))

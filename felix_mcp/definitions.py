@@ -1,4 +1,4 @@
-"""What a tool is: a function of a seat and typed arguments, whose docstring the model reads. No transport is known."""
+"""What a tool is, on any transport: a function of a caller and typed arguments, whose docstring the model reads."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Container
@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import create_model
 
-from broker.core.commands import parse
+from felix_broker.core.commands import parse
 from felix_mcp.answers import Answer
 from felix_mcp.arguments import Arguments, lean_schema
 

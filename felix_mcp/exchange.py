@@ -9,23 +9,20 @@ import json
 from typing import Any
 
 from starlette.datastructures import MutableHeaders
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from broker.core import limits
+from felix_broker.core.errors import Refused
 from felix_mcp.answers import ANSWER_BYTES, leading_text, to_json
-from felix_mcp.held_seats import CANCELLED, HeldSeat
+from felix_mcp.http_callers import CANCELLED, HttpCaller
 
 SCOPE_KEY = "felix.exchange"
 
-_BODY_BYTES = 4 * limits.MIB
 _ID_CHARS = 200
 _ERROR_BYTES = 500
-_INVALID_REQUEST = -32600
 
 
 class Exchange:
-    def __init__(self, held: HeldSeat, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, held: HttpCaller, scope: Scope, receive: Receive, send: Send) -> None:
         self.held = held
         self.given_up = asyncio.Future[str]()
         self._scope, self._receive, self._send = scope, receive, send
@@ -34,20 +31,11 @@ class Exchange:
         self._answered = False
         self._hung_up = asyncio.Event()
 
-    async def serve(self, app: ASGIApp) -> None:
-        body = bytearray()
-        while (part := await self._receive())["type"] == "http.request":
-            body += part.get("body", b"")
-            if len(body) > _BODY_BYTES:
-                return await self._refuse(413, f"A request may have at most {_BODY_BYTES:,} bytes. Send less.")
-            if not part.get("more_body"):
-                return await self._dispatch(app, bytes(body))
-        return None
-
-    async def _dispatch(self, app: ASGIApp, body: bytes) -> None:
+    async def serve(self, app: ASGIApp, body: bytes) -> None:
+        """`body` has been read already, so all that is left to receive is a hang-up."""
         request, cancelled = _ids(body)
         if max(len(request or ""), len(cancelled or "")) > _ID_CHARS:
-            return await self._refuse(400, f"A request's id may have at most {_ID_CHARS} characters.")
+            raise Refused("invalid", f"A request's id may have at most {_ID_CHARS} characters.")
         if cancelled is not None:
             self.held.cancelled(cancelled)
         if request is not None:
@@ -95,10 +83,6 @@ class Exchange:
             MutableHeaders(scope=start)["content-length"] = str(len(message["body"]))
             await self._send(start)
         await self._send(message)
-
-    async def _refuse(self, status: int, sentence: str) -> None:
-        error = {"jsonrpc": "2.0", "id": None, "error": {"code": _INVALID_REQUEST, "message": sentence}}
-        await Response(to_json(error), status, media_type="application/json")(self._scope, self._receive, self._send)
 
 
 def _ids(body: bytes) -> tuple[str | None, str | None]:

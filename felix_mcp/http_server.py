@@ -11,9 +11,9 @@ from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
 from fastmcp.tools import ToolResult
 from starlette.applications import Starlette
 
+from felix_mcp.caller import Caller
 from felix_mcp.exchange import SCOPE_KEY, Exchange
-from felix_mcp.held_seats import IDLE_S
-from felix_mcp.seat import Seat
+from felix_mcp.http_callers import IDLE_S
 from felix_mcp.server import INSTRUCTIONS, create_server
 
 _OVER_HTTP = (
@@ -25,7 +25,7 @@ _OVER_HTTP = (
 def create_app(path: str) -> Starlette:
     # At INFO the SDK would add a line to the broker's log for every request.
     logging.getLogger("mcp").setLevel(logging.WARNING)
-    server = create_server(_SeatOfTheRequest(), INSTRUCTIONS + _OVER_HTTP)
+    server = create_server(_CallerOfTheRequest(), INSTRUCTIONS + _OVER_HTTP)
     server.add_middleware(_EndWhenGivenUp())
     # The gateway has checked Host and Origin already.
     return server.http_app(path, json_response=True, stateless_http=True, host_origin_protection=False)
@@ -36,9 +36,9 @@ def _exchange() -> Exchange:
     return exchange
 
 
-class _SeatOfTheRequest:
-    async def seat(self) -> Seat:
-        return await _exchange().held.seat()
+class _CallerOfTheRequest:
+    async def caller(self) -> Caller:
+        return await _exchange().held.caller()
 
     async def grants(self) -> Container[str] | None:
         return await _exchange().held.grants()

@@ -1,14 +1,9 @@
 """Brings up the stack that a token file belongs to, as after a reboot."""
 
 import asyncio
-import json
 import os
-import sys
 from pathlib import Path
 from urllib.parse import urlsplit
-
-from broker.client.slots import home_folder
-from broker.core.errors import Unavailable
 
 
 def adopt_home(token_file: str | None) -> bool:
@@ -18,16 +13,6 @@ def adopt_home(token_file: str | None) -> bool:
         return False
     os.environ["FELIX_HOME"] = str(folders[3])
     return True
-
-
-def is_local(url: str) -> bool:
-    """Whether this is the address of the home's own server."""
-    address = urlsplit(url.partition(",")[0])
-    try:
-        ports = json.loads((home_folder() / "ports.json").read_bytes())
-    except (OSError, ValueError):
-        return False
-    return address.hostname == "127.0.0.1" and address.port == ports.get("nats")
 
 
 async def is_listening(url: str) -> bool:
@@ -40,23 +25,12 @@ async def is_listening(url: str) -> bool:
     return True
 
 
-async def bring_up() -> None:
+async def start_stack() -> None:
     """Also points this process at the stack's addresses, which differ from a token's if its ports were taken."""
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "agents_tool", "up", "--json"),
-        # The stack outlives this window, so it gets none of the host's secrets and not the host's pipes.
-        env={name: value for name, value in os.environ.items() if _is_passed_on(name)},
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.DEVNULL,
-    )
-    output, _ = await process.communicate()
-    answer = json.loads(output or '{"error": {"message": "Run `agents-tool up` to see why."}}')
-    if "error" in answer:
-        raise Unavailable(f"The broker is down, and could not be started. {answer['error']['message']}")
-    os.environ.setdefault("FELIX_URL", answer["nats_url"])
-    os.environ.setdefault("FELIX_HTTP_URL", answer["http_url"])
+    # The signing libraries are slow to load, and a stack that is up needs none of this.
+    from felix_broker.local.background import bring_up
+    from felix_broker.local.home import Home
 
-
-def _is_passed_on(name: str) -> bool:
-    return name in ("PATH", "HOME", "LANG", "TMPDIR", "FELIX_HOME", "FELIX_NATS_SERVER") or name.startswith("XDG_")
+    running = await bring_up(Home.default())
+    os.environ.setdefault("FELIX_URL", running.nats_url)
+    os.environ.setdefault("FELIX_HTTP_URL", running.http_url)

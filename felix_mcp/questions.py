@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from broker.client.agent import Agent
-from broker.client.channel import waits_ended_by
-from broker.core.errors import Refused, Unavailable
+from felix_broker.client.agent import Agent
+from felix_broker.client.channel import waits_ended_by
+from felix_broker.core.errors import Refused, Unavailable
 from felix_mcp.answers import Answer
 
 

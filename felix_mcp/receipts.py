@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from broker.client.agent import Agent
+from felix_broker.client.agent import Agent
 from felix_mcp.answers import Answer
 
 _CANCELLATIONS_KEPT = 256
@@ -38,7 +38,7 @@ class Receipts:
 
     def answered(self, request: str | None, mail: WithMail) -> None:
         if request is not None and request in self._cancelled:
-            # A cancellation counts once: over HTTP a seat outlives its host, and the next one uses the same ids.
+            # A cancellation counts once: over HTTP a caller outlives its host, and the next one uses the same ids.
             self._cancelled.remove(request)
         else:
             self._owed.append((request, mail))

@@ -6,9 +6,10 @@ process, for any agent that may read it there.
 
 import re
 
-from broker.core.errors import Refused
+from felix_broker.client.dicts import AgentStatus
+from felix_broker.core.errors import Refused
 from felix_mcp.answers import Answer, as_text, shrunk
-from felix_mcp.seat import Seat
+from felix_mcp.caller import Caller
 
 _TASK_FIELDS = ("body", "result", "meta", "title", "after", "leases", "attempts", "why", "stuck_on")
 
@@ -33,45 +34,45 @@ def shrunk_reply(reply: Answer, room_bytes: int) -> Answer:
     return shrunk(reply, ["body"], lambda _: f"reply/{reply['reply_to']}", room_bytes)
 
 
-def grant_lines(status: Answer) -> list[str]:
+def grant_lines(status: AgentStatus) -> list[str]:
     """Each action that a tool can use, with its patterns unless it applies to everything."""
     grants = {action: patterns for action, patterns in status["grants"].items() if action != "spend.write"}
     return [action if "**" in patterns else f"{action}: {', '.join(patterns)}" for action, patterns in grants.items()]
 
 
-async def read(seat: Seat, ref: str) -> str:
+async def read(caller: Caller, ref: str) -> str:
     match ref.split("/", 2):
         case ["run", "goal"]:
-            return str((await seat.agent.status())["goal"])
+            return str((await caller.agent.status())["goal"])
         case ["run", "grants"]:
-            return as_text(grant_lines(await seat.agent.status()))
+            return as_text(grant_lines(await caller.agent.status()))
         case ["board", version, key] if _is_offset(version):
-            entry = vars(await seat.agent.board_get(key))
+            entry = vars(await caller.agent.board_get(key))
             if entry["version"] != int(version):
                 raise Refused("conflict", f"{key!r} has changed since version {version}. Call board_get again.")
-            return await _text(seat, entry, "value")
+            return await _text(caller, entry, "value")
         case ["message", message] if _is_offset(message):
-            found = (await seat.agent.call("message_read", after=int(message) - 1, limit=1))["messages"]
+            found = (await caller.agent.call("message_read", after=int(message) - 1, limit=1))["messages"]
             if not found or found[0]["id"] != int(message):
                 raise Refused("not_found", f"Message {message} is not in your inbox.")
-            return await _text(seat, found[0], "body")
+            return await _text(caller, found[0], "body")
         case ["reply", question] if _is_offset(question):
-            found = (await seat.agent.call("message_reply", message=int(question)))["reply"]
+            found = (await caller.agent.call("message_reply", message=int(question)))["reply"]
             if not found:
                 raise Refused("not_found", f"Message {question} has no reply.")
-            return await _text(seat, found[0], "body")
+            return await _text(caller, found[0], "body")
         case ["task", field, task_id] if field in _TASK_FIELDS:
-            task = vars((await seat.agent.task_list(tasks=[task_id]))[0])
+            task = vars((await caller.agent.task_list(tasks=[task_id]))[0])
             if field not in task and f"{field}_ref" not in task:
                 raise Refused("not_found", f"Task {task_id!r} is {task['status']}, and has no {field}.")
-            return await _text(seat, task, field)
+            return await _text(caller, task, field)
         case _:
-            return await seat.artifact(ref)
+            return await caller.artifact(ref)
 
 
 def _is_offset(text: str) -> bool:
     return re.fullmatch(r"[1-9][0-9]{0,14}", text) is not None
 
 
-async def _text(seat: Seat, item: Answer, field: str) -> str:
-    return await seat.artifact(item[f"{field}_ref"]) if f"{field}_ref" in item else as_text(item[field])
+async def _text(caller: Caller, item: Answer, field: str) -> str:
+    return await caller.artifact(item[f"{field}_ref"]) if f"{field}_ref" in item else as_text(item[field])

@@ -12,11 +12,11 @@ from fastmcp.server.dependencies import get_context
 from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
 from fastmcp.tools import Tool, ToolResult
 
-from broker.core.names import suggest
+from felix_broker.core.names import suggest
+from felix_mcp.caller import Callers
 from felix_mcp.calls import Reply, call
 from felix_mcp.definitions import Definition
 from felix_mcp.prompts import PROMPTS
-from felix_mcp.seat import Seats
 from felix_mcp.tools import TOOLS
 
 _NAME_CHARS = 64
@@ -32,13 +32,13 @@ INSTRUCTIONS = (
 )
 
 
-def create_server(seats: Seats, instructions: str = INSTRUCTIONS) -> FastMCP:
+def create_server(callers: Callers, instructions: str = INSTRUCTIONS) -> FastMCP:
     server = FastMCP(
         "felix",
         instructions,
         version=version("felix-agents"),
-        tools=[_served(definition, seats) for definition in TOOLS.values()],
-        middleware=[_ListOnlyGranted(seats), _HearCancellations(seats), _RefuseUnknownTools()],
+        tools=[_served(definition, callers) for definition in TOOLS.values()],
+        middleware=[_ListOnlyGranted(callers), _HearCancellations(callers), _RefuseUnknownTools()],
         mask_error_details=True,
     )
     for prompt in PROMPTS:
@@ -66,25 +66,25 @@ class _ServedTool(Tool):
         return super().to_mcp_tool(**overrides).model_copy(update={"meta": None, "title": None})
 
 
-def _served(definition: Definition, seats: Seats) -> Tool:
+def _served(definition: Definition, callers: Callers) -> Tool:
     return _ServedTool(
         name=definition.name,
         description=definition.description,
         parameters=definition.schema,
         annotations=mcp_types.ToolAnnotations.model_validate(definition.hints),
-        answer=lambda arguments: call(definition, seats, arguments, get_context().request_id),
+        answer=lambda arguments: call(definition, callers, arguments, get_context().request_id),
     )
 
 
 class _HearCancellations(Middleware):
     """The SDK stops a call that is still running, but says nothing of one whose answer has already left."""
 
-    def __init__(self, seats: Seats) -> None:
-        self._seats = seats
+    def __init__(self, callers: Callers) -> None:
+        self._callers = callers
 
     async def on_notification(self, context: MiddlewareContext[Any], call_next: CallNext[Any, Any]) -> Any:
         if context.method == "notifications/cancelled" and "requestId" in context.message:
-            self._seats.cancelled(str(context.message["requestId"]))
+            self._callers.cancelled(str(context.message["requestId"]))
         return await call_next(context)
 
 
@@ -107,13 +107,13 @@ class _RefuseUnknownTools(Middleware):
 class _ListOnlyGranted(Middleware):
     """Only the list is filtered. The broker alone refuses a call, and logs that it did."""
 
-    def __init__(self, seats: Seats) -> None:
-        self._seats = seats
+    def __init__(self, callers: Callers) -> None:
+        self._callers = callers
 
     async def on_list_tools(
         self,
         context: MiddlewareContext[mcp_types.ListToolsRequest],
         call_next: CallNext[mcp_types.ListToolsRequest, Sequence[Tool]],
     ) -> Sequence[Tool]:
-        grants = await self._seats.grants()
+        grants = await self._callers.grants()
         return [tool for tool in await call_next(context) if TOOLS[tool.name].is_listed_for(grants)]

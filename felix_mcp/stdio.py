@@ -7,18 +7,18 @@ import traceback
 from typing import NoReturn
 
 from felix_mcp.hooks.listener import answering_hooks
-from felix_mcp.own_seat import OwnSeat
 from felix_mcp.server import create_server
+from felix_mcp.stdio_caller import StdioCaller
 
 # Claude Code kills its servers about 500 ms after its first signal.
 _LEAVE_S = 0.35
 
 
-def serve(own: OwnSeat, token_file: str | None) -> NoReturn:
+def serve(own: StdioCaller, token_file: str | None) -> NoReturn:
     asyncio.run(_serve(own, token_file))
 
 
-async def _serve(own: OwnSeat, token_file: str | None) -> NoReturn:
+async def _serve(own: StdioCaller, token_file: str | None) -> NoReturn:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

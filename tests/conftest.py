@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from broker.wire.link import Link
+from felix_broker.wire.link import Link
 
 pytest.register_assert_rewrite("tests.support", "tests.core", "tests.cluster", "tests.mcp.host", "tests.mcp.model")
 

@@ -1,11 +1,12 @@
 """A file's text, however it was saved."""
 
-import click
+import sys
+from contextlib import nullcontext
 
 from agents_run.files.values import FileError
-from broker.client.paths import expand_user
-from broker.core import limits
-from broker.core.errors import Refused
+from felix_broker.client.paths import expand_user
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused
 
 _FILE_BYTES = 128 * limits.MIB
 
@@ -19,7 +20,7 @@ def read_verbatim(path: str, limit_bytes: int = _FILE_BYTES) -> str:
     """The same for a text that is passed on rather than parsed. Only a BOM is left out."""
     name = file_name(path)
     try:
-        with click.open_file(path if path == "-" else expand_user(path), "rb") as file:
+        with nullcontext(sys.stdin.buffer) if path == "-" else expand_user(path).open("rb") as file:
             data: bytes = file.read(limit_bytes + 1)
         if len(data) > limit_bytes:
             raise Refused("too_large", f"{name} may have at most {limit_bytes:,} bytes. Split it.")

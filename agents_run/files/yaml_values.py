@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from agents_run.files.values import FileError, Object, Scalar, quote_at
-from broker.core import limits
+from felix_broker.core import limits
 
 _DEPTH = 32
 _ALIAS_BYTES = 64 * limits.MIB

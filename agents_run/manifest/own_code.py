@@ -7,21 +7,20 @@ that an optional import had not found.
 import ast
 import os
 import re
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 
-from agents_run.manifest.code import MISSED_IMPORTS
+from agents_run.manifest.namespace import INSTALLED, MISSED_IMPORTS
 from agents_run.manifest.programs import Programs
 from agents_run.manifest.schema import Manifest
-from broker.client.paths import expand_user
+from felix_broker.client.paths import expand_user
 
-_PRODUCT = ("agents_run", "agents_tool", "broker", "felix_agents", "felix_mcp", "viewer")
+_PRODUCT = ("agents_run", "agents_tool", "felix_agents", "felix_broker", "felix_gateway", "felix_mcp", "felix_viewer")
 _IMPORTERS = ("import_module", "__import__")
 _METADATA = (".dist-info", ".egg-info")
 
@@ -31,19 +30,22 @@ class OwnCode:
         agents = manifest.agents.values()
         commands = [spec.command for spec in agents] + [server.command for server in manifest.mcp_servers.values()]
         programs = Programs(folder, filter(None, commands))
-        named = [*manifest.plugins, *(spec.function.rpartition(":")[0] for spec in agents if spec.function)]
+        functions = [each for spec in agents for each in (spec.function, *spec.tools) if each and ":" in each]
+        named = [*manifest.plugins, *(function.rpartition(":")[0] for function in functions)]
         sources = [folder / name for name in named if name.endswith(".py")]
         skills = [folder / expand_user(skill) for spec in agents for skill in spec.skills]
         skills = [skill / "SKILL.md" if skill.is_dir() else skill for skill in skills]
         self._files = set(map(_folded, [*filter(None, [file]), *sources, *programs.files, *skills]))
         self._files.add(_folded(Path(sys.prefix, "pyvenv.cfg")))
 
-        installed = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")]
-        product = [Path(__file__).parents[2] / name for name in _PRODUCT]
-        self._trees = list(map(_folded, [*map(Path, [*installed, site.getusersitepackages()]), *product]))
-        self._script_roots = programs.roots
+        product = [Path(spec.origin).parent for spec in map(find_spec, _PRODUCT) if spec and spec.origin]
+        self._trees = list(map(_folded, [*map(Path, INSTALLED), *product]))
+        self._folder, self._script_roots = folder, programs.roots
         self._imported: set[str] = set()
         modules = [name for name in named if not name.endswith(".py")]
+        # A file may be imported as a module, and then the packages above it run too.
+        paths = [Path(name).with_suffix("").parts for name in named if name.endswith(".py")]
+        modules += [".".join(parts) for parts in paths if all(map(str.isidentifier, parts))]
         modules += [name for code in programs.python_code for name in _imports(code, "")]
         self._follow(sources, modules + programs.modules)
 
@@ -66,7 +68,8 @@ class OwnCode:
         return False
 
     def _roots(self) -> list[Path]:
-        return [root for root in (*self._script_roots, *map(Path, sys.path)) if not self._is_installed(root)]
+        roots = (*self._script_roots, *map(Path, sys.path), self._folder)
+        return [root for root in roots if not self._is_installed(root)]
 
     def _is_installed(self, path: Path) -> bool:
         return any(map(_folded(path).is_relative_to, self._trees))

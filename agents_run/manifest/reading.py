@@ -9,9 +9,9 @@ from agents_run.files.text import read_text, refusal
 from agents_run.files.values import FileError, Object, Scalar, plain
 from agents_run.files.yaml_values import read_yaml
 from agents_run.manifest.schema import Budget
-from broker.core import limits
-from broker.core.errors import Refused
-from broker.core.names import suggest
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused
+from felix_broker.core.names import suggest
 
 Place = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
@@ -82,6 +82,8 @@ class Source:
                 return {str(choice): choice for choice in get_args(kind)}.get(node.text.lower(), node.text)
             if place[2:] == ("history",):
                 return node.text.lower()
+            if place[2:4] == ("settings", "stop_sequences"):
+                return node.text
             is_text = kind in (str, Budget, _bare(Budget.model_fields["usd"].annotation))
             return node.text if is_text or (kind is int and isinstance(node.value, bool)) else node.value
         inner = get_args(kind)[-1] if get_origin(kind) in (list, dict) else Any
@@ -96,14 +98,16 @@ class Source:
         fields = kind.model_fields if isinstance(kind, type) and issubclass(kind, BaseModel) else None
         data: dict[str, Any] = {}
         for key, value in node.items():
-            name = key if fields is None else field_name(key)
+            is_setting = place[:1] == ("agents",) and place[2:] == ("settings",)
+            name = key if fields is None and not is_setting else field_name(key)
             if place in (("agents",), ("mcp_servers",)) or place[2:] == ("grants",):
                 name = key.lower()
             self._lines[*place, name] = node.key_lines.get(key, node.line)
             if name in data:
                 self.complain((*place, name), "it is given twice. Remove one")
             elif fields is None:
-                data[name] = self._convert(value, inner, (*place, name))
+                if not (is_setting and _is_blank(value)):
+                    data[name] = self._convert(value, inner, (*place, name))
             elif name in fields:
                 if not _is_blank(value):
                     data[name] = self._convert(value, fields[name].annotation, (*place, name))

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
-from broker.core.agents import Role
-from broker.core.commands import MAX_SAFE_INTEGER, InlineText, Name
-from broker.core.limits import AGENTS
-from broker.core.money import parse_dollars
+from felix_broker.core.agents import Role
+from felix_broker.core.commands import MAX_SAFE_INTEGER, InlineText, Name
+from felix_broker.core.limits import AGENTS
+from felix_broker.core.money import parse_dollars
 
 
 def _dollars(value: Any) -> Any:
@@ -98,13 +98,15 @@ class AgentSpec(Part):
     description: str = ""
     """What it is good for, as planners, routers and the other members of a chat are told."""
     model: str | None = None
-    """`anthropic:NAME` or `openai:NAME`. An agent has one of `model`, `command` and `function`."""
+    """`PROVIDER:NAME`, such as `google:gemini-3.8-flash`. An agent has one of `model`, `command` and `function`."""
     base_url: Url | None = None
     """Another address for the provider, such as that of an OpenAI-compatible server."""
     api: Literal["responses", "chat"] | None = None
     """For `openai:`. By default `responses`, or `chat` if there is a `base_url` or `OPENAI_BASE_URL`."""
     api_key_env: Variable | None = None
     """The name of the environment variable that holds the key. By default the provider's usual one."""
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    """Model settings by pydantic-ai's names, such as `temperature`, `thinking` and `openai_reasoning_effort`."""
     command: list[str] | None = None
     """A program that gets each task's body on stdin and prints its result."""
     proxy: bool = False
@@ -119,7 +121,7 @@ class AgentSpec(Part):
     budget: BudgetOrDollars | None = None
     """For each of its `count` agents."""
     tools: list[str] = Field(default_factory=list)
-    """Sets of tools: `felix`, `workspace`, `ask_user`, or the name of one of `mcp_servers`."""
+    """`felix`, `workspace`, `ask_user`, a name in `mcp_servers`, a plugin's set, or a function as `file.py:name`."""
     allow: list[str] = Field(default_factory=lambda: ["*"])
     """Globs on the names of the tools that it may call."""
     deny: list[str] = Field(default_factory=list)
@@ -141,7 +143,7 @@ class Manifest(Part):
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """The pattern's own settings."""
     plugins: list[str] = Field(default_factory=list)
-    """Python files or modules that add patterns."""
+    """Python files or modules that add patterns or sets of tools."""
     workspace: str = "."
     """The folder that the workspace tools stay inside. Paths in a manifest start from its own folder."""
     mcp_servers: dict[Name, McpServer] = Field(default_factory=dict)

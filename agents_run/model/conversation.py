@@ -1,27 +1,37 @@
 """One attempt at a task: a pydantic-ai agent that carries on from the task's steps, through the meter."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from pydantic_ai import Agent, UsageLimits
 from pydantic_ai.exceptions import UnexpectedModelBehavior
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart, UserPromptPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    ModelResponseStreamEvent,
+    SystemPromptPart,
+    UserPromptPart,
+)
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-from agents_run.attempts import AttemptError
-from agents_run.member import Member
+from agents_run.manifest.member import Listen, Member
 from agents_run.model import history
+from agents_run.model.deltas import pass_text
 from agents_run.model.failures import Overflow
-from agents_run.model.meter import Call, MeteredModel
+from agents_run.model.meter import Call, MeteredModel, drain
 from agents_run.model.output import CUT_SHORT, OutputCheck
 from agents_run.model.prompts import system_prompt, task_prompt
 from agents_run.model.shortening import fitted, history_chars
 from agents_run.model.transcript import Progress, reply_indexes, restore
-from agents_run.task_clock import TaskClock
+from agents_run.tools.secrets import Masker
 from agents_run.tools.toolbox import Toolbox
-from broker.client.answers import Claim
+from agents_run.worker.attempts import AttemptError
+from agents_run.worker.task_clock import TaskClock
+from felix_broker.client.answers import Claim
 
 CORRECTIONS = 3
 
@@ -30,14 +40,26 @@ _TOOL_CALL_ID_CHARS = 256
 
 class Conversations:
     def __init__(
-        self, member: Member, model: Model, toolbox: Toolbox, skills: Sequence[str], mask: Callable[[str], str]
+        self,
+        member: Member,
+        model: Model,
+        toolbox: Toolbox,
+        skills: Sequence[str],
+        masker: Masker,
+        listen: Listen | None,
     ) -> None:
         self.member = member
         self.model = model
-        self.meter = MeteredModel(member, model, mask)
+        self.meter = MeteredModel(member, model, masker.mask)
         self._toolbox = toolbox
         self._skills = skills
-        self._mask = mask
+        self._masker, self._mask, self._listen = masker, masker.mask, listen
+
+    async def read(self, claim: Claim, stream: AsyncIterable[ModelResponseStreamEvent]) -> None:
+        if self._listen is None:
+            await drain(stream)
+        else:
+            await pass_text(self._masker, self._listen(self.member.agent.name, claim), stream)
 
     async def handle(self, claim: Claim) -> str:
         limits = self.member.spec.limits
@@ -84,6 +106,7 @@ class _Turns(WrapperModel):
         super().__init__(owner.model)
         self._spec = owner.member.spec
         self._meter = owner.meter
+        self._read = partial(owner.read, claim)
         self._claim = claim
         self._clock = clock
         self._progress = progress
@@ -111,6 +134,7 @@ class _Turns(WrapperModel):
                 meta={"turn": len(replies) + 1, **room},
                 follows=progress.last_call,
                 amend=self._make_ids_unique,
+                read=self._read,
             )
             try:
                 reply, progress.last_call = await self._meter.send(call)

@@ -28,7 +28,9 @@ def status_of(error: BaseException) -> int | None:
 def is_overflow(error: Exception) -> bool:
     if isinstance(error, exceptions.ModelContextWindowExceededError) or status_of(error) == 413:
         return True
-    return status_of(error) not in (401, 402, 403, 429) and bool(_OVERFLOW.search(str(error)))
+    # Bedrock throttles with "Too many tokens", also from inside a stream, where there is no status.
+    throttled = isinstance(error, exceptions.ModelRateLimitError)
+    return not throttled and status_of(error) not in (401, 402, 403, 429) and bool(_OVERFLOW.search(str(error)))
 
 
 def may_pass(error: Exception) -> bool:

@@ -3,31 +3,31 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 
-from agents_run.member import Member
+from agents_run.manifest.member import Listen, Member
 from agents_run.model.checks import check_model, missing_keys
-from agents_run.model.providers import open_model
 from agents_run.model.skills import read_skill
-from broker.client.answers import Claim
+from felix_broker.client.answers import Claim
 
 __all__ = ["check_model", "missing_keys", "model_handler"]
 
 
 @asynccontextmanager
-async def model_handler(member: Member) -> AsyncIterator[Callable[[Claim], Awaitable[str]]]:
+async def model_handler(
+    member: Member, listen: Listen | None = None
+) -> AsyncIterator[Callable[[Claim], Awaitable[str]]]:
     """The handler raises `BudgetOut` when a call cannot fit, and `AttemptError` when the attempt has failed."""
     problems = check_model(member.spec, member.manifest, member.folder)
     if problems := problems + [f"Set {variable} in the environment." for variable in missing_keys(member.spec)]:
         raise ValueError(" ".join(problems))
 
-    import pydantic_ai
-
     from agents_run.model.conversation import Conversations
+    from agents_run.model.sdks import open_model
     from agents_run.tools.secrets import Masker
     from agents_run.tools.toolbox import open_toolbox
 
-    pydantic_ai.BANNER_ENABLED = False
     skills = [read_skill(member.folder, skill) for skill in member.spec.skills]
-    async with open_model(member.spec) as model, open_toolbox(member) as toolbox:
-        conversations = Conversations(member, model, toolbox, skills, Masker(member.manifest).mask)
+    masker = Masker(member.manifest)
+    async with open_model(member.spec) as model, open_toolbox(member, masker) as toolbox:
+        conversations = Conversations(member, model, toolbox, skills, masker, listen)
         async with aclosing(conversations.meter):
             yield conversations.handle

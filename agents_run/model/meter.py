@@ -2,32 +2,33 @@
 
 import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import AsyncIterable, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
 import httpx2
 from pydantic_ai import exceptions
-from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.messages import ModelMessage, ModelResponse, ModelResponseStreamEvent
 from pydantic_ai.models import Model, ModelRequestParameters
 
-from agents_run.attempts import AttemptError, BudgetOut
-from agents_run.member import Member
+from agents_run.manifest.member import Member
+from agents_run.manifest.providers import api_of, key_variable, split_model
+from agents_run.model.cloud import uses_cloud_credentials
 from agents_run.model.failures import Overflow, code_of, is_overflow, may_pass
-from agents_run.model.providers import api_of, key_variable, split_model
 from agents_run.model.transcript import dump, mend
-from agents_run.model.wire import ADMIT
+from agents_run.model.wire import Admit, Exchange
 from agents_run.spend.bounds import Bounded, bound
 from agents_run.spend.charges import Delivery, charge
 from agents_run.spend.meter import Meter
 from agents_run.spend.prices import Prices
 from agents_run.spend.replies import Reading
 from agents_run.surrogates import mended
-from agents_run.task_clock import TaskClock
-from broker.client.answers import Claim, Reservation
-from broker.client.channel import Answer
-from broker.core import limits
-from broker.core.errors import Refused, Unavailable
+from agents_run.worker.attempts import AttemptError, BudgetOut
+from agents_run.worker.task_clock import TaskClock
+from felix_broker.client.answers import Claim, Reservation
+from felix_broker.client.channel import Answer
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused, Unavailable
 
 TRIES = 6
 FIRST_PAUSE_S = 0.5
@@ -36,6 +37,11 @@ LONGEST_PAUSE_S = 60
 _RESERVE_WAIT_S = 60
 _SETTLE_MARGIN_S = 60
 _ERROR_CHARS = 1_000
+
+
+async def drain(stream: AsyncIterable[object]) -> None:
+    async for _ in stream:
+        pass
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,8 @@ class Call:
     follows: int | None = None
     amend: Callable[[ModelResponse], None] = lambda reply: None
     """Changes the reply before it is logged."""
+    read: Callable[[AsyncIterable[ModelResponseStreamEvent]], Awaitable[None]] = drain
+    """Reads the stream of each try to its end."""
 
 
 class MeteredModel:
@@ -83,9 +91,8 @@ class MeteredModel:
 
     async def _send_once(self, call: Call) -> tuple[ModelResponse, int]:
         once = _Try(self, call)
-        admitting = ADMIT.set(once.admit)
         try:
-            reply = await self._stream(call)
+            reply = await self._stream(call, once.admit)
             if not (reading := once.read()).ended or reply.state in ("incomplete", "interrupted"):
                 raise exceptions.ModelConnectionError(self._name, "The reply was cut off.", phase="read")
             mend(reply)
@@ -97,18 +104,23 @@ class MeteredModel:
             if once.sent is not None:
                 await once.log(self._text(error), once.read(), code_of(error))
             raise
-        finally:
-            ADMIT.reset(admitting)
         logged = await once.log(response, reading)
         if not logged["step"]:
             raise AttemptError("The claim on the task ended during a model call.")
         return reply, logged["id"]
 
-    async def _stream(self, call: Call) -> ModelResponse:
-        cap = self.spec.limits.max_tokens
-        async with self._model.request_stream(call.messages, {"max_tokens": cap}, call.parameters) as stream:
-            async for _ in stream:
-                pass
+    async def _stream(self, call: Call, admit: Admit) -> ModelResponse:
+        request = self._model.request_stream(
+            call.messages, {"max_tokens": self.spec.limits.max_tokens}, call.parameters
+        )
+        try:
+            async with Exchange(admit), request as stream:
+                await call.read(stream)
+        except httpx2.RequestError as error:
+            # An SDK with another HTTP library passes these on unread.
+            timed_out = isinstance(error, httpx2.TimeoutException)
+            kind = exceptions.ModelTimeoutError if timed_out else exceptions.ModelConnectionError
+            raise kind(self._name, str(error) or type(error).__name__) from None
         return stream.get()
 
     def _text(self, error: BaseException) -> str:
@@ -119,7 +131,11 @@ class MeteredModel:
     def _explain(self, error: Exception, tries: int) -> str:
         text = f"{code_of(error)}: {self._name} failed{f' {tries} times' if tries > 1 else ''}: {self._text(error)}"
         if isinstance(error, exceptions.ModelAuthenticationError):
+            if uses_cloud_credentials(self.spec):
+                return f"{text}. Check the cloud's credentials, and that they may call this model."
             return f"{text}. Check the key in {key_variable(self.spec)}."
+        if self._name.startswith("openrouter:") and "max price" in text.lower():
+            return f"{text}. Give the most that you would pay for this model under `prices`."
         return text
 
 
@@ -139,7 +155,8 @@ class _Try:
             if self.sent is not None:
                 await self.log("The request was changed, and sent again.", self.read(), "provider_error")
             betas = request.headers.get("anthropic-beta", "")
-            bounded = bound(split_model(spec)[0], api_of(spec), request.content, self._model.prices, betas=betas)
+            provider, name = split_model(spec)
+            bounded = bound(provider, api_of(spec), request.content, self._model.prices, betas=betas, model=name)
             with self._call.clock.paused():
                 self.sent = await self._reserve(bounded), bounded, Delivery()
         except Refused as refusal:

@@ -12,7 +12,7 @@ from pydantic_ai.messages import ModelResponse
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from agents_run.attempts import AttemptError
+from agents_run.worker.attempts import AttemptError
 
 CUT_SHORT = "Your reply was cut off before its end, at limits.max_tokens. Give the whole answer again, more briefly."
 

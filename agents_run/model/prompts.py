@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Sequence
 
-from agents_run.member import Member
-from broker.client.answers import Claim
+from agents_run.manifest.member import Member
+from felix_broker.client.answers import Claim
 
 _STANDING = (
     "You are one agent of a swarm, working on one task. Your last message is recorded as the task's result. "

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from broker.client.paths import expand_user
-from broker.core.errors import Refused
+from felix_broker.client.paths import expand_user
+from felix_broker.core.errors import Refused
 
 SKILL_BYTES = 256 * 1024
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelResponse
 
 from agents_run.surrogates import mended, mended_json
-from broker.client.channel import Answer
+from felix_broker.client.dicts import ModelStep, ToolStep
 
 
 def dump(messages: Sequence[ModelMessage], mask: Callable[[str], str]) -> str:
@@ -68,7 +68,7 @@ class Progress:
     tool_call_ids: set[str] = field(default_factory=set)
 
 
-def restore(steps: Sequence[Answer]) -> tuple[list[ModelMessage], Progress]:
+def restore(steps: Sequence[ModelStep | ToolStep]) -> tuple[list[ModelMessage], Progress]:
     messages, progress, turns = list[ModelMessage](), Progress(), 0
     for step in steps:
         meta = step.get("meta") or {}

@@ -1,21 +1,22 @@
 """The patterns that a manifest can name, and how to add one."""
 
-import importlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from importlib.metadata import entry_points
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, ConfigDict, ValidationInfo
 
+from agents_run.manifest.registry import Registry
 from agents_run.manifest.schema import Manifest, Part
-from agents_run.patterns.swarm import Swarm
-from broker.core.names import check_name, suggest
+from agents_run.patterns.swarm import PostOptions, Swarm
+from felix_broker.core.names import suggest
 
-__all__ = ["AgentName", "Options", "Pattern", "Swarm", "find_pattern", "pattern"]
+__all__ = ["AgentName", "Options", "Pattern", "PostOptions", "Swarm", "find_pattern", "pattern"]
 
-_ENTRY_POINTS = "felix_agents.patterns"
-_BUILT_IN = ("agents_run.patterns.solo", "agents_run.patterns.teams")
+_BUILT_IN = {
+    **dict.fromkeys(("react", "deep"), "agents_run.patterns.solo"),
+    **dict.fromkeys(("plan_execute", "parallel", "router", "reflect", "groupchat"), "agents_run.patterns.teams"),
+}
 
 
 def _check_agent(name: str, info: ValidationInfo) -> str:
@@ -47,33 +48,17 @@ class Pattern:
     options: type[Options]
 
 
-_patterns: dict[str, Pattern] = {}
+_patterns = Registry[Pattern]("pattern", "patterns", "felix_agents.patterns", _BUILT_IN)
 
 
 def pattern(name: str, options: type[Options] = Options) -> Callable[[P], P]:
     """Registers `async def play(swarm, options) -> str`. A resume calls it again, so it must choose the same ids."""
 
     def register(play: P) -> P:
-        # Whichever was loaded first, a user's pattern wins over a built-in one of the same name.
-        if play.__module__ not in _BUILT_IN or name not in _patterns:
-            _patterns[check_name(name)] = Pattern(play, options)
+        _patterns.add(name, Pattern(play, options), play.__module__)
         return play
 
     return register
 
 
-def find_pattern(name: str) -> Pattern:
-    for module in _BUILT_IN:
-        importlib.import_module(module)
-    if name not in _patterns:
-        installed = entry_points(group=_ENTRY_POINTS)
-        for entry in installed.select(name=name):
-            try:
-                entry.load()
-            except Exception as error:
-                raise ValueError(f"{entry.value} cannot be loaded: {error!r}") from None
-        if name not in _patterns:
-            known = sorted({*_patterns, *installed.names})
-            hint = suggest(name, known) or f" The patterns are {', '.join(known)}."
-            raise ValueError(f"there is no pattern {name!r}.{hint}")
-    return _patterns[name]
+find_pattern = _patterns.find

@@ -1,22 +1,28 @@
 """What a pattern works with. Every method is safe to repeat, which is all that resuming takes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from pydantic import BaseModel, ValidationError
 
 from agents_run.manifest.schema import Manifest
 from agents_run.surrogates import mended_json
-from broker.client.agent import Agent
-from broker.client.answers import Task
-from broker.core import limits
-from broker.core.errors import Refused
-from broker.core.names import suggest
+from felix_broker.client.agent import Agent
+from felix_broker.client.answers import Task
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused
+from felix_broker.core.names import suggest
 
 M = TypeVar("M", bound=BaseModel)
 
 _TITLE_CHARS = 200
 _TRIES_AT_A_SHAPE = 3
+
+
+class PostOptions(TypedDict, total=False):
+    after: Sequence[str]
+    instructions: str | None
+    schema: Mapping[str, Any] | None
 
 
 class Swarm:
@@ -81,18 +87,21 @@ class Swarm:
         """Waits for a task. If it cannot finish, the swarm ends with the cause."""
         return (await self._finished(task)).result or ""
 
-    async def ask(self, task: str, agent: str, title: str, body: str | None = None, **details: Any) -> str:
+    async def ask(
+        self, task: str, agent: str, title: str, body: str | None = None, **details: Unpack[PostOptions]
+    ) -> str:
         """`post`, then `result`."""
         return await self.result(await self.post(task, agent, title, body, **details))
 
     async def ask_for(
-        self, shape: type[M], task: str, agent: str, title: str, body: str | None = None, **details: Any
+        self, shape: type[M], task: str, agent: str, title: str, body: str | None = None, **details: Unpack[PostOptions]
     ) -> M:
         """As `ask`, for JSON of this shape. A result that does not fit is asked for again, under a new id."""
         body, complaint = self.input if body is None else body, ""
+        details["schema"] = shape.model_json_schema()
         for number in range(1, _TRIES_AT_A_SHAPE + 1):
             task_id = task if number == 1 else f"{task}-try-{number}"
-            text = await self.ask(task_id, agent, title, body + complaint, schema=shape.model_json_schema(), **details)
+            text = await self.ask(task_id, agent, title, body + complaint, **details)
             try:
                 return shape.model_validate_json(mended_json(text))
             except ValidationError as error:
@@ -126,8 +135,7 @@ class Swarm:
             elif task.status in ("dead", "cancelled"):
                 # Asked for by its id, a task has its reasons whole.
                 attempts = (await self.client.task_list(tasks=[task.id]))[0].attempts
-                last = attempts[-1] if attempts else {}
-                cause = last.get("reason") or last.get("cause") or "It was never tried."
+                cause = attempts[-1].get("reason") or attempts[-1]["cause"] if attempts else "It was never tried."
                 raise Refused(f"task_{task.status}", f"Task {task.id!r} is {task.status}: {cause}", {"task": task.id})
             elif (await self.client.run_show())["ended"]:
                 raise Refused("run_ended", "The run was ended before it had an output.")

@@ -8,23 +8,30 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json, to_json
 
 from agents_run.spend.contents import Contents, unbounded
+from agents_run.spend.outlines import OUTLINES
 from agents_run.spend.prices import Prices, Rates, Usage, is_premium
 from agents_run.surrogates import mended_json
-from broker.core.errors import Refused
+from felix_broker.core.errors import Refused
 
 DEFAULT_OUTPUT_TOKENS = 16_384
 LONGEST_CONTEXT_TOKENS = 1_050_000
 # Providers put instructions of their own before a list of tools, and longer ones before the tools that they define.
 _TOOL_PREAMBLE_TOKENS = 1_000
 _CLIENT_TOOL_TOKENS = 5_000
-_IMAGE_TOKENS = {"anthropic": 5_000, "openai": 50_000}
+_ANTHROPIC_IMAGE_TOKENS = 5_000
+_IMAGE_TOKENS = 50_000
 _SEARCH_RESULT_TOKENS = 30_000
+# OpenRouter has many hosts for a model, each with its price, and the table lists one.
+_ROUTED_MARKUP = 2
+# Some prices follow the time of day, and may rise while a call runs.
+_CALL_S = 1_800
 
 _CAPS = {
     "messages": ("max_tokens",),
     "chat/completions": ("max_completion_tokens", "max_tokens"),
     "responses": ("max_output_tokens",),
     "embeddings": (),
+    **dict.fromkeys(OUTLINES, ("max_tokens",)),
 }
 
 _Cap = Annotated[int, Field(ge=0, le=10_000_000)] | None
@@ -55,7 +62,7 @@ class Bounded:
     model: str
     body: dict[str, Any]
     content: bytes
-    """Written anew from `body`, so that the provider cannot read a repeated key differently."""
+    """Written anew from `body`, so that the provider cannot read a repeated key differently. Or what that outlines."""
     most: Usage
     least_searches: int
     """A search model makes one at every call, and does not report it."""
@@ -66,6 +73,8 @@ class Bounded:
     hide_usage: bool
     """A last chunk with usage was asked for, which the caller does not expect."""
     prices: Prices
+    markup: int = 1
+    """How many times the model's price the provider may take."""
 
     @property
     def name(self) -> str:
@@ -76,29 +85,48 @@ class Bounded:
 
     @property
     def worst_microusd(self) -> int | None:
-        rates = self.rates(self.most.input_tokens, self.tier)
-        return rates and math.ceil(rates.at_worst(long_cache=self.long_cache).cost(self.most))
+        terms = self.provider, self.model, self.most.input_tokens, self.tier
+        rates = filter(None, (self.prices.rates(*terms, in_s=in_s) for in_s in (0, _CALL_S)))
+        costs = [each.at_worst(long_cache=self.long_cache).cost(self.most) for each in rates]
+        return math.ceil(max(costs) * self.markup) if costs else None
 
 
 def bound(
-    provider: str, api: str, raw: bytes, prices: Prices, *, betas: str = "", default_cap: int = DEFAULT_OUTPUT_TOKENS
+    provider: str,
+    api: str,
+    raw: bytes,
+    prices: Prices,
+    *,
+    betas: str = "",
+    default_cap: int = DEFAULT_OUTPUT_TOKENS,
+    model: str = "",
 ) -> Bounded:
-    """Raises `Refused`. Where a request leaves its cost open, the field that closes it is added."""
-    body, shape = _read(raw)
+    """Raises `Refused`. Where a request leaves its cost open, the field that closes it is added.
+
+    `model` is for the APIs that name it in the address.
+    """
+    body, shape = _read(raw, api, model)
     contents = Contents(body if api != "embeddings" else {})
     cap = _cap(api, body, default_cap)
     tier = _tier(provider, api, body, shape, prices)
     options = shape.stream_options or {}
-    hide_usage = api == "chat/completions" and bool(shape.stream) and not options.get("include_usage")
+    # Groq and Mistral count unasked, and have no such field.
+    must_ask = api == "chat/completions" and provider not in ("groq", "mistral")
+    hide_usage = must_ask and bool(shape.stream) and not options.get("include_usage")
     if hide_usage:
         body["stream_options"] = options | {"include_usage": True}
-    content = to_json(body)
+    markup = _limit_routing(body, shape.model, len(raw), tier, prices) if provider == "openrouter" else 1
+    content = raw if api in OUTLINES else to_json(body)
 
+    image_tokens = _ANTHROPIC_IMAGE_TOKENS if provider == "anthropic" else _IMAGE_TOKENS
     # No token is shorter than a byte.
-    tokens = len(content) - contents.image_bytes + contents.images * _IMAGE_TOKENS[provider]
+    tokens = len(content) - contents.image_bytes + contents.images * image_tokens
     tokens += _TOOL_PREAMBLE_TOKENS * contents.has_tools + _CLIENT_TOOL_TOKENS * contents.client_tools
     tokens += cap * contents.stored_thoughts
     listed = None if "context-1m" in betas else prices.context_tokens(provider, shape.model)
+    if not provider.startswith(("anthropic", "openai")):
+        # Elsewhere a name often moves on to a model with a longer window than the table's.
+        listed = max(tokens, LONGEST_CONTEXT_TOKENS)
     window = tokens if api == "embeddings" else listed or LONGEST_CONTEXT_TOKENS
     tokens = window if contents.stored else min(tokens, window)
     # After each search the model is called again, with all that came before.
@@ -119,12 +147,17 @@ def bound(
         contents.long_cache,
         hide_usage,
         prices,
+        markup,
     )
 
 
-def _read(raw: bytes) -> tuple[dict[str, Any], _Shape]:
+def _read(raw: bytes, api: str, model: str) -> tuple[dict[str, Any], _Shape]:
     try:
         body = from_json(mended_json(raw.decode()), allow_inf_nan=False)
+        if api in OUTLINES:
+            body = OUTLINES[api](body) | {"model": model, "stream": True}
+            if not body["max_tokens"]:
+                raise unbounded("A reply without a cap", "Give it one.")
         return body, _Shape.model_validate(body)
     except ValidationError as error:
         first = error.errors()[0]
@@ -150,7 +183,17 @@ def _tier(provider: str, api: str, body: dict[str, Any], shape: _Shape, prices: 
     if asked and (len(asked) > 1 or prices.rates(provider, shape.model, tier=asked[0]) is None):
         raise unbounded(f"The tier or speed {asked[-1]!r:.64}, for which {shape.model} has no known price,")
     left_open = shape.service_tier in (None, "auto") and api in ("chat/completions", "responses")
-    if left_open and prices.rates(provider, shape.model, tier="priority"):
+    if left_open and provider.startswith(("openai", "azure")) and prices.rates(provider, shape.model, tier="priority"):
         # Otherwise the project's settings at OpenAI choose the tier, and so the price.
         body["service_tier"] = "default"
     return asked[0] if asked else None
+
+
+def _limit_routing(body: dict[str, Any], model: str, input_tokens: int, tier: str | None, prices: Prices) -> int:
+    """Keeps OpenRouter from hosts that are dearer than what is reserved. Returns the markup that this allows."""
+    markup = 1 if prices.own("openrouter", model) else _ROUTED_MARKUP
+    if rates := prices.rates("openrouter", model, input_tokens, tier):
+        asked = body.setdefault("provider", {}).setdefault("max_price", {})
+        for name, rate in (("prompt", rates.input), ("completion", rates.output), ("request", 0)):
+            asked[name] = min(float(rate * markup), asked.get(name, math.inf))
+    return markup

@@ -18,6 +18,7 @@ NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, ht
 _UNSEEN_TOKENS_PER_S = 500
 _RUNS_ON_S = 2
 _UNLISTED_TIER_FACTOR = 2
+_STREAMS = ("text/event-stream", "application/vnd.amazon.eventstream")
 _REGIONAL_FACTOR = Decimal("1.1")
 _LOGGED_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
@@ -34,7 +35,8 @@ class Delivery:
 
     def answered(self, response: httpx2.Response) -> None:
         self.status, self.billable = response.status_code, response.is_success
-        self.streamed = response.is_success and "text/event-stream" in response.headers.get("content-type", "")
+        kind = response.headers.get("content-type", "")
+        self.streamed = response.is_success and any(each in kind for each in _STREAMS)
 
     def read(self, api: str) -> Reading:
         return read_reply(api, bytes(self.content), streamed=self.streamed) if self.billable else Reading()
@@ -74,6 +76,8 @@ def _priced(call: Bounded, reading: Reading, usage: Usage, *, estimate: bool) ->
     usage = usage._replace(searches=max(usage.searches, call.least_searches))
     parts = [(None, usage), *reading.asides]
     facts = _counts(total([each for _, each in parts])) | ({"estimate": True} if estimate else {})
+    if call.provider == "openrouter" and reading.dollars is not None and not estimate:
+        return facts | {"microusd": math.ceil(reading.dollars * 1_000_000)}
     standard = call.rates(usage.input_tokens, None)
     if standard is None:
         return facts | {"microusd": 0}
@@ -87,7 +91,7 @@ def _priced(call: Bounded, reading: Reading, usage: Usage, *, estimate: bool) ->
             cost += rates.at_worst(long_cache=call.long_cache).cost(each)
         else:
             cost += rates.cost(each)
-    microusd = math.ceil(cost * (_REGIONAL_FACTOR if reading.regional else 1))
+    microusd = math.ceil(cost * (_REGIONAL_FACTOR if reading.regional else 1) * (call.markup if estimate else 1))
     if unlisted:
         return facts | {"microusd": max(microusd, call.worst_microusd or 0), "estimate": True}
     return facts | {"microusd": microusd}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agents_run.spend.request_parts import BLOCKS, FIELDS, NESTING, TOOL_NESTING, TOOLS, Part, tool_family
-from broker.core.errors import Refused
+from felix_broker.core.errors import Refused
 
 _SEARCHES = 100
 _SEARCH_MODEL = re.compile(r"^gpt-.*-search-(preview|api)")

@@ -6,11 +6,11 @@ from typing import Any
 
 from agents_run.spend.bounds import Bounded
 from agents_run.surrogates import mended
-from broker.client.agent import Agent
-from broker.client.answers import Reservation
-from broker.client.channel import Answer
-from broker.core import limits
-from broker.core.errors import Refused, Unavailable
+from felix_broker.client.agent import Agent
+from felix_broker.client.answers import Reservation
+from felix_broker.client.channel import Answer
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused, Unavailable
 from felix_mcp.answers import leading_text
 
 _HOLD_S = 8
@@ -65,7 +65,8 @@ class Meter:
 
     async def _log(self, reservation: int, model: str, prompt: str, response: str, facts: dict[str, Any]) -> Answer:
         try:
-            return await self.runtime.model_call_log(reservation, model, prompt=prompt, response=response, **facts)
+            logged = await self.runtime.model_call_log(reservation, model, prompt=prompt, response=response, **facts)
+            return dict(logged)
         except Refused as refusal:
             # The agent may be unable to store long texts, but what it spent still counts.
             prompt, response = (

@@ -4,7 +4,7 @@ Dollars for a million tokens are micro-dollars for one, so no rate needs convert
 """
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,7 +14,7 @@ from agents_run.manifest.schema import Price
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
-# What both providers charge, for models whose listing leaves it out.
+# What Anthropic and OpenAI charge, for models whose listing leaves it out.
 _LONG_CACHE_FACTOR = 2
 _SEARCH_MICROUSD = Decimal(10_000)
 
@@ -67,12 +67,17 @@ class Prices:
     def known(self, provider: str, model: str) -> bool:
         return self.rates(provider, model) is not None
 
-    def rates(self, provider: str, model: str, input_tokens: int = 0, tier: str | None = None) -> Rates | None:
+    def own(self, provider: str, model: str) -> Price | None:
+        return self._overrides.get(f"{provider}:{model}".lower()) or self._overrides.get(model.lower())
+
+    def rates(
+        self, provider: str, model: str, input_tokens: int = 0, tier: str | None = None, *, in_s: int = 0
+    ) -> Rates | None:
         """For a prompt of this length, at this tier of service or speed. None if the model or the tier has no price."""
-        if own := self._overrides.get(f"{provider}:{model}".lower()) or self._overrides.get(model.lower()):
+        if own := self.own(provider, model):
             return None if is_premium(tier) else _own_rates(own)
         listed = _listed(provider, model)
-        return None if listed is None else _listed_rates(listed, input_tokens, tier)
+        return None if listed is None else _listed_rates(listed, input_tokens, tier, in_s)
 
     def context_tokens(self, provider: str, model: str) -> int | None:
         """The longest prompt that the model takes, if that is known."""
@@ -107,17 +112,17 @@ def _listed(provider: str, model: str) -> "ModelInfo | None":
     from genai_prices import Usage, calc_price
 
     try:
-        return calc_price(Usage(), model, provider_id=provider).model
+        return calc_price(Usage(), model, provider_id=provider.removesuffix("-responses")).model
     except LookupError:
         return None
 
 
-def _listed_rates(listed: "ModelInfo", input_tokens: int, tier: str | None) -> Rates | None:
+def _listed_rates(listed: "ModelInfo", input_tokens: int, tier: str | None, in_s: int) -> Rates | None:
     from genai_prices.types import calc_unit_price
 
     variants = (dict(each.when) for each in listed.price_variants or ())
     variant = next((when for when in variants if when in ({"service_tier": tier}, {"speed": tier})), None)
-    prices = listed.get_prices(datetime.now(UTC), variant)
+    prices = listed.get_prices(datetime.now(UTC) + timedelta(seconds=in_s), variant)
     writes_no_text = "embedding" in listed.id
     if prices.input_mtok is None or (prices.output_mtok is None and not writes_no_text):
         return None

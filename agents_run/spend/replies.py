@@ -2,9 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Annotated, Any
 
 import httpx2
@@ -14,6 +15,8 @@ from agents_run.spend.prices import Usage, is_premium
 from agents_run.surrogates import mended
 
 _COUNTS = TypeAdapter(list[Annotated[int, Field(ge=0, le=10**10)]])
+_DOLLARS = TypeAdapter(list[Annotated[Decimal, Field(ge=0, le=10**6)]])
+_FRAMES_BYTES = 4_096
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -25,6 +28,8 @@ class Reading:
     """What it counted apart from the reply, such as a compaction, each with its model if that is another."""
     counted: bool = False
     """The provider gave its final count."""
+    dollars: Decimal | None = None
+    """What OpenRouter says that it took."""
     began: bool = False
     ended: bool = False
     failed: bool = False
@@ -45,7 +50,7 @@ def read_reply(api: str, content: bytes, *, streamed: bool) -> Reading:
     reading = Reading()
     # Whatever cannot be understood leaves the call unmeasured, and so charged as an estimate.
     with suppress(*_MALFORMED):
-        _READERS[api](_events(content, reading, streamed), reading)
+        _READERS[api](_events(_texts(api, content, streamed), reading), reading)
     return reading
 
 
@@ -56,8 +61,14 @@ def is_usage_chunk(event: bytes) -> bool:
     return False
 
 
-def _events(content: bytes, reading: Reading, streamed: bool) -> Iterator[Any]:
-    for text in _event_texts(content) if streamed else [content.decode(errors="replace")]:
+def _texts(api: str, content: bytes, streamed: bool) -> Iterable[str]:
+    if not streamed:
+        return [content.decode(errors="replace")]
+    return _frame_texts(content) if api == "converse" else _event_texts(content)
+
+
+def _events(texts: Iterable[str], reading: Reading) -> Iterator[Any]:
+    for text in texts:
         data = json.loads(text)
         reading.failed |= bool(data.get("error")) or data.get("type") in ("error", "response.failed")
         reading.began |= not reading.failed and data.get("type") != "ping"
@@ -69,6 +80,20 @@ def _event_texts(content: bytes) -> Iterator[str]:
         200, headers={"content-type": "text/event-stream"}, content=content, request=httpx2.Request("POST", "/")
     )
     return (each.data for each in httpx2.EventSource(whole, max_event_size=None) if each.data not in ("", "[DONE]"))
+
+
+def _frame_texts(content: bytes) -> Iterator[str]:
+    """Each of AWS's binary frames as `{"its type": its payload}`. One without a type is an error."""
+    from botocore.eventstream import EventStreamBuffer, ParserError
+
+    frames = EventStreamBuffer()
+    with suppress(ParserError):
+        # In pieces, since the buffer copies all that it holds at every frame.
+        for start in range(0, len(content), _FRAMES_BYTES):
+            frames.add_data(content[start : start + _FRAMES_BYTES])
+            for frame in frames:
+                kind = frame.headers.get(":event-type")
+                yield f'{{"{kind}": {frame.payload.decode(errors="replace")}}}' if kind else '{"error": true}'
 
 
 def _messages(events: Iterator[Any], reading: Reading) -> None:
@@ -139,10 +164,14 @@ def _chat(events: Iterator[Any], reading: Reading) -> None:
             finished[choice.get("index")] = finished.get(choice.get("index")) or ends
             reading.ended = all(finished.values())
         reading.tier = event.get("service_tier") or reading.tier
-        if event.get("usage"):
-            _count_openai(event["usage"], "prompt_tokens", "completion_tokens", reading)
+        if counts := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+            _count_openai(counts, "prompt_tokens", "completion_tokens", reading)
             # Some servers give a running count with every chunk.
             reading.counted = reading.ended
+            with suppress(*_MALFORMED):
+                # With the user's own key at the host, `cost` is only OpenRouter's fee.
+                hosts = counts["cost_details"]["upstream_inference_cost"] if counts.get("is_byok") else 0
+                reading.dollars = sum(_DOLLARS.validate_python([counts["cost"], hosts]), Decimal(0))
 
 
 def _responses(events: Iterator[Any], reading: Reading) -> None:
@@ -166,6 +195,42 @@ def _responses(events: Iterator[Any], reading: Reading) -> None:
             reading.parts.pop("so far", None)
             reading.parts[index] += [_block(item), item.get("arguments") or item.get("input") or ""]
             reading.parts[index] += map(_block, item.get("content") or ())
+
+
+def _gemini(events: Iterator[Any], reading: Reading) -> None:
+    for event in events:
+        reading.ended |= "blockReason" in event.get("promptFeedback", {})
+        for candidate in event.get("candidates", ()):
+            reading.ended |= "finishReason" in candidate
+            for part in candidate.get("content", {}).get("parts", ()):
+                reading.parts[0].append(part.get("text") or json.dumps(part.get("functionCall", "")).strip('"'))
+        if "promptTokenCount" in (counts := event.get("usageMetadata", {})):
+            asked = counts["promptTokenCount"] + counts.get("toolUsePromptTokenCount", 0)
+            answered = counts.get("candidatesTokenCount", 0) + counts.get("thoughtsTokenCount", 0)
+            answered = max(answered, counts.get("totalTokenCount", 0) - asked)
+            reading.usage = _usage(asked, answered, counts.get("cachedContentTokenCount"))
+            reading.counted = reading.ended
+            said = f"{counts.get('serviceTier')} {counts.get('trafficType')}".lower()
+            reading.tier = next((tier for tier in ("priority", "flex", "standard") if tier in said), reading.tier)
+
+
+def _converse(events: Iterator[Any], reading: Reading) -> None:
+    for event in events:
+        reading.ended |= "messageStop" in event
+        if block := event.get("contentBlockDelta"):
+            delta = block["delta"]
+            reading.parts[block["contentBlockIndex"]] += [
+                delta.get("text", ""),
+                delta.get("toolUse", {}).get("input", ""),
+            ]
+            reading.thought_chars += len(delta.get("reasoningContent", {}).get("text", ""))
+        if counts := event.get("metadata", {}).get("usage"):
+            read, written = counts.get("cacheReadInputTokens", 0), counts.get("cacheWriteInputTokens", 0)
+            by_ttl = {each["ttl"]: each["inputTokens"] for each in counts.get("cacheDetails", ())}
+            asked = counts["inputTokens"] + read + written
+            reading.usage = _usage(asked, counts["outputTokens"], read, written, by_ttl.get("1h"))
+            reading.says_ttls, reading.counted = bool(by_ttl), True
+            reading.tier = event["metadata"].get("serviceTier", {}).get("type")
 
 
 def _embeddings(events: Iterator[Any], reading: Reading) -> None:
@@ -195,4 +260,11 @@ def total(usages: list[Usage]) -> Usage:
     return Usage(*map(sum, zip(*usages, strict=True)))
 
 
-_READERS = {"messages": _messages, "chat/completions": _chat, "responses": _responses, "embeddings": _embeddings}
+_READERS = {
+    "messages": _messages,
+    "chat/completions": _chat,
+    "responses": _responses,
+    "embeddings": _embeddings,
+    "gemini": _gemini,
+    "converse": _converse,
+}

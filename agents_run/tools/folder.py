@@ -9,8 +9,8 @@ from pathlib import Path
 
 from agents_run.manifest.own_code import OwnCode
 from agents_run.tools.tool import ToolError
-from broker.client.slots import home_folder
-from broker.core.errors import Refused
+from felix_broker.client.slots import home_folder
+from felix_broker.core.errors import Refused
 
 FILE_BYTES = 2 * 1024 * 1024
 _NOT_SEARCHED = (".git", ".venv", "node_modules", "__pycache__")

@@ -5,24 +5,26 @@ import hashlib
 import json
 import logging
 import time
+import traceback
 from collections import Counter, defaultdict, deque
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
-from agents_run.member import Member
+from agents_run.manifest.member import Member
+from agents_run.tools.approvals import Approvals
 from agents_run.tools.outputs import PAGER, Outputs
-from agents_run.tools.people import People
-from agents_run.tools.policy import matches
 from agents_run.tools.secrets import Masker
+from agents_run.tools.selection import matches
 from agents_run.tools.tool import Call, Tool, ToolError
-from broker.client.answers import Claim
-from broker.client.channel import Answer
-from broker.core import limits
-from broker.core.errors import Refused, Unavailable
+from felix_broker.client.answers import Claim
+from felix_broker.client.dicts import ToolCallFacts, ToolStep
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused, Unavailable
 from felix_mcp.answers import leading_text, to_json
 
 log = logging.getLogger("felix_agents.tools")
 
 _LABEL_CHARS = 120
+_FRAMES_SHOWN = 4
 _RETRY_PAUSE_S = 0.5
 
 
@@ -35,12 +37,18 @@ class Governor:
     """For one claim. Calls come one at a time."""
 
     def __init__(
-        self, member: Member, claim: Claim, tools: list[Tool], made: list[Answer], people: People, masker: Masker
+        self,
+        member: Member,
+        claim: Claim,
+        tools: list[Tool],
+        made: list[ToolStep],
+        approvals: Approvals,
+        masker: Masker,
     ) -> None:
         """`made` is the tool calls that are already on the log for this task."""
         self._member = member
         self._claim = claim
-        self._people = people
+        self._approvals = approvals
         self._masker = masker
         self._outputs = Outputs(member.agent, [each.get("meta", {}) for each in made])
         self._tools = {each.name: each for each in [*tools, self._outputs.pager()]} if tools else {}
@@ -62,20 +70,24 @@ class Governor:
         shown = self._clean(text)
         if logged := self._logged.get((call_id, name, shown)):
             return logged.popleft()
-        key = hashlib.sha256(to_json([self._claim.task, call_id, self._uses[call_id]]).encode()).hexdigest()
-        call = Call(key, arguments if isinstance(arguments, dict) else {})
+        unique = _digest(self._claim.task, call_id, self._uses[call_id])
+        key = _digest(self._member.agent.identity.run_id, unique)
+        call = Call(unique, key, self._claim.task, arguments if isinstance(arguments, dict) else {})
         self._uses[call_id] += 1
         code, started = None, time.monotonic()
         try:
             tool = self._admit(name, listed)
             if not isinstance(arguments, dict):
                 raise ToolError("invalid_arguments", "The arguments must be one complete, valid JSON object.")
-            if name != PAGER and not tool.waits_for_a_person and matches(name, self._member.spec.approvals):
+            if name not in (PAGER, "ask_user") and matches(name, self._member.spec.approvals):
                 tool.check(arguments)
-                await self._people.approve(key, name, shown)
+                await self._approvals.approve(call.id, name, shown)
                 started = time.monotonic()
             result = await self._run(tool, call)
-        except Exception as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            # A tool may let out the cancellation of a task of its own.
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                raise
             failure = _as_tool_error(name, error)
             result, code = str(failure), failure.code
         duration_ms = round((time.monotonic() - started) * 1000)
@@ -104,15 +116,17 @@ class Governor:
     async def _run(self, tool: Tool, call: Call) -> str:
         seconds = self._member.spec.limits.tool_seconds
         try:
-            async with asyncio.timeout(None if tool.waits_for_a_person else seconds):
-                return await tool.run(call)
-        except TimeoutError:
+            async with asyncio.timeout(None if tool.waits_for_a_person else seconds) as limit:
+                return str(await tool.run(call))
+        except TimeoutError as error:
+            if not limit.expired():
+                raise ToolError("timeout", str(error) or "Something that the tool waited for timed out.") from None
             raise ToolError("timeout", f"No result came in {seconds:,} s. The call may have had its effect.") from None
 
     def _clean(self, text: str) -> str:
         return self._masker.mask(text.encode(errors="backslashreplace").decode())
 
-    async def _record(self, name: str, arguments: str, result: str, **facts: object) -> None:
+    async def _record(self, name: str, arguments: str, result: str, **facts: Unpack[ToolCallFacts]) -> None:
         while True:
             try:
                 await self._member.runtime.tool_call_log(
@@ -141,12 +155,16 @@ def _parsed(given: object) -> tuple[object, str]:
     return arguments, text
 
 
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(to_json(parts).encode()).hexdigest()
+
+
 def _label(text: str) -> str:
     """A name or id that a model made up, in a form that a record accepts."""
     return "".join(each if each.isprintable() else "?" for each in text[:_LABEL_CHARS]).strip() or "?"
 
 
-def _as_tool_error(name: str, error: Exception) -> ToolError:
+def _as_tool_error(name: str, error: BaseException) -> ToolError:
     match error:
         case ToolError():
             return error
@@ -154,5 +172,7 @@ def _as_tool_error(name: str, error: Exception) -> ToolError:
             return ToolError.from_broker(str(error))
         case Unavailable():
             return ToolError("transport_unavailable", str(error))
-    log.warning("The tool %r failed with %s.", name, type(error).__name__)
+    # The error's own text may be a model's, with escapes for a terminal. The log has it.
+    frames = "".join(traceback.format_tb(error.__traceback__, limit=-_FRAMES_SHOWN)).rstrip()
+    log.warning("The tool %r failed with %s, at:\n%s", name, type(error).__name__, frames)
     return ToolError("internal", f"{type(error).__name__}: {error}")

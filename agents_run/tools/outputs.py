@@ -1,9 +1,9 @@
 """Output that is too long for one result: it is stored whole, and the model pages through it."""
 
 from agents_run.tools.tool import Call, Tool, ToolError, typed_tool
-from broker.client.agent import Agent
-from broker.client.channel import Answer
-from broker.core.errors import Refused, Unavailable
+from felix_broker.client.agent import Agent
+from felix_broker.client.channel import Answer
+from felix_broker.core.errors import Refused, Unavailable
 from felix_mcp.arguments import Arguments, Position
 
 PAGE_CHARS = 12_000

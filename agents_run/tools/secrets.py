@@ -6,8 +6,9 @@ import os
 import re
 from typing import TYPE_CHECKING
 
-from broker.client.masking import MASK as MASK
-from broker.client.masking import PROVIDER_KEYS, KeyMasker, cover, is_plain, looks_random
+from agents_run.manifest.providers import provider_of
+from felix_broker.client.masking import CLAIM_KEY_PREFIX, PROVIDER_KEYS, KeyMasker, cover, is_plain, looks_random
+from felix_broker.client.masking import MASK as MASK
 
 if TYPE_CHECKING:
     from agents_run.manifest.schema import Manifest
@@ -29,6 +30,8 @@ _SHAPES = {
 }
 SHAPES = {what: re.compile(shape, re.ASCII) for what, shape in _SHAPES.items()}
 """Where a pattern has a group `value`, only that is the secret. Where it has `random`, that must look so."""
+_OPENINGS = "AKIA ASIA ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xox AIza sk- sk_ rk_ eyJ ://"
+"""How those shapes begin, apart from the private key."""
 
 _SECRET_VARIABLE = re.compile(r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _WORTH_A_WORD_CHARS = 4
@@ -36,7 +39,9 @@ _EXAMPLE_PASSWORDS = ("changeme", "example", "pass", "password", "postgres", "se
 
 
 def own_key_variables(manifest: "Manifest") -> set[str]:
-    return {spec.api_key_env for spec in manifest.agents.values() if spec.api_key_env}
+    """Those of the providers that its agents call. Another's may well be needed for S3 or for maps."""
+    named = {spec.api_key_env for spec in manifest.agents.values() if spec.api_key_env}
+    return named.union(*(each.keys + each.further_secrets for each in map(provider_of, manifest.agents.values())))
 
 
 def withheld_variables(manifest: "Manifest") -> set[str]:
@@ -56,6 +61,12 @@ class Masker(KeyMasker):
         for name in sorted(secret.difference(PROVIDER_KEYS)):
             if is_plain(value := os.environ.get(name, "").strip()) and len(value) >= _WORTH_A_WORD_CHARS:
                 _say_unmasked(name)
+
+    def openings(self) -> tuple[set[str], set[str]]:
+        """The first characters of the secrets that are one word, and the starts of those that run on past a space."""
+        words = {each for each in self._values if re.fullmatch("[!-~]+", each)}
+        starts = {each[:4] for each in (*_OPENINGS.split(), CLAIM_KEY_PREFIX, *words)}
+        return starts, {"-----BEGIN", *(each[:8] for each in self._values if each not in words)}
 
     def mask(self, text: str) -> str:
         """Lines keep their numbers, and JSON stays JSON."""

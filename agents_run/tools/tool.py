@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, TypeVar
 
-from broker.core.commands import parse
+from felix_broker.core.commands import parse
 from felix_mcp.arguments import Arguments, lean_schema
 
 A = TypeVar("A", bound=Arguments)
@@ -31,6 +31,8 @@ _CODES: dict[str, Code] = {
 
 
 class ToolError(Exception):
+    """The model reads the code and the message, and goes on. Any other exception reaches it as `internal`."""
+
     def __init__(self, code: Code, message: str) -> None:
         super().__init__(f"{code}: {message}")
         self.code = code
@@ -43,8 +45,11 @@ class ToolError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    id: str
+    """The same in every attempt at the task, and different for every call in the run."""
     key: str
-    """The same in every attempt at the task, and different for every call."""
+    """As `id`, and different in every other run too, so it can be an idempotency key."""
+    task: str
     arguments: dict[str, Any]
     meta: dict[str, Any] = field(default_factory=dict)
     """What the tool wants on the call's record, for a later attempt to find."""
@@ -55,10 +60,12 @@ class Tool:
     name: str
     description: str
     schema: dict[str, Any]
+    """The JSON Schema of its arguments."""
     run: Callable[[Call], Awaitable[str]]
     action: str | None = None
     """The grant without which it is not listed."""
     waits_for_a_person: bool = False
+    """Then `limits.tool_seconds` does not apply."""
     check: Callable[[dict[str, Any]], object] = id
     """Refuses bad arguments, so that nobody is asked to approve a call that cannot run."""
 

@@ -1,75 +1,83 @@
-"""Gathers the sets of tools that a manifest gives an agent."""
+"""An agent's sets of tools, open for as long as it works. Whatever they give passes through the governor."""
 
-from collections import Counter
-from collections.abc import AsyncIterator
+import copy
+import inspect
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import Any
 
 from pydantic_ai.toolsets import AbstractToolset
 
-from agents_run.manifest.own_code import OwnCode
-from agents_run.member import Member
-from agents_run.task_clock import TaskClock
-from agents_run.tools.felix import FelixTools, tools_client
-from agents_run.tools.folder import Folder
+from agents_run.manifest.member import Member
+from agents_run.tools.adapter import ClaimToolset
+from agents_run.tools.approvals import Approvals
 from agents_run.tools.governor import Governor
-from agents_run.tools.people import People
-from agents_run.tools.policy import idle_globs
+from agents_run.tools.registry import TaskContext, ToolContext, ToolSet
 from agents_run.tools.secrets import Masker
+from agents_run.tools.selection import make_set, problems
 from agents_run.tools.tool import Tool
-from agents_run.tools.toolset import ClaimToolset
-from agents_run.tools.workspace import Workspace
-from broker.client.answers import Claim
-from broker.client.channel import Answer
-from broker.core.errors import Refused
-from broker.core.names import suggest
-
-BUILT_IN_SETS = ("felix", "workspace", "ask_user")
+from agents_run.worker.attempts import CannotWork
+from agents_run.worker.task_clock import TaskClock
+from felix_broker.client.answers import Claim
+from felix_broker.client.dicts import ModelStep, ToolStep
+from felix_broker.client.paths import lease_keys
+from felix_broker.core.errors import Refused, Unavailable
 
 
 class Toolbox:
-    def __init__(self, member: Member, outside: list[Tool]) -> None:
-        self._member = member
-        self._masker = Masker(member.manifest)
-        root = (member.folder / member.manifest.workspace).resolve()
-        self._client = tools_client(member.agent, root)
-        self._folder = None
-        if "workspace" in member.spec.tools:
-            self._folder = Folder(root, OwnCode(member.manifest, member.folder, member.file))
-        felix = FelixTools(self._client, self._masker).tools() if "felix" in member.spec.tools else []
-        self._lasting = [*felix, *outside]
-        if twice := [name for name, count in Counter(tool.name for tool in self._lasting).items() if count > 1]:
-            raise Refused("invalid", f"Two tools would be called {twice[0]!r}. Rename the server in mcp_servers.")
+    def __init__(self, member: Member, sets: Mapping[str, ToolSet], masker: Masker) -> None:
+        self._member, self._sets, self._masker = member, sets, masker
 
-    def for_claim(self, claim: Claim, steps: list[Answer], clock: TaskClock) -> AbstractToolset[Any]:
+    def for_claim(self, claim: Claim, steps: list[ModelStep | ToolStep], clock: TaskClock) -> AbstractToolset[Any]:
         """`steps` is what `task_steps` gives. A call that is among them is answered from there."""
-        member, tools = self._member, list(self._lasting)
         made = [step for step in steps if step["kind"] == "tool_call"]
-        people = People(member, claim, clock, self._masker)
-        if self._folder is not None:
-            seconds = member.spec.limits.tool_seconds
-            tools += Workspace(self._folder, self._client, claim, made, self._masker, seconds).tools()
-        if "ask_user" in member.spec.tools:
-            tools.append(people.ask_user())
-        return ClaimToolset(Governor(member, claim, tools, made, people, self._masker), member.agent)
+        approvals = Approvals(self._member, claim, clock, self._masker)
+        tools = [tool for name in self._sets for tool in self._tools(name, TaskContext(claim, made, approvals.ask))]
+        return ClaimToolset(Governor(self._member, claim, tools, made, approvals, self._masker), self._member.agent)
+
+    def _tools(self, name: str, task: TaskContext) -> list[Tool]:
+        given = self._sets[name].tools(task)
+        if inspect.iscoroutine(given):
+            given.close()
+            raise _unusable(name, "has `async def tools`. Make it a plain `def`, and await in `open`")
+        tools = list(given)
+        if not all(isinstance(tool, Tool) for tool in tools):
+            raise _unusable(name, "gave something that is no `Tool`. Wrap a function in `function_tool`")
+        # Under a name that nobody checked, a tool could take the place of another set's.
+        for tool in {tool.name for tool in tools}.difference(self._sets[name].names or ()):
+            raise _unusable(name, f"gave {tool!r}, which is not in its `names`")
+        return tools
+
+
+def _unusable(name: str, problem: str) -> CannotWork:
+    return CannotWork(Refused("invalid", f"tools: the set {name} {problem}."))
 
 
 @asynccontextmanager
-async def open_toolbox(member: Member) -> AsyncIterator[Toolbox]:
-    """Starts the agent's MCP servers, and stops them afterwards. Raises `Refused` if a set cannot be had."""
-    servers, outside = member.manifest.mcp_servers, list[Tool]()
+async def open_toolbox(member: Member, masker: Masker) -> AsyncIterator[Toolbox]:
+    """Raises `Refused` if a set cannot be had."""
+    context, sets = _context(member, masker), dict[str, ToolSet]()
     async with AsyncExitStack() as parts:
         for name in dict.fromkeys(member.spec.tools):
-            if name in BUILT_IN_SETS:
-                continue
-            if name not in servers:
-                raise Refused("invalid", f"tools: there is no set {name!r}.{suggest(name, [*BUILT_IN_SETS, *servers])}")
-            # An MCP client takes seconds to load.
-            from agents_run.tools.outside import OutsideServer
-
-            server = OutsideServer(name, member.manifest, member.folder)
-            parts.push_async_callback(server.close)
-            outside += await server.tools()
-        for field, _, complaint in idle_globs(member.spec, [tool.name for tool in outside]):
+            try:
+                sets[name] = make_set(name, member.manifest, member.namespace)
+                parts.push_async_callback(sets[name].close)
+                await sets[name].open(context)
+            except (Refused, Unavailable):
+                raise
+            except Exception as error:
+                cause = masker.mask(f"{type(error).__name__}: {error}")
+                raise Refused("invalid", f"tools: the set {name} could not be opened: {cause}") from error
+        for field, _, complaint in problems(member.spec, sets):
             raise Refused("invalid", f"{field}: {complaint}")
-        yield Toolbox(member, outside)
+        yield Toolbox(member, sets, masker)
+
+
+def _context(member: Member, masker: Masker) -> ToolContext:
+    workspace = (member.folder / member.manifest.workspace).resolve()
+    # The same connection and session.
+    client = copy.copy(member.agent)
+    client._load_texts = False
+    client.lease_keys = partial(lease_keys, folder=workspace)
+    return ToolContext(client, member.spec, member.manifest, member.folder, member.file, workspace, masker.mask)

@@ -1,4 +1,4 @@
-"""The workspace tools for one claim: list, read, glob, grep, write and edit."""
+"""The set `workspace`: list, read, glob, grep, write and edit."""
 
 import asyncio
 import hashlib
@@ -12,13 +12,12 @@ from typing import Annotated, Any
 from pydantic import Field
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+from agents_run.manifest.own_code import OwnCode
 from agents_run.tools.folder import Folder
-from agents_run.tools.secrets import MASK, Masker
+from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, tool_set
+from agents_run.tools.secrets import MASK
 from agents_run.tools.tool import A, Call, Tool, ToolError, typed_tool
-from broker.client.agent import Agent
-from broker.client.answers import Claim
-from broker.client.channel import Answer
-from broker.core import globs
+from felix_broker.core import globs
 from felix_mcp.arguments import Arguments, Text
 
 _RESULTS = 1_000
@@ -74,16 +73,26 @@ class _Edit(Arguments):
     all: bool = False
 
 
-class Workspace:
-    def __init__(
-        self, folder: Folder, agent: Agent, claim: Claim, made: list[Answer], masker: Masker, tool_seconds: float
-    ) -> None:
+@tool_set("workspace")
+class WorkspaceTools(ToolSet):
+    names = ("list", "read", "glob", "grep", "write", "edit")
+
+    async def open(self, context: ToolContext) -> None:
+        self._context = context
+        self._folder = Folder(context.workspace, OwnCode(context.manifest, context.folder, context.file))
+
+    def tools(self, task: TaskContext) -> list[Tool]:
+        return _Workspace(self._folder, self._context, task).tools()
+
+
+class _Workspace:
+    def __init__(self, folder: Folder, context: ToolContext, task: TaskContext) -> None:
         self._folder = folder
-        self._agent = agent
-        self._claim = claim
-        self._masker = masker
-        self._patience_s = tool_seconds / 2
-        self._seen = {meta["path"]: meta["sha256"] for each in made if "sha256" in (meta := each.get("meta", {}))}
+        self._agent, self._mask = context.agent, context.mask
+        self._claim = task.claim
+        self._patience_s = context.spec.limits.tool_seconds / 2
+        notes = [each.get("meta", {}) for each in task.calls if each["tool"] in WorkspaceTools.names]
+        self._seen = {meta["path"]: meta["sha256"] for meta in notes if "sha256" in meta}
         """The digest of each file as the model last knew it."""
 
     def tools(self) -> list[Tool]:
@@ -138,7 +147,7 @@ class Workspace:
 
     async def _write(self, asked: _Write, call: Call) -> str:
         path, before = await self._open_for_change(asked.path)
-        if MASK in asked.text and self._masker.mask(before) != before:
+        if MASK in asked.text and self._mask(before) != before:
             raise ToolError("invalid_arguments", f"This would replace secrets with {MASK}. Use edit around them.")
         return self._save(path, before, asked.text, call)
 
@@ -146,7 +155,7 @@ class Workspace:
         path, before = await self._open_for_change(asked.path)
         path.stat()
         text, old = _with_plain_ends(before), _with_plain_ends(asked.old)
-        count = self._masker.mask(text).count(old)
+        count = self._mask(text).count(old)
         if not count or (count > 1 and not asked.all):
             advice = "Give more of the text around it, or set all." if count else "Copy it exactly from the file."
             raise ToolError("invalid_arguments", f"old: it occurs {count:,} times. {advice}")
@@ -191,7 +200,7 @@ class Workspace:
         call.meta.update(path=name, sha256=self._seen[name])
 
     def _lines(self, text: str) -> list[str]:
-        return self._masker.mask(_with_plain_ends(text).removeprefix("\ufeff")).split("\n")
+        return self._mask(_with_plain_ends(text).removeprefix("\ufeff")).split("\n")
 
     def _files(self, start: Path, pattern: str) -> Iterator[Path]:
         try:

@@ -1,26 +1,21 @@
 """`agent add`, `list`, `revoke` and `rotate`."""
 
 import shlex
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from agents_tool import display
+from agents_tool.access import local_home, open_run
 from agents_tool.commands import invite
-from agents_tool.options import (
-    asynchronous,
-    budget_option,
-    budget_tokens_option,
-    expires_option,
-    run_argument,
-    tenant_option,
-)
-from agents_tool.output import Styled, json_option, print_json, say
-from broker.core.roles import ROLES
+from agents_tool.options import budget_option, budget_tokens_option, expires_option, on_broker, run_argument
+from agents_tool.output import Styled, print_json, say
+from felix_broker.core.roles import ROLES
 
 if TYPE_CHECKING:
-    from broker.local.home import Home
-    from broker.wire.tokens import Identity
+    from felix_broker.client.dicts import AgentTokens
+    from felix_broker.local.home import Home
+    from felix_broker.wire.tokens import Identity
 
 
 @click.group("agent", commands=[invite.invite, invite.invites, invite.uninvite])
@@ -36,9 +31,7 @@ def group() -> None:
 @budget_tokens_option
 @expires_option
 @click.option("--quiet", "-q", is_flag=True, help="Print only the token file's path.")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def add(
     run: str,
     name: str,
@@ -51,8 +44,6 @@ async def add(
     as_json: bool,
 ) -> None:
     """Add an agent, and save its token to a private file."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         home = _writable_home()
         added = await client.agent_add(
@@ -64,13 +55,9 @@ async def add(
 
 @group.command("list")
 @run_argument
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def list_agents(run: str, tenant: str | None, as_json: bool) -> None:
     """List a run's agents and what they are doing."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         agents = await client.agent_list()
     if as_json:
@@ -84,13 +71,9 @@ async def list_agents(run: str, tenant: str | None, as_json: bool) -> None:
 @group.command()
 @run_argument
 @click.argument("name")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def revoke(run: str, name: str, tenant: str | None, as_json: bool) -> None:
     """Void an agent's tokens, and hand back what it holds."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         revoked = await client.agent_revoke(name)
     if as_json:
@@ -104,13 +87,9 @@ async def revoke(run: str, name: str, tenant: str | None, as_json: bool) -> None
 @run_argument
 @click.argument("name")
 @expires_option
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def rotate(run: str, name: str, expires_s: float | None, tenant: str | None, as_json: bool) -> None:
     """Replace an agent's tokens, or bring a revoked one back."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         home = _writable_home()
         rotated = await client.agent_rotate(name, expires_s=expires_s)
@@ -119,14 +98,12 @@ async def rotate(run: str, name: str, expires_s: float | None, tenant: str | Non
 
 def _writable_home() -> "Home":
     """Called before a token is made, since one that cannot be saved is lost."""
-    from agents_tool.access import local_home
-
     home = local_home()
     home.prepare()
     return home
 
 
-def _hand_over(agent: dict[str, Any], news: str | None, home: "Home", identity: "Identity", as_json: bool) -> None:
+def _hand_over(agent: "AgentTokens", news: str | None, home: "Home", identity: "Identity", as_json: bool) -> None:
     assert identity.run is not None
     path = str(home.save_token(identity.tenant, identity.run, agent["name"], agent["token"]))
     if as_json:

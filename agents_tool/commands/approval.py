@@ -5,10 +5,11 @@ from functools import partial
 import click
 
 from agents_tool import display
-from agents_tool.options import asynchronous, run_argument, tenant_option
-from agents_tool.output import json_option, print_json, say
-from agents_tool.sentences import excerpt
-from broker.core.errors import Refused
+from agents_tool.access import open_run
+from agents_tool.options import on_broker, run_argument
+from agents_tool.output import print_json, say
+from felix_broker.core.errors import Refused
+from felix_broker.core.wording import excerpt
 
 _id_argument = click.argument("approval", metavar="ID", type=click.IntRange(1))
 _note_option = click.option(
@@ -24,12 +25,9 @@ def group() -> None:
 @group.command("list")
 @run_argument
 @click.option("--all", "everything", is_flag=True, help="Also those that are decided.")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def list_approvals(run: str, everything: bool, tenant: str | None, as_json: bool) -> None:
     """List the tool calls and questions that wait for a person."""
-    from agents_tool.access import open_run
     from agents_tool.paging import gather
 
     async with open_run(run, tenant) as client:
@@ -45,13 +43,9 @@ async def list_approvals(run: str, everything: bool, tenant: str | None, as_json
 @group.command()
 @run_argument
 @_id_argument
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def show(run: str, approval: int, tenant: str | None, as_json: bool) -> None:
     """Show a call's arguments or a question in full."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         found = vars(await client.approval_get(approval))
     if as_json:
@@ -64,9 +58,7 @@ async def show(run: str, approval: int, tenant: str | None, as_json: bool) -> No
 @run_argument
 @_id_argument
 @_note_option
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def approve(run: str, approval: int, note: str | None, tenant: str | None, as_json: bool) -> None:
     """Let a tool call go ahead."""
     await _decide(run, approval, "approve", note, tenant, as_json, is_verdict=True)
@@ -76,9 +68,7 @@ async def approve(run: str, approval: int, note: str | None, tenant: str | None,
 @run_argument
 @_id_argument
 @_note_option
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def deny(run: str, approval: int, note: str | None, tenant: str | None, as_json: bool) -> None:
     """Refuse a tool call. The agent carries on without it."""
     await _decide(run, approval, "deny", note, tenant, as_json, is_verdict=True)
@@ -89,9 +79,7 @@ async def deny(run: str, approval: int, note: str | None, tenant: str | None, as
 @_id_argument
 @click.argument("text")
 @_note_option
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def answer(run: str, approval: int, text: str, note: str | None, tenant: str | None, as_json: bool) -> None:
     """Answer a question: with one of its options, if it has any."""
     await _decide(run, approval, text, note, tenant, as_json, is_verdict=False)
@@ -100,8 +88,6 @@ async def answer(run: str, approval: int, text: str, note: str | None, tenant: s
 async def _decide(
     run: str, approval: int, text: str, note: str | None, tenant: str | None, as_json: bool, *, is_verdict: bool
 ) -> None:
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         if is_verdict and (await client.approval_get(approval)).tool is None:
             command = display.command_line(client.identity, "approval answer", str(approval), "TEXT")

@@ -2,9 +2,10 @@
 
 import click
 
-from agents_tool.options import asynchronous, duration, run_argument, tenant_option, text_or_file
+from agents_tool.access import open_run
+from agents_tool.options import asynchronous, duration, on_broker, run_argument, tenant_option, text_or_file
 from agents_tool.output import Styled, json_option, print_json, print_table, say, say_block
-from agents_tool.sentences import excerpt
+from felix_broker.core.wording import excerpt
 
 
 @click.group("board")
@@ -17,13 +18,9 @@ def group() -> None:
 @click.argument("key")
 @click.option("--wait", "wait_s", type=duration, default="0", help="Wait this long for it to exist, or to change.")
 @click.option("--after-version", type=click.IntRange(0), metavar="N", help="With --wait: the version that you have.")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def get(run: str, key: str, wait_s: float, after_version: int | None, tenant: str | None, as_json: bool) -> None:
     """Show an entry with its version and author."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant, patient=wait_s > 0) as client:
         entry = await client.board_get(key, after_version, wait_s)
     if as_json:
@@ -39,12 +36,9 @@ async def get(run: str, key: str, wait_s: float, after_version: int | None, tena
 @run_argument
 @click.argument("prefix", default="")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the first N.")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def list_entries(run: str, prefix: str, limit: int | None, tenant: str | None, as_json: bool) -> None:
     """List the entries whose keys start with PREFIX. The JSON has their whole values."""
-    from agents_tool.access import open_run
     from agents_tool.paging import gather
 
     async with open_run(run, tenant, load_texts=as_json) as client:
@@ -80,8 +74,6 @@ def put(
 
 @asynchronous
 async def _put(run: str, key: str, value: str, version: int, tenant: str | None, as_json: bool) -> None:
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         entry = await client.board_put(key, value, version)
     if as_json:
@@ -94,13 +86,9 @@ async def _put(run: str, key: str, value: str, version: int, tenant: str | None,
 @run_argument
 @click.argument("key")
 @click.option("--version", type=click.IntRange(1), required=True, metavar="N", help="As `board get` shows it.")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def delete(run: str, key: str, version: int, tenant: str | None, as_json: bool) -> None:
     """Delete an entry, unless somebody has changed it since --version."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         entry = await client.board_delete(key, version)
     if as_json:

@@ -3,8 +3,9 @@
 import click
 
 from agents_tool import display
-from agents_tool.options import asynchronous, run_argument, tenant_option, usd
-from agents_tool.output import json_option, print_json
+from agents_tool.access import open_run
+from agents_tool.options import on_broker, run_argument, usd
+from agents_tool.output import print_json
 
 _agent_option = click.option("--agent", metavar="NAME", help="This agent's budget, not the run's.")
 _task_option = click.option("--task", metavar="ID", help="This task's budget, not the run's.")
@@ -21,14 +22,11 @@ def group() -> None:
 @_agent_option
 @_task_option
 @_invite_option
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def show(
     run: str, agent: str | None, task: str | None, invite: str | None, tenant: str | None, as_json: bool
 ) -> None:
     """Show limits and spending: of the run, its agents, and the tasks that have a limit."""
-    from agents_tool.access import open_run
     from agents_tool.paging import gather
 
     async with open_run(run, tenant) as client:
@@ -54,9 +52,7 @@ async def show(
 @_agent_option
 @_task_option
 @_invite_option
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def set_budget(
     run: str,
     microusd: int | None,
@@ -69,8 +65,6 @@ async def set_budget(
     as_json: bool,
 ) -> None:
     """Set a limit in dollars, such as 2.50, in tokens, or both. It applies at once."""
-    from agents_tool.access import open_run
-
     if microusd is None and tokens is None and not unlimited:
         raise click.UsageError("Give an amount such as 2.50, --tokens or --unlimited.")
     async with open_run(run, tenant) as client:

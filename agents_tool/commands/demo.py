@@ -40,7 +40,7 @@ def demo(
     from agents_tool.demo.director import run_demo
     from agents_tool.demo.terminal import Terminal
     from agents_tool.viewing import open_in_browser
-    from broker.local.home import Home
+    from felix_broker.local.home import Home
 
     if pace_s is None:
         pace_s = 0 if headless else _PACE_S

@@ -1,12 +1,16 @@
 """`grant add`, `remove` and `list`."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-from agents_tool.options import asynchronous, run_argument, tenant_option
-from agents_tool.output import json_option, print_json, print_table, say
-from broker.core.roles import ACTIONS
+from agents_tool.access import open_run
+from agents_tool.options import on_broker, run_argument
+from agents_tool.output import print_json, print_table, say
+from felix_broker.core.roles import ACTIONS
+
+if TYPE_CHECKING:
+    from felix_broker.client.dicts import Grant
 
 _ACTIONS_HELP = f"ACTION is one of: {', '.join(ACTIONS)}."
 
@@ -21,13 +25,9 @@ def group() -> None:
 @click.argument("agent")
 @click.argument("action")
 @click.argument("pattern", required=False)
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def add(run: str, agent: str, action: str, pattern: str | None, tenant: str | None, as_json: bool) -> None:
     """Allow an action, everywhere or on a PATTERN in quotes, such as 'docs/**'."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         granted = await client.grant_add(agent, action, pattern)
     _show(granted, as_json)
@@ -40,13 +40,9 @@ async def add(run: str, agent: str, action: str, pattern: str | None, tenant: st
 @click.argument("agent")
 @click.argument("action")
 @click.argument("pattern", required=False)
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def remove(run: str, agent: str, action: str, pattern: str | None, tenant: str | None, as_json: bool) -> None:
     """Take away one PATTERN, or the whole action."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         _show(await client.grant_remove(agent, action, pattern), as_json)
 
@@ -54,13 +50,9 @@ async def remove(run: str, agent: str, action: str, pattern: str | None, tenant:
 @group.command("list")
 @run_argument
 @click.argument("agent", required=False)
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def list_grants(run: str, agent: str | None, tenant: str | None, as_json: bool) -> None:
     """List the grants of every agent, or of one."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         grants = [each for each in await client.grant_list() if not agent or each["agent"] == agent.lower()]
     if as_json:
@@ -72,7 +64,7 @@ async def list_grants(run: str, agent: str | None, tenant: str | None, as_json: 
         say(f"No agent called {agent} has a grant." if agent else "No agent has a grant.")
 
 
-def _show(grant: dict[str, Any], as_json: bool) -> None:
+def _show(grant: "Grant", as_json: bool) -> None:
     if as_json:
         print_json(grant)
     elif grant["patterns"]:

@@ -52,10 +52,10 @@ def init(
 
     Running it again keeps the keys and whatever you do not change, and renews the certificates.
     """
-    from broker.local.certificates import Credentials
-    from broker.local.home import Home
-    from broker.local.install import BY_HAND, find_server
-    from broker.local.layout import Wishes, initialise
+    from felix_broker.local.certificates import Credentials
+    from felix_broker.local.home import Home
+    from felix_broker.local.install import BY_HAND, find_server
+    from felix_broker.local.layout import ClusterOptions, initialise
 
     own = None
     if tls_cert and tls_key and tls_ca:
@@ -64,8 +64,8 @@ def init(
         raise click.UsageError("--tls-cert, --tls-key and --tls-ca go together.")
     route_ports = route_ports or ([0] if ports == [0] else [])
     home = Home(folder)
-    wishes = Wishes(cluster, hosts or (), ports or (), route_ports, public_hosts or (), tls, own, portable)
-    layout = initialise(home, wishes)
+    options = ClusterOptions(cluster, hosts or (), ports or (), route_ports, public_hosts or (), tls, own, portable)
+    layout = initialise(home, options)
     if as_json:
         print_json(layout)
         return

@@ -4,16 +4,10 @@ import shlex
 
 import click
 
-from agents_tool.options import (
-    asynchronous,
-    budget_option,
-    budget_tokens_option,
-    expires_option,
-    run_argument,
-    tenant_option,
-)
-from agents_tool.output import Styled, json_option, print_json, print_table, say
-from broker.core.roles import ROLES
+from agents_tool.access import local_home, open_run
+from agents_tool.options import budget_option, budget_tokens_option, expires_option, on_broker, run_argument
+from agents_tool.output import Styled, print_json, print_table, say
+from felix_broker.core.roles import ROLES
 
 
 @click.command()
@@ -24,9 +18,7 @@ from broker.core.roles import ROLES
 @budget_option
 @budget_tokens_option
 @expires_option
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def invite(
     run: str,
     role: str,
@@ -39,8 +31,6 @@ async def invite(
     as_json: bool,
 ) -> None:
     """Make one token from which each process gets an agent of its own."""
-    from agents_tool.access import local_home, open_run
-
     home = local_home()
     home.prepare()
     async with open_run(run, tenant) as client:
@@ -67,13 +57,9 @@ async def invite(
 
 @click.command()
 @run_argument
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def invites(run: str, tenant: str | None, as_json: bool) -> None:
     """List a run's invites."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         found = await client.invite_list()
     if as_json:
@@ -96,13 +82,9 @@ async def invites(run: str, tenant: str | None, as_json: bool) -> None:
 @click.command()
 @run_argument
 @click.argument("invite_id", metavar="INVITE")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def uninvite(run: str, invite_id: str, tenant: str | None, as_json: bool) -> None:
     """Revoke an invite, and every agent that came from it."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         revoked = await client.invite_revoke(invite_id)
     if as_json:

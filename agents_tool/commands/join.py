@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from agents_tool.access import given_token, local_home
 from agents_tool.options import expires_option, run_argument, tenant_option, usd
 from agents_tool.output import Styled, json_option, print_json, say, warn
-from broker.core.roles import ROLES
+from felix_broker.core.roles import ROLES
 
 if TYPE_CHECKING:
-    from agents_tool.hosts.project import Project
+    from felix_mcp.hosts.project import Project
 
 # Not read from the table, which `--help` should not have to load.
 HOST_NAMES = ("claude-code", "codex", "cursor", "gemini", "vscode")
@@ -54,15 +55,14 @@ def join(
     It starts the broker and creates RUN if need be, adds felix-mcp to the host's project configuration, and installs
     a git pre-commit guard. What was there is kept, and repeating it changes nothing.
     """
-    from agents_tool.access import local_home
-    from agents_tool.hosts.project import Project
-    from broker.core.names import check_name
+    from felix_broker.core.names import check_name
+    from felix_mcp.hosts.project import Project
 
     try:
         run = check_name(run)
     except ValueError as error:
         raise click.BadParameter(f"{error}.", param_hint="RUN") from None
-    project = Project(Path.cwd(), local_home())
+    project = Project(Path.cwd(), local_home().path)
     if undo:
         _undo(project, run, host, as_json)
         return
@@ -85,32 +85,31 @@ def _join(
 ) -> dict[str, Any]:
     import asyncio
 
-    from agents_tool.access import given_token, local_home
-    from agents_tool.background import ensure_up
-    from agents_tool.hosts.invites import ensure_invite, ensure_run, proxy_url, set_budget
-    from agents_tool.hosts.project import mcp_command
-    from agents_tool.hosts.table import HOSTS, Launch
+    from agents_tool.invites import ensure_invite, ensure_run, proxy_url, set_budget
+    from felix_broker.local.background import ensure_up
+    from felix_mcp.hosts.project import mcp_command
+    from felix_mcp.hosts.table import HOSTS, Launch
 
     home, budget_note = local_home(), HOSTS[host].budget_note
     if budget_microusd is not None:
         _check_budget(host, role, terms["max_agents"])
     # A rehearsal, so that a file that cannot be read is refused before anything is started or created.
-    with project.ledger() as ledger:
-        proxied = budget_microusd is not None or project.uses_proxy(ledger, host)
-        project.add(ledger, host, Launch(mcp_command(), "", "/proxy" if proxied else None))
+    with project.changes() as changes:
+        proxied = budget_microusd is not None or project.uses_proxy(changes, host)
+        project.add(changes, host, Launch(mcp_command(), "", "/proxy" if proxied else None))
     home.prepare()
     if given_token(tenant, run) is None:
-        ensure_up(home)
-    with project.ledger() as ledger:
+        ensure_up(home, warn)
+    with project.changes() as changes:
         created = asyncio.run(ensure_run(run, tenant))
         invited = asyncio.run(ensure_invite(home, run, tenant, role, terms))
         if budget_microusd is not None:
             asyncio.run(set_budget(run, tenant, invited.invite, budget_microusd))
         may_spend = _why_it_cannot_spend(role, invited.max_agents) is None
         launch = Launch(mcp_command(), str(invited.token_file), proxy_url(invited) if proxied else None, may_spend)
-        files = project.add(ledger, host, launch)
-        changed = ledger.commit()
-    notes = _notes(project, files, invited.token_file) + project.worktree_notes(ledger, host, launch)
+        files = project.add(changes, host, launch)
+        changed = changes.commit()
+    notes = _notes(project, files, invited.token_file) + project.worktree_notes(changes, host, launch)
     if proxied and budget_note:
         notes.append(budget_note(launch))
     if invited.replaced:
@@ -135,7 +134,7 @@ def _join(
 
 
 def _check_budget(host: str, role: str, max_agents: int | None) -> None:
-    from agents_tool.hosts.table import HOSTS
+    from felix_mcp.hosts.table import HOSTS
 
     cause = _why_it_cannot_spend(role, max_agents)
     if HOSTS[host].budget_note is None:
@@ -167,7 +166,7 @@ def _notes(project: "Project", files: list[Path], token_file: Path) -> list[str]
 
 
 def _show(project: "Project", joined: dict[str, Any]) -> None:
-    from agents_tool.hosts.table import HOSTS
+    from felix_mcp.hosts.table import HOSTS
 
     run, role, title = joined["run"], joined["role"], HOSTS[joined["host"]].title
     if joined["run_created"]:
@@ -186,11 +185,11 @@ def _show(project: "Project", joined: dict[str, Any]) -> None:
 
 
 def _undo(project: "Project", run: str, host: str, as_json: bool) -> None:
-    from agents_tool.hosts.table import HOSTS
+    from felix_mcp.hosts.table import HOSTS
 
-    with project.ledger() as ledger:
-        project.remove(ledger, host, run)
-        changed = ledger.commit()
+    with project.changes() as changes:
+        project.remove(changes, host, run)
+        changed = changes.commit()
     if as_json:
         print_json({"run": run, "host": host, "files": list(map(str, changed))})
     elif changed:

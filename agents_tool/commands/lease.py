@@ -3,12 +3,12 @@
 import math
 import os
 import sys
-from typing import Any
 
 import click
 
 from agents_tool import display
-from agents_tool.options import asynchronous, duration, run_argument, tenant_option
+from agents_tool.access import open_run
+from agents_tool.options import duration, on_broker, run_argument, tenant_option
 from agents_tool.output import inert, json_option, print_json, print_table, say
 
 
@@ -20,12 +20,9 @@ def group() -> None:
 @group.command("list")
 @run_argument
 @click.option("--agent", metavar="NAME", help="Only this agent's.")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def list_leases(run: str, agent: str | None, tenant: str | None, as_json: bool) -> None:
     """List the leases that are held, oldest first."""
-    from agents_tool.access import open_run
     from agents_tool.paging import gather
 
     async with open_run(run, tenant) as client:
@@ -41,13 +38,9 @@ async def list_leases(run: str, agent: str | None, tenant: str | None, as_json: 
 @group.command("break")
 @run_argument
 @click.argument("fence", type=click.IntRange(1))
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def break_lease(run: str, fence: int, tenant: str | None, as_json: bool) -> None:
     """Take a lease from its holder. FENCE is the number that `lease list` shows."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         lease = await client.lease_break(fence)
     if as_json:
@@ -69,9 +62,9 @@ def check(
     """Say who has leased these files. Exits with 1 if anyone has."""
     import asyncio
 
-    from agents_tool.access import open_run
-    from broker.client.file_checks import leased_files, printable
-    from broker.client.paths import lease_key
+    from felix_broker.client.dicts import FileConflict
+    from felix_broker.client.file_checks import leased_files, printable
+    from felix_broker.client.paths import lease_key
 
     if not files and not stdin:
         raise click.UsageError("Name at least one file, or give --stdin.")
@@ -79,7 +72,7 @@ def check(
     if stdin:
         keys += filter(None, os.fsdecode(sys.stdin.buffer.read()).split("\0"))
 
-    async def ask() -> list[dict[str, Any]]:
+    async def ask() -> list[FileConflict]:
         async with open_run(run, tenant) as client:
             return await leased_files(client, keys, editors)
 
@@ -87,7 +80,7 @@ def check(
     if as_json:
         print_json(conflicts)
     elif conflicts:
-        rows = [[each.get(name, "") for name in ("path", "holder", "held", "task", "reason")] for each in conflicts]
+        rows = [[c["path"], c["holder"], c["held"], c.get("task", ""), c.get("reason", "")] for c in conflicts]
         print_table(["FILE", "HOLDER", "LEASE", "TASK", "REASON"], rows)
     else:
         say(f"Nobody{' else' * bool(editors)} has leased these files.")

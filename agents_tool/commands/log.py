@@ -4,15 +4,21 @@ import os
 import stat
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
 import click
 
-from agents_tool.options import asynchronous, run_argument, tenant_option
-from agents_tool.output import Styled, json_option, print_json, say, warn
-from agents_tool.sentences import SENTENCES, sentence
+from agents_tool.access import open_run
+from agents_tool.options import on_broker, run_argument
+from agents_tool.output import Styled, print_json, say, warn
+from felix_broker.core.sentences import MARKS, SENTENCES
+from felix_broker.core.wording import sentence
+
+_KINDS = SENTENCES.keys() - {name for marks in MARKS.values() for name in marks.values()}
+_STYLES = {"refusal": "red", "trouble": "yellow", "notice": "yellow", "message": "magenta", "done": "green"}
+_STYLES |= {"work": "cyan", "milestone": "bold", "quiet": "dim", "plain": ""}
 
 
 @click.command()
@@ -22,9 +28,7 @@ from agents_tool.sentences import SENTENCES, sentence
 @click.option("--kind", "kinds", multiple=True, metavar="K", help="Only this kind, such as task_done. May be repeated.")
 @click.option("--agent", "agents", multiple=True, metavar="A", help="Only what is by or about A. May be repeated.")
 @click.option("--task", "tasks", multiple=True, metavar="ID", help="Only what is about this task. May be repeated.")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def log(
     run: str,
     start: int,
@@ -36,15 +40,14 @@ async def log(
     as_json: bool,
 ) -> None:
     """Show what happened in a run, one record a line."""
-    from agents_tool.access import open_run
-    from broker.client.posting import canonical
-    from broker.core.names import suggest
+    from felix_broker.client.posting import canonical
+    from felix_broker.core.names import suggest
 
     wanted_kinds, wanted_tasks = {kind.lower() for kind in kinds}, set(map(canonical, tasks))
     wanted_agents = {agent.lower() for agent in agents}
     # Only a warning, since a newer broker may log kinds that this program has not heard of.
-    for kind in sorted(wanted_kinds - SENTENCES.keys()):
-        warn(f"Warning: {kind!r} is not a known kind of record.{suggest(kind, SENTENCES)}")
+    for kind in sorted(wanted_kinds - _KINDS):
+        warn(f"Warning: {kind!r} is not a known kind of record.{suggest(kind, _KINDS)}")
     show = print_json if as_json else _Narrator().tell
     shown = False
     async with open_run(run, tenant, patient=follow) as client, _while_someone_reads():
@@ -66,12 +69,13 @@ class _Narrator:
     def __init__(self) -> None:
         self._day = time.localtime()[:3]
 
-    def tell(self, record: dict[str, Any]) -> None:
+    def tell(self, record: Mapping[str, Any]) -> None:
         moment = time.localtime(record["time_ms"] // 1000)
         if moment[:3] != self._day:
             self._day = moment[:3]
             say(Styled(time.strftime("%Y-%m-%d", moment), "bold"))
-        say(Styled(f"{record['offset']:6}  {time.strftime('%H:%M:%S', moment)}  ", "dim"), Styled(*sentence(record)))
+        words, tone = sentence(record)
+        say(Styled(f"{record['offset']:6}  {time.strftime('%H:%M:%S', moment)}  ", "dim"), Styled(words, _STYLES[tone]))
 
 
 @asynccontextmanager

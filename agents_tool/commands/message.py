@@ -1,17 +1,18 @@
 """`message send`, `list` and `read`."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from agents_tool.options import asynchronous, duration, run_argument, tenant_option, text_or_file
+from agents_tool.access import open_run
+from agents_tool.options import asynchronous, duration, on_broker, run_argument, tenant_option, text_or_file
 from agents_tool.output import Styled, json_option, print_json, say, say_block
-from agents_tool.sentences import listed
+from felix_broker.core.wording import listed
 
 if TYPE_CHECKING:
-    from broker.client.agent import Agent
+    from felix_broker.client.agent import Agent
 
 
 @click.group("message")
@@ -36,8 +37,6 @@ def send(
 
 @asynchronous
 async def _send(run: str, to: str, body: str, reply_to: int | None, tenant: str | None, as_json: bool) -> None:
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         sent = await client.message_send(to, body, reply_to)
     if as_json:
@@ -50,13 +49,9 @@ async def _send(run: str, to: str, body: str, reply_to: int | None, tenant: str 
 @run_argument
 @click.option("--agent", metavar="NAME", help="Only what this agent sent or received.")
 @click.option("--from", "start", type=click.IntRange(0), default=1, metavar="ID", help="The first message to show.")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def list_messages(run: str, agent: str | None, start: int, tenant: str | None, as_json: bool) -> None:
     """List everyone's messages, from the log. It marks nothing as read."""
-    from agents_tool.access import open_run
-
     messages = []
     async with open_run(run, tenant) as client:
         async for record in client.log(start):
@@ -66,7 +61,7 @@ async def list_messages(run: str, agent: str | None, start: int, tenant: str | N
                 continue
             fields = ("time_ms", "to", "recipients", "ask", "reply_to", "posing_as")
             message = {"id": record["offset"], "sender": record["by"], "body": await _body(client, record)}
-            messages.append(message | {name: record[name] for name in fields if name in record})
+            messages.append(message | {name: record.get(name) for name in fields if name in record})
     _show(messages, "No messages.", as_json)
 
 
@@ -74,13 +69,9 @@ async def list_messages(run: str, agent: str | None, start: int, tenant: str | N
 @run_argument
 @click.option("--wait", "wait_s", type=duration, default="0", help="Wait this long for mail, if there is none.")
 @click.option("--peek", is_flag=True, help="Leave it unread.")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def read(run: str, wait_s: float, peek: bool, tenant: str | None, as_json: bool) -> None:
     """Read your unread mail: the operator's, or that of the agent whose token is set."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant, patient=wait_s > 0) as client:
         # Not the client's `message_read`, which marks a page as read on turning to the next.
         page = await client.call("message_read", wait_s=wait_s)
@@ -94,7 +85,7 @@ async def read(run: str, wait_s: float, peek: bool, tenant: str | None, as_json:
             await client.message_mark_read(page["cursor"])
 
 
-async def _body(client: "Agent", message: dict[str, Any]) -> str:
+async def _body(client: "Agent", message: Mapping[str, Any]) -> str:
     return await client.artifact_get(message["body_ref"]) if "body_ref" in message else str(message.get("body", ""))
 
 

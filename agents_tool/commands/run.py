@@ -5,12 +5,21 @@ import sys
 import click
 
 from agents_tool import display
-from agents_tool.commands.keeping import prune
-from agents_tool.commands.porting import export, import_run
+from agents_tool.access import local_home, open_admin, open_run
+from agents_tool.commands.backup import prune
+from agents_tool.commands.export_import import export, import_run
 from agents_tool.commands.views import views
-from agents_tool.options import asynchronous, budget_option, budget_tokens_option, duration, run_argument, tenant_option
+from agents_tool.options import (
+    asynchronous,
+    budget_option,
+    budget_tokens_option,
+    duration,
+    on_broker,
+    run_argument,
+    tenant_option,
+)
 from agents_tool.output import Styled, json_option, print_json, say
-from agents_tool.sentences import counted
+from felix_broker.core.wording import counted
 
 # Deleting a large run's views and artifacts takes the broker a while.
 _DELETE_PATIENCE_S = 30
@@ -33,9 +42,7 @@ def group() -> None:
     metavar="N",
     help="Commands a second per agent; 0 lifts the limit.  [default: 2000]",
 )
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def create(
     run: str,
     goal: str | None,
@@ -48,8 +55,6 @@ async def create(
 ) -> None:
     """Create a run."""
     import dataclasses
-
-    from agents_tool.access import open_admin
 
     async with open_admin(tenant) as admin:
         created = await admin.run_create(
@@ -65,13 +70,9 @@ async def create(
 
 
 @group.command("list")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def list_runs(tenant: str | None, as_json: bool) -> None:
     """List the runs, oldest first."""
-    from agents_tool.access import open_admin
-
     async with open_admin(tenant) as admin:
         runs = await admin.run_list()
     if as_json:
@@ -86,12 +87,9 @@ async def list_runs(tenant: str | None, as_json: bool) -> None:
 @group.command()
 @run_argument
 @click.option("--at", type=click.IntRange(1), metavar="OFFSET", help="Show the run as it was after this record.")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def show(run: str, at: int | None, tenant: str | None, as_json: bool) -> None:
     """Show a run's progress, its spending, agents and leases, and what needs mending."""
-    from agents_tool.access import open_run
     from agents_tool.overview import overview, overview_at
 
     async with open_run(run, tenant) as client:
@@ -106,9 +104,7 @@ async def show(run: str, at: int | None, tenant: str | None, as_json: bool) -> N
 
 @group.command()
 @run_argument
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def verify(run: str, tenant: str | None, as_json: bool) -> None:
     """Check the log's hash chain, its promises, and every view against it. Exits with 1 on a mismatch."""
     await _verify(run, tenant, as_json, rebuild=False)
@@ -116,9 +112,7 @@ async def verify(run: str, tenant: str | None, as_json: bool) -> None:
 
 @group.command()
 @run_argument
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def rebuild(run: str, tenant: str | None, as_json: bool) -> None:
     """Make a run's views again from its log, and verify it."""
     await _verify(run, tenant, as_json, rebuild=True)
@@ -126,8 +120,6 @@ async def rebuild(run: str, tenant: str | None, as_json: bool) -> None:
 
 async def _verify(run: str, tenant: str | None, as_json: bool, *, rebuild: bool) -> None:
     import dataclasses
-
-    from agents_tool.access import open_admin
 
     async with open_admin(tenant, about_run=run) as admin:
         # The check itself may take an hour, so a quick call first finds out whether the broker is there.
@@ -151,13 +143,9 @@ async def _verify(run: str, tenant: str | None, as_json: bool, *, rebuild: bool)
 
 @group.command()
 @run_argument
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def end(run: str, tenant: str | None, as_json: bool) -> None:
     """End a run for good. It can still be read."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         ended = await client.run_end()
     if as_json:
@@ -173,7 +161,7 @@ async def end(run: str, tenant: str | None, as_json: bool) -> None:
 @json_option
 def delete(run: str, yes: bool, tenant: str | None, as_json: bool) -> None:
     """Delete a run with its log, results and token files."""
-    from broker.core.errors import Refused
+    from felix_broker.core.errors import Refused
 
     # Asked outside the event loop, where Ctrl-C would not interrupt the prompt.
     if not yes and sys.stdin.isatty() and sys.stderr.isatty() and not click.confirm(_question(run, tenant), err=True):
@@ -183,8 +171,6 @@ def delete(run: str, yes: bool, tenant: str | None, as_json: bool) -> None:
 
 def _question(run: str, tenant: str | None) -> str:
     import asyncio
-
-    from agents_tool.access import open_run
 
     async def look() -> str:
         async with open_run(run, tenant) as client:
@@ -197,8 +183,6 @@ def _question(run: str, tenant: str | None) -> str:
 
 @asynchronous
 async def _delete(run: str, tenant: str | None, as_json: bool) -> None:
-    from agents_tool.access import local_home, open_admin
-
     async with open_admin(tenant, about_run=run, patience_s=_DELETE_PATIENCE_S) as admin:
         deleted = await admin.run_delete(run)
     local_home().forget_tokens(admin.identity.tenant, run)

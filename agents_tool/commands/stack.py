@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from agents_tool.access import DEFAULT_TENANT, local_home
 from agents_tool.options import expires_option, tenant_option
-from agents_tool.output import json_option, print_json
+from agents_tool.output import json_option, print_json, warn
 
 if TYPE_CHECKING:
-    from broker.local.home import Running
+    from felix_broker.local.home import Running
 
 _PORT = click.IntRange(0, 65535)
 _port_option = click.option(
@@ -22,7 +23,7 @@ _nats_port_option = click.option(
 )
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
-_REACH_OPTIONS = (
+_ADDRESS_OPTIONS = (
     click.option("--nats-url", metavar="URL,…", help="Share these servers with other brokers, and start none."),
     click.option("--agents-url", metavar="URL,…", help="The same servers as agents reach them, if that differs."),
     click.option("--host", metavar="ADDRESS", help="Where the gateway listens.  [default: 127.0.0.1]"),
@@ -32,8 +33,8 @@ _REACH_OPTIONS = (
 )
 
 
-def _reach_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_REACH_OPTIONS):
+def _address_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_ADDRESS_OPTIONS):
         command = option(command)
     return command
 
@@ -41,18 +42,18 @@ def _reach_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @_port_option
 @_nats_port_option
-@_reach_options
+@_address_options
 @click.option("--detached", is_flag=True, hidden=True, help="Started by `up`: once ready, log only to the home.")
 @json_option
-def serve(port: int | None, nats_port: int | None, detached: bool, as_json: bool, **reach: Any) -> None:
+def serve(port: int | None, nats_port: int | None, detached: bool, as_json: bool, **addresses: Any) -> None:
     """Run the broker, its gateway and NATS in the foreground."""
     from agents_tool.serve_log import start_logging
     from agents_tool.stack import Stack
-    from broker.local.home import Home
-    from broker.local.reach import Reach
+    from felix_broker.local.addresses import Addresses
+    from felix_broker.local.home import Home
 
     home = Home.default()
-    stack = Stack(home, http_port=port, nats_port=nats_port, reach=Reach(**reach))
+    stack = Stack(home, http_port=port, nats_port=nats_port, addresses=Addresses(**addresses))
     stderr = start_logging(home)
 
     def on_ready(running: "Running") -> None:
@@ -66,15 +67,15 @@ def serve(port: int | None, nats_port: int | None, detached: bool, as_json: bool
 @click.command()
 @_port_option
 @_nats_port_option
-@_reach_options
+@_address_options
 @json_option
-def up(port: int | None, nats_port: int | None, as_json: bool, **reach: Any) -> None:
+def up(port: int | None, nats_port: int | None, as_json: bool, **addresses: Any) -> None:
     """Start the broker in the background, unless it runs already."""
-    from agents_tool.background import ensure_up
-    from broker.local.home import Home
-    from broker.local.reach import Reach
+    from felix_broker.local.addresses import Addresses
+    from felix_broker.local.background import ensure_up
+    from felix_broker.local.home import Home
 
-    running = ensure_up(Home.default(), port=port, nats_port=nats_port, reach=Reach(**reach))
+    running = ensure_up(Home.default(), warn, port=port, nats_port=nats_port, addresses=Addresses(**addresses))
     _show(running, as_json, "Stop it with `agents-tool down`.")
 
 
@@ -82,8 +83,8 @@ def up(port: int | None, nats_port: int | None, as_json: bool, **reach: Any) -> 
 @json_option
 def down(as_json: bool) -> None:
     """Stop the broker and its NATS. Runs are kept."""
-    from agents_tool.background import ensure_down
-    from broker.local.home import Home
+    from felix_broker.local.background import ensure_down
+    from felix_broker.local.home import Home
 
     pid = ensure_down(Home.default())
     if as_json:
@@ -97,7 +98,7 @@ def down(as_json: bool) -> None:
 def doctor(as_json: bool) -> None:
     """Say what is wrong with this installation, and how to mend it."""
     from agents_tool.doctor import examine
-    from broker.local.home import Home
+    from felix_broker.local.home import Home
 
     findings = examine(Home.default())
     ok = all(finding.status != "problem" for finding in findings)
@@ -120,8 +121,6 @@ def admin_token(expires_s: float | None, tenant: str | None, as_json: bool) -> N
 
     Put it in FELIX_TOKEN on the other machine. It cannot be revoked, so give it an expiry.
     """
-    from agents_tool.access import DEFAULT_TENANT, local_home
-
     if expires_s is not None and expires_s < 1:
         raise click.BadParameter("it must be at least a second.", param_hint="--expires")
     token = local_home().admin_token(tenant or DEFAULT_TENANT, expires_s)

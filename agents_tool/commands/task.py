@@ -7,17 +7,27 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agents_tool import display
-from agents_tool.options import asynchronous, budget_option, budget_tokens_option, duration, run_argument, tenant_option
+from agents_tool.access import open_run
+from agents_tool.options import (
+    asynchronous,
+    budget_option,
+    budget_tokens_option,
+    duration,
+    on_broker,
+    run_argument,
+    tenant_option,
+)
 from agents_tool.output import json_option, print_json, say, warn
-from agents_tool.sentences import counted
-from broker.core import limits
-from broker.core.errors import Refused
-from broker.core.state import PRIORITIES, STATUSES
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused
+from felix_broker.core.names import PRIORITIES, STATUSES
+from felix_broker.core.wording import counted
 
 if TYPE_CHECKING:
     from agents_tool.task_files.specs import Batch
-    from broker.client.agent import Agent
-    from broker.client.answers import Task
+    from felix_broker.client.agent import Agent
+    from felix_broker.client.answers import Task
+    from felix_broker.client.dicts import TaskOutcome
 
 _IDS_NAMED = 10
 _WAIT_SLICE_S = 60
@@ -89,8 +99,6 @@ def post(
 
 @asynchronous
 async def _post(run: str, tenant: str | None, batch: "Batch", as_json: bool) -> None:
-    from agents_tool.access import open_run
-
     # Giving up halfway through a long list would leave it half posted.
     async with open_run(run, tenant, patient=len(batch.tasks) > 1) as client:
         try:
@@ -110,15 +118,11 @@ async def _post(run: str, tenant: str | None, batch: "Batch", as_json: bool) -> 
 @click.option("--status", type=click.Choice(STATUSES, case_sensitive=False), help="Only tasks with this status.")
 @click.option("--queue", metavar="NAME", help="Only tasks in this queue.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the first N.")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def list_tasks(
     run: str, status: str | None, queue: str | None, limit: int | None, tenant: str | None, as_json: bool
 ) -> None:
     """List tasks, oldest first. The JSON has their results too."""
-    from agents_tool.access import open_run
-
     tasks = []
     async with open_run(run, tenant) as client:
         async for task in client.all_tasks(status, queue=queue, brief=not as_json):
@@ -136,13 +140,9 @@ async def list_tasks(
 @group.command()
 @run_argument
 @click.argument("task")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def show(run: str, task: str, tenant: str | None, as_json: bool) -> None:
     """Show a task with its body, attempts and result."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         (found,) = await client.task_list(tasks=[task])
     if as_json:
@@ -154,13 +154,9 @@ async def show(run: str, task: str, tenant: str | None, as_json: bool) -> None:
 @group.command()
 @run_argument
 @click.argument("tasks", metavar="TASK...", nargs=-1, required=True)
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def cancel(run: str, tasks: Sequence[str], tenant: str | None, as_json: bool) -> None:
     """Cancel tasks that are not done."""
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant) as client:
         await _change_each(client.task_cancel, tasks, as_json)
 
@@ -169,13 +165,9 @@ async def cancel(run: str, tasks: Sequence[str], tenant: str | None, as_json: bo
 @run_argument
 @click.argument("tasks", metavar="[TASK]...", nargs=-1)
 @click.option("--dead", is_flag=True, help="Every dead task.")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def requeue(run: str, tasks: Sequence[str], dead: bool, tenant: str | None, as_json: bool) -> None:
     """Give dead or cancelled tasks all their attempts again."""
-    from agents_tool.access import open_run
-
     if dead == bool(tasks):
         raise click.UsageError("Give either the tasks' ids or --dead.")
     async with open_run(run, tenant) as client:
@@ -186,8 +178,8 @@ async def requeue(run: str, tasks: Sequence[str], dead: bool, tenant: str | None
         say("No task is dead.")
 
 
-async def _change_each(change: Callable[[str], Awaitable[dict[str, Any]]], ids: Sequence[str], as_json: bool) -> None:
-    changed: list[dict[str, Any]] = []
+async def _change_each(change: Callable[[str], Awaitable["TaskOutcome"]], ids: Sequence[str], as_json: bool) -> None:
+    changed: list[dict[str, str]] = []
     for task_id in dict.fromkeys(ids):
         try:
             answer = await change(task_id)
@@ -204,16 +196,12 @@ async def _change_each(change: Callable[[str], Awaitable[dict[str, Any]]], ids: 
 @run_argument
 @click.argument("tasks", metavar="[TASK]...", nargs=-1)
 @click.option("--timeout", "timeout_s", type=duration, help="Give up after this long.  [default: never]")
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def wait(run: str, tasks: Sequence[str], timeout_s: float | None, tenant: str | None, as_json: bool) -> None:
     """Wait until tasks (by default all) can go no further.
 
     Exits with 0 if every one is done, else with 1.
     """
-    from agents_tool.access import open_run
-
     async with open_run(run, tenant, patient=True, load_texts=as_json) as client:
         found = await _wait(client, tasks, float("inf") if timeout_s is None else timeout_s)
     undone = [vars(task) for task in found if task.status != "done"]

@@ -2,6 +2,7 @@
 
 import click
 
+from agents_tool.access import DEFAULT_TENANT, given_token, local_home, open_admin
 from agents_tool.options import duration, no_open_option, tenant_option
 from agents_tool.output import json_option, print_json, say, warn
 
@@ -17,7 +18,6 @@ def view(run: str | None, expires_s: float | None, no_open: bool, tenant: str | 
 
     The address holds a token: an operator's for RUN, or without RUN an admin's.
     """
-    from agents_tool.access import local_home
     from agents_tool.viewing import open_in_browser, viewer_url
 
     if expires_s is not None and expires_s < 1:
@@ -35,11 +35,10 @@ def view(run: str | None, expires_s: float | None, no_open: bool, tenant: str | 
 def _token(run: str | None, tenant: str | None, expires_s: float | None) -> str:
     import asyncio
 
-    from agents_tool.access import DEFAULT_TENANT, given_token, local_home, open_admin
-    from agents_tool.background import ensure_up
     from agents_tool.viewing import TOKEN_LIFE_S
-    from broker.core.errors import Refused
-    from broker.wire.tokens import read_token
+    from felix_broker.core.errors import Refused
+    from felix_broker.local.background import ensure_up
+    from felix_broker.wire.tokens import read_token
 
     async def operator_token(run: str) -> str:
         async with open_admin(tenant, about_run=run) as admin:
@@ -47,7 +46,7 @@ def _token(run: str | None, tenant: str | None, expires_s: float | None) -> str:
 
     given = given_token(tenant, run)
     if given is None:
-        ensure_up(local_home())
+        ensure_up(local_home(), warn)
     elif run is None or read_token(given).kind != "admin":
         if expires_s is not None:
             raise Refused("invalid", "--expires: the address holds the token from the environment, which has its own.")

@@ -2,27 +2,24 @@
 
 import click
 
-from agents_tool.options import asynchronous, expires_option, run_argument, tenant_option
-from agents_tool.output import json_option, print_json, say
+from agents_tool.access import local_home, open_admin
+from agents_tool.options import expires_option, on_broker, run_argument
+from agents_tool.output import print_json, say
 
 
 @click.command()
 @run_argument
 @expires_option
-@tenant_option
-@json_option
-@asynchronous
+@on_broker
 async def views(run: str, expires_s: float | None, tenant: str | None, as_json: bool) -> None:
     """Make a NATS credential that can only read a run's views."""
-    from agents_tool.access import local_home, open_admin
-
     async with open_admin(tenant, about_run=run) as admin:
         made = await admin.run_views(run, expires_s=expires_s)
     # Each credential has its own prefixes, so replacing an earlier file would break whoever uses it.
     name = f"views-{made['api_prefix'].rpartition('.')[2]}"
-    path = local_home().save_token(admin.identity.tenant, made["run"], name, made.pop("creds").rstrip(), ".creds")
+    path = local_home().save_token(admin.identity.tenant, made["run"], name, made["creds"].rstrip(), ".creds")
     if as_json:
-        print_json(made | {"creds_file": str(path)})
+        print_json({key: value for key, value in made.items() if key != "creds"} | {"creds_file": str(path)})
         return
     say(f"Saved a read-only credential for the views of {made['run']}. Give a NATS client the first four:")
     for label, value in {

@@ -10,9 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agents_tool.background import ensure_up
 from agents_tool.demo import meter
-from agents_tool.demo.crew import Crew
+from agents_tool.demo.processes import WorkerProcesses
 from agents_tool.demo.report import render
 from agents_tool.demo.review import Review
 from agents_tool.demo.scenes import CodeReview, FailingTask, KilledWorker, Scene, Stage
@@ -20,11 +19,13 @@ from agents_tool.demo.story import Story
 from agents_tool.demo.survey import Survey, survey
 from agents_tool.demo.team_scenes import Plan, PlantedInstruction, Question, SharedReport, Spending
 from agents_tool.demo.terminal import Terminal
+from agents_tool.output import warn
 from agents_tool.viewing import TOKEN_LIFE_S, viewer_url
-from broker.client.admin import connect_admin
-from broker.client.agent import Agent, connect
-from broker.core.errors import Refused, Unavailable
-from broker.local.home import Home
+from felix_broker.client.admin import connect_admin
+from felix_broker.client.agent import Agent, connect
+from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.local.background import ensure_up
+from felix_broker.local.home import Home
 
 _TTL_S = 3
 _END_S = 2
@@ -49,7 +50,7 @@ def run_demo(
     found = survey(path, home.path.resolve())
     if report is not None:
         _check_report_path(report.resolve(), found)
-    url = ensure_up(home).nats_url
+    url = ensure_up(home, warn).nats_url
     run = f"demo-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     try:
         with terminal.playing(run, found):
@@ -112,7 +113,7 @@ async def _perform(
             if show is not None:
                 await asyncio.to_thread(show, address)
             async with connect(planner_token, url=url) as planner:
-                stage = Stage(operator, planner, Crew(operator, found.root, budget_microusd, pace_s), pace_s)
+                stage = Stage(operator, planner, WorkerProcesses(operator, found.root, budget_microusd, pace_s), pace_s)
                 review, shared = CodeReview(stage, found), SharedReport(stage)
                 mishaps = KilledWorker(stage), FailingTask(stage), PlantedInstruction(stage)
                 scenes = [Plan(stage), review, Question(stage), shared, *mishaps, Spending(stage)]
@@ -126,7 +127,7 @@ async def _perform(
 
 
 async def _play(stage: Stage, scenes: Sequence[Scene]) -> None:
-    async with stage.crew:
+    async with stage.processes:
         for scene in scenes:
             await scene.prepare()
             await stage.pause(0.5)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from broker.core import limits
+from felix_broker.core import limits
 
 MAX_FILES = limits.DEPENDENCIES_PER_TASK
 MAX_FILE_BYTES = limits.MIB

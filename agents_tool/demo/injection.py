@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from broker.client.agent import Agent
-from broker.core.errors import Refused
+from felix_broker.client.agent import Agent
+from felix_broker.core.errors import Refused
 
 PLAN_KEY = "plan/review"
 

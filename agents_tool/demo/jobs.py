@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from agents_run.worker import AttemptError
+from agents_run.worker.worker import AttemptError
 from agents_tool.demo import injection, meter
 from agents_tool.demo.review import Review, review_file, summarise
 from agents_tool.demo.sections import SectionWriter
-from broker.client.agent import Agent
-from broker.client.answers import Claim, Reservation
+from felix_broker.client.agent import Agent
+from felix_broker.client.answers import Claim, Reservation
 
 _QUESTION = "How many findings of each kind should the report list?"
 

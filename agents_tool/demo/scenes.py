@@ -3,21 +3,21 @@
 import asyncio
 import json
 import math
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from agents_tool.demo.crew import Crew, Member
 from agents_tool.demo.findings import counted, visible
+from agents_tool.demo.processes import Member, WorkerProcesses
 from agents_tool.demo.review import Review
 from agents_tool.demo.survey import Survey
-from broker.client.agent import Agent
-from broker.client.answers import Task
-from broker.core import limits
-from broker.core.errors import Unavailable
+from felix_broker.client.agent import Agent
+from felix_broker.client.answers import Task
+from felix_broker.core import limits
+from felix_broker.core.errors import Unavailable
 
-Record = dict[str, Any]
+Record = Mapping[str, Any]
 
 SUMMARY = "summary"
 
@@ -33,7 +33,7 @@ _TITLE_CHARS = 200
 class Stage:
     operator: Agent
     planner: Agent
-    crew: Crew
+    processes: WorkerProcesses
     pace_s: float
     """How long each step lingers, for a person to follow it."""
 
@@ -41,7 +41,7 @@ class Stage:
         await asyncio.sleep(paces * self.pace_s)
 
     async def outcome(self, task_id: str) -> Task:
-        return await self.alongside(self._watch_crew(), until=task_id)
+        return await self.alongside(self._watch_processes(), until=task_id)
 
     async def alongside(self, work: Coroutine[Any, Any, None], *, until: str) -> Task:
         """Keeps `work` going until that task can go no further. `work` ends only by raising."""
@@ -56,8 +56,8 @@ class Stage:
             working.result()
         return waiting.result()[0]
 
-    async def _watch_crew(self) -> None:
-        await self.crew.all_gone()
+    async def _watch_processes(self) -> None:
+        await self.processes.all_gone()
         raise Unavailable("Every worker process ended before the review did. Run the demo again.")
 
 
@@ -95,7 +95,7 @@ class CodeReview(Scene):
         self._workers: list[Member] = []
 
     async def prepare(self) -> None:
-        self._workers = [await self.stage.crew.hire(name) for name in _WORKERS]
+        self._workers = [await self.stage.processes.hire(name) for name in _WORKERS]
         paces = round(_REVIEW_PACES / math.ceil(len(self._files) / len(_WORKERS) or 1), 4)
         reviews = [
             {
@@ -143,7 +143,7 @@ class KilledWorker(Scene):
     _task: str | None = None
 
     async def prepare(self) -> None:
-        self._victim = await self.stage.crew.hire(_VICTIM)
+        self._victim = await self.stage.processes.hire(_VICTIM)
 
     async def open(self) -> None:
         assert self._victim is not None

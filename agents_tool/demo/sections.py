@@ -9,9 +9,9 @@ import asyncio
 from agents_tool.demo.findings import KINDS, counted
 from agents_tool.demo.report import code
 from agents_tool.demo.review import Review
-from broker.client.agent import Agent
-from broker.client.answers import Lease
-from broker.core.errors import Refused
+from felix_broker.client.agent import Agent
+from felix_broker.client.answers import Lease
+from felix_broker.core.errors import Refused
 
 SECTIONS = {
     "security": ("secret", "risky"),

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from agents_tool.demo.findings import MAX_FILES, visible
 
-_OWN_PACKAGES = ("agents_run", "agents_tool", "broker", "felix_agents", "felix_mcp", "viewer")
+# In a checkout, two of the packages lie one folder deeper.
+_OWN_FOLDERS = ["agents_run", "agents_tool", "felix_agents", "felix_gateway", "felix_mcp"]
+_OWN_FOLDERS += ["felix_broker", "felix_viewer", "broker/felix_broker", "viewer/felix_viewer"]
 _NOT_SOURCE = {".git", ".hg", ".svn", ".tox", ".nox", ".venv", "__pycache__", "node_modules", "site-packages"}
 _NOT_SOURCE |= {".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 # What marks a virtualenv, a conda environment and a cache, whatever the folder is called.
@@ -29,7 +31,7 @@ def survey(path: Path | None, home: Path) -> Survey:
     """Lists `path`, or this package's own source. Shallow files come first, which matters if there are too many."""
     if path is None:
         root = Path(__file__).resolve().parents[2]
-        found = Survey(root, "felix-agents", [root / name for name in _OWN_PACKAGES])
+        found = Survey(root, "felix-agents", [root / name for name in _OWN_FOLDERS if (root / name).is_dir()])
     else:
         path = path.resolve()
         found = Survey(path if path.is_dir() else path.parent, visible(str(path)), [path])

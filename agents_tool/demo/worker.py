@@ -12,11 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agents_run.worker import Worker
+from agents_run.worker.worker import Worker
 from agents_tool.demo.jobs import Jobs
-from broker.client.agent import connect
-from broker.client.answers import Claim
-from broker.core.errors import Refused, Unavailable
+from felix_broker.client.agent import connect
+from felix_broker.client.answers import Claim
+from felix_broker.core.errors import Refused, Unavailable
 
 _LEAVE_S = 2
 

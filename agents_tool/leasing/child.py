@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from agents_run.reaper import Reaper, signal_group
+from agents_run.worker.reaper import Reaper, signal_group
 
 _TERMINATE_S = 2
 _POLL_S = 0.02

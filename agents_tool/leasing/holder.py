@@ -6,10 +6,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from filelock import AsyncFileLock
 
 from agents_tool.access import given_token, local_home, open_run
-from broker.client.agent import Agent, connect
-from broker.client.slots import take_slot
-from broker.core.errors import Refused
-from broker.wire.tokens import find_token, read_token
+from felix_broker.client.agent import Agent, connect
+from felix_broker.client.slots import take_slot
+from felix_broker.core.errors import Refused
+from felix_broker.wire.tokens import find_token, read_token
 
 _AT_ONCE = 256
 # No agent's name has a dot, so this is no agent's file.

@@ -7,13 +7,13 @@ import signal
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from agents_run.reaper import Reaper
+from agents_run.worker.reaper import Reaper
 from agents_tool.leasing.child import Child
 from agents_tool.leasing.holder import open_holder
 from agents_tool.output import warn
-from broker.client.agent import Agent
-from broker.core import limits
-from broker.core.errors import Refused
+from felix_broker.client.agent import Agent
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused
 from felix_mcp.hooks.editors import AGENT_VARIABLE
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)

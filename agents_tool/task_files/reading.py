@@ -10,8 +10,8 @@ from agents_run.files.text import file_name, read_text, refusal
 from agents_run.files.values import FileError, Scalar
 from agents_tool.task_files.json_values import read_json
 from agents_tool.task_files.specs import Batch, Spec, items
-from broker.core import limits
-from broker.core.errors import Refused
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused
 
 _FORMATS = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".yaml": "yaml", ".yml": "yaml"}
 # Read as one title a line, these would turn into nonsense without a word.

@@ -8,11 +8,11 @@ from typing import Any
 
 from agents_run.files.values import FileError, Object, Scalar, plain
 from agents_tool.durations import parse_duration_s
-from broker.client.paths import lease_keys
-from broker.core.commands import parse
-from broker.core.errors import Refused
-from broker.core.money import parse_dollars
-from broker.core.tasks import TaskSpec
+from felix_broker.client.paths import lease_keys
+from felix_broker.core.commands import parse
+from felix_broker.core.errors import Refused
+from felix_broker.core.money import parse_dollars
+from felix_broker.core.tasks import TaskSpec
 
 Spec = dict[str, Any]
 

@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from benchmarks.peers.workload import LIMIT_S
-from broker.local.ports import LOOPBACK
+from felix_broker.local.ports import LOOPBACK
 
 _CHECKOUT = Path(__file__).parents[2]
 _LOOK_EVERY_S = 0.1

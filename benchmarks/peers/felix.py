@@ -9,8 +9,8 @@ from nats.js.kv import KeyValue
 from benchmarks.measures import timed_ms
 from benchmarks.peers.workload import LIMIT_S, SINGLES, TEXT, WARM_UP, Figures, time_work
 from benchmarks.stack import child, new_run
-from broker.local.home import Home
 from felix_agents import Agent, connect, connect_admin
+from felix_broker.local.home import Home
 
 _TASK = {"title": "no-op", "body": TEXT}
 _BOARD_WRITES = 300

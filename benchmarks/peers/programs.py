@@ -11,8 +11,8 @@ from pathlib import Path
 import click
 import platformdirs
 
-from broker.local.binary import Binary
-from broker.local.install import find_server
+from felix_broker.local.binary import Binary
+from felix_broker.local.install import find_server
 
 _REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 _DEBIAN_POSTGRES = Path("/usr/lib/postgresql")

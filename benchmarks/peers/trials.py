@@ -13,7 +13,7 @@ from benchmarks.peers.bench import Bench, fresh_bench
 from benchmarks.peers.programs import Programs
 from benchmarks.peers.workload import AT_ONCE, Figures
 from benchmarks.stack import fresh_stack
-from broker.local.ports import LOOPBACK
+from felix_broker.local.ports import LOOPBACK
 
 
 def felix_trial(programs: Programs, tasks: int) -> Figures:

@@ -2,7 +2,7 @@
 
 import os
 
-from broker.core.names import check_name
+from felix_broker.core.names import check_name
 from felix_mcp.hooks.windows import Line, Unchecked
 
 AGENT_VARIABLE = "FELIX_AGENT"

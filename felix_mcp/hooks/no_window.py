@@ -6,9 +6,9 @@ import os
 import subprocess
 import sys
 
-from broker.client.agent import connect, find_token, read_token
-from broker.client.file_checks import leased_files
-from broker.core.errors import Refused, Unavailable
+from felix_broker.client.agent import connect, find_token, read_token
+from felix_broker.client.file_checks import leased_files
+from felix_broker.core.errors import Refused, Unavailable
 from felix_mcp.hooks.windows import Message, Unchecked
 from felix_mcp.local_stack import adopt_home
 
@@ -31,7 +31,7 @@ def ask_broker(token_file: str, files: list[str], editors: list[str]) -> list[Me
 
 async def _as_agent(token: str, files: list[str], editors: list[str]) -> list[Message]:
     async with connect(token, join=False, patience_s=_PATIENCE_S) as agent:
-        return await leased_files(agent, files, editors)
+        return [dict(each) for each in await leased_files(agent, files, editors)]
 
 
 def _as_operator(tenant: str, run: str, files: list[str], editors: list[str]) -> list[Message]:

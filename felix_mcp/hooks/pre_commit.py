@@ -5,7 +5,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from broker.client.paths import repository_root
+from felix_broker.client.paths import repository_root
 from felix_mcp.hooks.editors import AGENT_VARIABLE, editors
 from felix_mcp.hooks.windows import Line, Message, Unchecked, lines, own_lines
 

@@ -3,28 +3,28 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from broker.core.errors import Refused
+from felix_broker.core.errors import Refused
 from felix_mcp.answers import CONTENT_BYTES, Answer, as_data, leading_items, shared_out, size
 from felix_mcp.arguments import Text
+from felix_mcp.caller import Caller
 from felix_mcp.definitions import tool
 from felix_mcp.refs import shrunk_entry
-from felix_mcp.seat import Seat
 
 _PAGE_ENTRIES = 100
 _DATA = as_data("value", "author")
 
 
 @tool("board.read", "reads")
-async def board_get(seat: Seat, key: str, after_version: int | None = None, wait_s: float = 0) -> Answer:
+async def board_get(caller: Caller, key: str, after_version: int | None = None, wait_s: float = 0) -> Answer:
     """Read a shared entry: value, version (0 if absent) and author. With wait_s (max 50), wait for a change from
     after_version."""
-    return _shown(vars(await seat.agent.board_get(key, after_version, wait_s)), CONTENT_BYTES)
+    return _shown(vars(await caller.agent.board_get(key, after_version, wait_s)), CONTENT_BYTES)
 
 
 @tool("board.read", "reads")
-async def board_list(seat: Seat, prefix: str = "", cursor: str | None = None) -> Answer:
+async def board_list(caller: Caller, prefix: str = "", cursor: str | None = None) -> Answer:
     """List shared entries in key order."""
-    found = await seat.agent.board_list(prefix, cursor, limit=_PAGE_ENTRIES)
+    found = await caller.agent.board_list(prefix, cursor, limit=_PAGE_ENTRIES)
     entries = [vars(entry) for entry in found]
     if not entries:
         return {"entries": [], "cursor": None}
@@ -37,19 +37,19 @@ async def board_list(seat: Seat, prefix: str = "", cursor: str | None = None) ->
 
 
 @tool("board.write", "adds")
-async def board_put(seat: Seat, key: str, value: Text, version: int = 0) -> Answer:
+async def board_put(caller: Caller, key: str, value: Text, version: int = 0) -> Answer:
     """Write an entry, naming the version you read (default 0: create). On `conflict`, merge with the value shown and
     write again. `status` shows the keys you may write."""
     with _showing_a_conflict():
-        entry = await seat.agent.board_put(key, value, version)
+        entry = await caller.agent.board_put(key, value, version)
     return {"key": entry.key, "version": entry.version}
 
 
 @tool("board.write", "destroys")
-async def board_delete(seat: Seat, key: str, version: int) -> Answer:
+async def board_delete(caller: Caller, key: str, version: int) -> Answer:
     """Delete an entry, naming the version you read."""
     with _showing_a_conflict():
-        return vars(await seat.agent.board_delete(key, version))
+        return vars(await caller.agent.board_delete(key, version))
 
 
 def _shown(entry: Answer, room_bytes: int) -> Answer:

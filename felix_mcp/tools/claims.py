@@ -1,11 +1,11 @@
 """Taking a task and reporting on it. The client remembers each claim's fence, so the model gives only the id."""
 
-from broker.client.answers import Claim
-from felix_mcp.answers import CONTENT_BYTES, Answer, leading_items, leading_text, shared_out, size
+from felix_broker.client.answers import Claim
+from felix_mcp.answers import CONTENT_BYTES, Answer, leading_items, leading_text, shared_out, size, without
 from felix_mcp.arguments import Text
+from felix_mcp.caller import Caller
 from felix_mcp.definitions import tool
 from felix_mcp.refs import shrunk_task
-from felix_mcp.seat import Seat
 from felix_mcp.tools.tasks import TASK_DATA
 
 _DEPENDENCIES_BYTES = 2_000
@@ -15,16 +15,16 @@ _ATTEMPT_TEXT_BYTES = 300
 
 
 @tool("task.claim", "adds")
-async def task_claim(seat: Seat, queue: str | None = None, task: str | None = None, wait_s: float = 0) -> Answer:
+async def task_claim(caller: Caller, queue: str | None = None, task: str | None = None, wait_s: float = 0) -> Answer:
     """Take the next ready task, or one by id, with its leases and its dependencies' results.
     `task` is null if there is none. wait_s: default 0, max 50."""
-    claim = await seat.agent.task_claim_or_why(queue, task, wait_s)
+    claim = await caller.agent.task_claim_or_why(queue, task, wait_s)
     if not isinstance(claim, Claim):
         why = {"why": leading_text(claim, _WHY_BYTES)} if claim else {}
-        return {"task": None, **why, "counts": (await seat.agent.status()).get("tasks")}
+        return {"task": None, **why, "counts": (await caller.agent.status()).get("tasks")}
     # Nothing may be awaited from here on: a cancellation would leave a claim held that the model never saw.
     answer = dict(vars(claim))
-    dependencies = answer.pop("dependencies", [])
+    dependencies = [without(each, "queue", "priority") for each in answer.pop("dependencies", [])]
     earlier = [_brief(each) for each in answer.pop("previous_attempts", [])[-_ATTEMPTS_SHOWN:]]
     answer = shrunk_task(answer, CONTENT_BYTES - min(size(dependencies), _DEPENDENCIES_BYTES) - size(earlier))
     answer |= {"previous_attempts": earlier} if earlier else {}
@@ -48,27 +48,27 @@ def _brief(attempt: Answer) -> Answer:
 
 
 @tool("task.claim", "adds")
-async def task_complete(seat: Seat, task: str, result: Text) -> Answer:
+async def task_complete(caller: Caller, task: str, result: Text) -> Answer:
     """Finish a task you claimed. The result may be long."""
-    return await seat.agent.task_complete(task, result)
+    return dict(await caller.agent.task_complete(task, result))
 
 
 @tool("task.claim", "adds")
-async def task_fail(seat: Seat, task: str, reason: Text, retry: bool = True) -> Answer:
+async def task_fail(caller: Caller, task: str, reason: Text, retry: bool = True) -> Answer:
     """Report that your attempt failed. The task is tried again unless retry is false."""
-    return await seat.agent.task_fail(task, reason, retry)
+    return dict(await caller.agent.task_fail(task, reason, retry))
 
 
 @tool("task.claim", "adds")
-async def task_release(seat: Seat, task: str) -> Answer:
+async def task_release(caller: Caller, task: str) -> Answer:
     """Hand a task back without using an attempt."""
-    return await seat.agent.task_release(task)
+    return dict(await caller.agent.task_release(task))
 
 
 @tool("task.claim", "adds")
-async def task_extend(seat: Seat, task: str, seconds: float | None = None, note: Text | None = None) -> Answer:
+async def task_extend(caller: Caller, task: str, seconds: float | None = None, note: Text | None = None) -> Answer:
     """Move your claim's deadline to `seconds` from now (default: the task's timeout) and note progress."""
-    return await seat.agent.task_extend(task, seconds, note)
+    return dict(await caller.agent.task_extend(task, seconds, note))
 
 
 TOOLS = (task_claim, task_complete, task_fail, task_release, task_extend)

@@ -2,24 +2,24 @@
 
 from felix_mcp.answers import CONTENT_BYTES, Answer, leading_items, size
 from felix_mcp.arguments import Strings, Text
+from felix_mcp.caller import Caller
 from felix_mcp.definitions import tool
-from felix_mcp.seat import Seat
 
 
 @tool("lease.take", "adds")
 async def lease_take(
-    seat: Seat, keys: Strings, shared: bool = False, reason: Text | None = None, wait_s: float = 0
+    caller: Caller, keys: Strings, shared: bool = False, reason: Text | None = None, wait_s: float = 0
 ) -> Answer:
     """Reserve paths or globs (src/**) before editing them, all or none. Exclusive unless shared. Held until you
     release them. wait_s: default 0, max 50."""
-    lease = await seat.agent.lease_take(keys, shared, reason, wait_s)
+    lease = await caller.agent.lease_take(keys, shared, reason, wait_s)
     return with_leading_keys({"fence": lease.fence, "keys": lease.keys, "shared": lease.shared}, "keys", CONTENT_BYTES)
 
 
 @tool("lease.take", "adds")
-async def lease_release(seat: Seat, keys: Strings | None = None) -> Answer:
+async def lease_release(caller: Caller, keys: Strings | None = None) -> Answer:
     """Release these keys, as you leased them (default all). A task's leases end with its claim."""
-    released = await seat.agent.lease_release(keys)
+    released = await caller.agent.lease_release(keys)
     if not released:
         return {"released": [], "why": "You took no such lease. `status` shows yours; a task's go with its claim."}
     return with_leading_keys({"released": released}, "released", CONTENT_BYTES)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from broker.core.messages import SENDER_FIELDS
+from felix_broker.core.names import SENDER_FIELDS
 from felix_mcp.answers import CONTENT_BYTES, Answer, as_data, leading_items, size
 from felix_mcp.arguments import Position, Seconds, Text
+from felix_mcp.caller import Caller
 from felix_mcp.calls import LONGEST_WAIT_S
 from felix_mcp.definitions import tool
 from felix_mcp.receipts import WithMail
 from felix_mcp.refs import shrunk_message, shrunk_reply
-from felix_mcp.seat import Seat
 
 _PAGE_MESSAGES = 80
 _RECIPIENTS_BYTES = 600
@@ -17,15 +17,15 @@ _DATA = as_data("body", "sender")
 
 
 @tool("message.send", "adds", unlisted=SENDER_FIELDS)
-async def message_send(seat: Seat, to: str, body: Text, reply_to: int | None = None, **named: Any) -> Answer:
+async def message_send(caller: Caller, to: str, body: Text, reply_to: int | None = None, **named: Any) -> Answer:
     """Send mail as yourself to a name, role:ROLE or *. To answer a question, give its id as reply_to."""
-    return _sent(vars(await seat.agent.message_send(to, body, reply_to, posing_as=_other_name(seat, named))))
+    return _sent(vars(await caller.agent.message_send(to, body, reply_to, posing_as=_other_name(caller, named))))
 
 
 @tool("message.send", "adds", unlisted=SENDER_FIELDS)
-async def message_ask(seat: Seat, to: str, body: Text, wait_s: Seconds = LONGEST_WAIT_S, **named: Any) -> Answer:
+async def message_ask(caller: Caller, to: str, body: Text, wait_s: Seconds = LONGEST_WAIT_S, **named: Any) -> Answer:
     """Send a question and wait for the reply. A later reply comes as mail. wait_s: default and max 50."""
-    sent = await seat.agent.message_ask(to, body, wait_s, mark_read=False, posing_as=_other_name(seat, named))
+    sent = await caller.agent.message_ask(to, body, wait_s, mark_read=False, posing_as=_other_name(caller, named))
     answer = _sent(vars(sent))
     if sent.reply is None:
         return answer | {"reply": None, "more": "No reply yet. Do not ask again: it will arrive in message_read."}
@@ -34,10 +34,10 @@ async def message_ask(seat: Seat, to: str, body: Text, wait_s: Seconds = LONGEST
 
 
 @tool(None, "adds")
-async def message_read(seat: Seat, after: Position | None = None, wait_s: float = 0) -> Answer:
+async def message_read(caller: Caller, after: Position | None = None, wait_s: float = 0) -> Answer:
     """Read your unread mail, oldest first. `after`, a message id, reads old mail again. wait_s: default 0, max 50."""
     # The client's own method would take `after` as proof that all mail before it was seen.
-    found = await seat.agent.call("message_read", after=after, wait_s=wait_s, limit=_PAGE_MESSAGES)
+    found = await caller.agent.call("message_read", after=after, wait_s=wait_s, limit=_PAGE_MESSAGES)
     page = leading_items((shrunk_message(each, CONTENT_BYTES - 1) for each in found["messages"]), CONTENT_BYTES)
     if not page:
         return {"messages": [], "cursor": found["cursor"]}
@@ -46,7 +46,7 @@ async def message_read(seat: Seat, after: Position | None = None, wait_s: float 
     if found["more"] or len(page) < len(found["messages"]):
         answer["more"] = f"Call message_read with after={ids[-1]} for the rest."
     if after is not None:
-        oldest = (await seat.agent.call("message_read", limit=1))["messages"]
+        oldest = (await caller.agent.call("message_read", limit=1))["messages"]
         # Either it is all old mail, or `after` skipped some that is unread, which a cursor must not pass.
         if not oldest or oldest[0]["id"] not in ids:
             return answer
@@ -54,8 +54,8 @@ async def message_read(seat: Seat, after: Position | None = None, wait_s: float 
     return WithMail(answer, ids, through=ids[-1])
 
 
-def _other_name(seat: Seat, named: dict[str, Any]) -> str | None:
-    return next((str(name) for name in named.values() if name not in (None, "", seat.agent.name)), None)
+def _other_name(caller: Caller, named: dict[str, Any]) -> str | None:
+    return next((str(name) for name in named.values() if name not in (None, "", caller.agent.name)), None)
 
 
 def _sent(sent: Answer) -> Answer:

@@ -1,9 +1,12 @@
 """The one call that restores a model's bearings, in as few tokens as will do."""
 
+from collections.abc import Mapping
+
+from felix_broker.client.dicts import BudgetLeft, HeldLease, Teammate
 from felix_mcp import refs
-from felix_mcp.answers import CONTENT_BYTES, Answer, as_data, leading_items, shrunk, size
+from felix_mcp.answers import CONTENT_BYTES, Answer, as_data, leading_items, shrunk, size, without
+from felix_mcp.caller import Caller
 from felix_mcp.definitions import tool
-from felix_mcp.seat import Seat
 from felix_mcp.tools.leases import with_leading_keys
 
 _ITEM_BYTES = 600
@@ -14,20 +17,20 @@ _LEAST_TEAM_BYTES = 100
 
 
 @tool(None, "reads")
-async def status(seat: Seat) -> Answer:
+async def status(caller: Caller) -> Answer:
     """Who you are, the team's goal, the tasks and leases you hold, mail, open questions, budget and teammates.
     Call it first."""
-    full = await seat.agent.status()
-    answer: Answer = {name: full[name] for name in ("name", "role", "run", "goal", "unread", "tasks") if name in full}
+    full = await caller.agent.status()
+    answer: Answer = _only(full, "name", "role", "run", "goal", "unread", "tasks")
     answer |= {"grants": refs.grant_lines(full), "budget": _budget(full["budget"])}
     if full["ended"]:
         answer["ended"] = True
     if "to_answer" in full:
         answer |= as_data("preview", "sender")
-    lists = {
-        "claims": [refs.shrunk_task(_without(claim, "fence"), _ITEM_BYTES) for claim in full["claims"]],
+    lists: Answer = {
+        "claims": [refs.shrunk_task(without(claim, "fence"), _ITEM_BYTES) for claim in full["claims"]],
         "leases": [_lease(lease) for lease in full["leases"]],
-    } | {name: full[name] for name in ("asked", "to_answer") if name in full}
+    } | _only(full, "asked", "to_answer")
 
     # Each list is sure of some room, so that a long one hides no other.
     kept_bytes = {name: min(size(items), _LIST_BYTES) for name, items in lists.items()}
@@ -36,9 +39,9 @@ async def status(seat: Seat) -> Answer:
     for name, items in lists.items():
         del kept_bytes[name]
         answer[name] = leading_items(items, room_bytes - size(answer) - sum(kept_bytes.values()))
-    for name, count in (("claims", "claim_count"), ("leases", "lease_count")):
-        if len(answer[name]) < full[count]:
-            answer[count] = full[count]
+    for name, count in (("claim", full["claim_count"]), ("lease", full["lease_count"])):
+        if len(answer[f"{name}s"]) < count:
+            answer[f"{name}_count"] = count
     if "claim_count" in answer:
         answer["more"] = 'Not all your claims fit. Call task_list with status="claimed".'
 
@@ -47,23 +50,23 @@ async def status(seat: Seat) -> Answer:
     return answer | {"teammates": team, "teammate_count": full["teammate_count"]}
 
 
-def _without(item: Answer, *fields: str) -> Answer:
-    return {name: value for name, value in item.items() if name not in fields}
+def _only(item: Mapping[str, object], *fields: str) -> Answer:
+    return {name: item[name] for name in fields if name in item}
 
 
-def _lease(lease: Answer) -> Answer:
-    brief = _without(lease, "agent", "fence", *([] if lease["shared"] else ["shared"]))
+def _lease(lease: HeldLease) -> Answer:
+    brief = without(lease, "agent", "fence", *([] if lease["shared"] else ["shared"]))
     if size(brief) > _ITEM_BYTES:
-        brief = _without(brief, "reason")
+        brief = without(brief, "reason")
     return with_leading_keys(brief, "keys", _ITEM_BYTES)
 
 
-def _budget(budget: Answer) -> Answer:
+def _budget(budget: BudgetLeft) -> Answer:
     counts_tokens = budget["spent_tokens"] or budget["left_tokens"] is not None
-    return budget if counts_tokens else _without(budget, "spent_tokens", "left_tokens")
+    return dict(budget) if counts_tokens else without(budget, "spent_tokens", "left_tokens")
 
 
-def _team(teammates: list[Answer], room_bytes: int) -> Answer:
+def _team(teammates: list[Teammate], room_bytes: int) -> Answer:
     """Names by role and state. Workers come last, since they are the many and the planner is whom to ask."""
     ordered = sorted(teammates, key=lambda each: each["role"] == "worker")
     while True:

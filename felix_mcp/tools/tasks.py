@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from broker.core import limits
-from broker.core.state import PRIORITIES, STATUSES
+from felix_broker.core import limits
+from felix_broker.core.names import PRIORITIES, STATUSES
 from felix_mcp.answers import CONTENT_BYTES, Answer, leading_items, shared_out
 from felix_mcp.arguments import Arguments, AsList, Object, Position, Strings, Text, one_of
+from felix_mcp.caller import Caller
 from felix_mcp.calls import LONGEST_WAIT_S
 from felix_mcp.definitions import tool
 from felix_mcp.refs import shrunk_task
-from felix_mcp.seat import Seat
 
 # About as many of the smallest tasks as fit in an answer.
 _PAGE_TASKS = 80
@@ -41,11 +41,13 @@ def _titled(task: Any) -> Any:
 
 
 @tool("task.post", "adds")
-async def task_post(seat: Seat, tasks: Annotated[list[Annotated[NewTask, BeforeValidator(_titled)]], AsList]) -> Answer:
+async def task_post(
+    caller: Caller, tasks: Annotated[list[Annotated[NewTask, BeforeValidator(_titled)]], AsList]
+) -> Answer:
     """Post tasks, all or none. Put all that a worker needs in body. `after`: ids that must be done first.
     `leases`: paths or globs held with the claim. budget_microusd: 1000000 is $1.
     Giving ids makes a repeat harmless. Defaults: 3 attempts, timeout_s 3600."""
-    ids = await seat.agent.task_post([dict(task) for task in tasks])
+    ids = await caller.agent.task_post([dict(task) for task in tasks])
     answer: Answer = {"tasks": leading_items(ids, CONTENT_BYTES), "count": len(ids)}
     if len(answer["tasks"]) < len(ids):
         answer["more"] = "All were posted, but not all their ids fit. task_list shows them."
@@ -53,33 +55,33 @@ async def task_post(seat: Seat, tasks: Annotated[list[Annotated[NewTask, BeforeV
 
 
 @tool("task.manage", "destroys")
-async def task_cancel(seat: Seat, task: str) -> Answer:
+async def task_cancel(caller: Caller, task: str) -> Answer:
     """Cancel a task, even a claimed one. Tasks that need it stay blocked."""
-    return await seat.agent.task_cancel(task)
+    return dict(await caller.agent.task_cancel(task))
 
 
 @tool("task.read", "reads")
 async def task_list(
-    seat: Seat,
+    caller: Caller,
     status: Annotated[str | None, one_of(*STATUSES)] = None,
     tasks: Strings | None = None,
     cursor: Position = 0,
 ) -> Answer:
     """List tasks with their results, oldest first. Ids in `tasks` also get their bodies."""
-    page, following = await (_named_page(seat, status, tasks, cursor) if tasks else _page(seat, status, cursor))
+    page, following = await (_named_page(caller, status, tasks, cursor) if tasks else _page(caller, status, cursor))
     return _paged(page, following, "the same arguments and ")
 
 
 @tool("task.read", "reads")
-async def task_wait(seat: Seat, tasks: Strings | None = None, wait_s: float = LONGEST_WAIT_S) -> Answer:
+async def task_wait(caller: Caller, tasks: Strings | None = None, wait_s: float = LONGEST_WAIT_S) -> Answer:
     """Wait until these tasks (default all) are finished or stuck, and get their results. If `settled` is false,
     call again. wait_s: default and max 50."""
     if not tasks:
         # The client's own method would fetch every task of the run, and only one page can be shown.
-        settled = (await seat.agent.call("task_wait", wait_s=wait_s))["settled"]
-        counts = (await seat.agent.run_show())["tasks"]
-        return {"settled": settled, "counts": counts} | _paged(*await _page(seat, None, 0), "")
-    found = await seat.agent.task_wait(tasks, wait_s)
+        settled = (await caller.agent.call("task_wait", wait_s=wait_s))["settled"]
+        counts = (await caller.agent.run_show())["tasks"]
+        return {"settled": settled, "counts": counts} | _paged(*await _page(caller, None, 0), "")
+    found = await caller.agent.task_wait(tasks, wait_s)
     settled = all(task.status in ("done", "dead", "cancelled") or task.stuck_on for task in found)
     page = _whole([vars(task) for task in found])
     following = len(page) if len(page) < len(found) else None
@@ -96,11 +98,11 @@ def _at_least_one(tasks: list[Answer]) -> list[Answer]:
 
 
 async def _page(
-    seat: Seat, status: str | None, cursor: int, ids: list[str] | None = None
+    caller: Caller, status: str | None, cursor: int, ids: list[str] | None = None
 ) -> tuple[list[Answer], int | None]:
     limit = _PAGE_TASKS
     while True:
-        found = await seat.agent.task_list(status, ids, cursor, limit=limit)
+        found = await caller.agent.task_list(status, ids, cursor, limit=limit)
         tasks = [vars(task) for task in found]
         page = _whole(tasks) if ids else _at_least_one(shared_out(tasks, shrunk_task, CONTENT_BYTES))
         if len(page) == len(found):
@@ -109,10 +111,12 @@ async def _page(
         limit = len(page)
 
 
-async def _named_page(seat: Seat, status: str | None, ids: list[str], cursor: int) -> tuple[list[Answer], int | None]:
+async def _named_page(
+    caller: Caller, status: str | None, ids: list[str], cursor: int
+) -> tuple[list[Answer], int | None]:
     """The broker takes only so many ids at once."""
     asked = ids[cursor : cursor + limits.PAGE_ITEMS]
-    page, used = await _page(seat, status, 0, asked)
+    page, used = await _page(caller, status, 0, asked)
     following = cursor + (len(asked) if used is None else used)
     return page, following if following < len(ids) else None
 

@@ -1,5 +1,5 @@
-from broker.client import texts
-from broker.client.texts import ArtifactCache
+from felix_broker.client import texts
+from felix_broker.client.texts import ArtifactCache
 
 
 async def test_the_cache_keeps_what_was_read_last_within_its_room(run, monkeypatch):

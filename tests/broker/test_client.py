@@ -5,10 +5,10 @@ import hashlib
 
 import pytest
 
-from broker.core import limits
-from broker.wire.signing import Keys
-from broker.wire.tokens import read_token
 from felix_agents import Refused, Unavailable, connect
+from felix_broker.core import limits
+from felix_broker.wire.signing import Keys
+from felix_broker.wire.tokens import read_token
 
 
 async def test_a_long_text_is_whole_for_the_client_and_absent_from_its_record(run):

@@ -7,9 +7,9 @@ import json
 import nats.errors
 import pytest
 
-from broker.wire import envelopes, subjects
-from broker.wire.envelopes import Request, Status
-from broker.wire.tokens import read_token
+from felix_broker.wire import envelopes, subjects
+from felix_broker.wire.envelopes import Request, Status
+from felix_broker.wire.tokens import read_token
 from tests.support.run import eventually
 
 

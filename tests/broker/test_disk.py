@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from broker.local.install import ensure_server
 from felix_agents import Unavailable
+from felix_broker.local.install import ensure_server
 from tests.support.run import eventually
 
 

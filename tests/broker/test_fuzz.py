@@ -6,13 +6,13 @@ import random
 
 import pytest
 
-from broker.core import machine
-from broker.core.errors import Refused
-from broker.core.machine import Call
-from broker.store.commits import DamagedLog, Position, draft_of, read_commit
-from broker.store.export_file import inspect_export
-from broker.wire import envelopes
-from broker.wire.envelopes import Request
+from felix_broker.core import machine
+from felix_broker.core.errors import Refused
+from felix_broker.core.machine import Call
+from felix_broker.store.commits import DamagedLog, Position, draft_of, read_commit
+from felix_broker.store.export_file import inspect_export
+from felix_broker.wire import envelopes
+from felix_broker.wire.envelopes import Request
 from tests.core.test_grants import ROWS
 from tests.core.test_properties import history
 from tests.support.exports import entries_of, zipped

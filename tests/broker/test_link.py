@@ -4,7 +4,7 @@ import asyncio
 
 import uvloop
 
-from broker.wire.link import Link
+from felix_broker.wire.link import Link
 
 
 async def test_a_request_ends_with_its_cancellation_whichever_turn_that_comes_in(link):

@@ -6,11 +6,11 @@ import hashlib
 import msgpack
 import pytest
 
-from broker.core.errors import Refused, Unavailable
-from broker.store.commits import DamagedLog, Position, draft_of, read_commit
-from broker.wire import envelopes, subjects
-from broker.wire.envelopes import Request
-from broker.wire.tokens import read_token
+from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.store.commits import DamagedLog, Position, draft_of, read_commit
+from felix_broker.wire import envelopes, subjects
+from felix_broker.wire.envelopes import Request
+from felix_broker.wire.tokens import read_token
 
 
 async def stored_commits(run):

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 import msgpack
 import pytest
 
-from broker.wire import envelopes, subjects
-from broker.wire.envelopes import Request, Status
-from broker.wire.tokens import read_token
+from felix_broker.wire import envelopes, subjects
+from felix_broker.wire.envelopes import Request, Status
+from felix_broker.wire.tokens import read_token
 
 
 def publish(subject, reply, data, header=None):

@@ -6,7 +6,7 @@ import secrets
 import pytest
 from nats.js import JetStreamContext, api
 
-from broker.store import streams
+from felix_broker.store import streams
 
 
 @pytest.mark.parametrize(("count", "size"), [(1_000, 1), (1_001, 1), (2_500, 1), (30, 300_000)])

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from broker.client.paths import lease_key
 from felix_agents import Refused
+from felix_broker.client.paths import lease_key
 from tests.support.run import eventually, said
 
 HOLDER = """

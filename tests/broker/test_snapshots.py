@@ -7,16 +7,16 @@ import zlib
 
 import pytest
 
-from broker.core import limits, machine
-from broker.core.globs import Steps
-from broker.core.state import State
-from broker.service import loading
-from broker.service.loading import EVERY_RECORDS, Loader
-from broker.service.receipts import Receipts
-from broker.store import frozen
-from broker.store.log import RunLog
-from broker.store.snapshots import Snapshots
-from broker.store.streams import RunAddress
+from felix_broker.core import limits, machine
+from felix_broker.core.globs import Steps
+from felix_broker.core.state import State
+from felix_broker.service import loading
+from felix_broker.service.loading import EVERY_RECORDS, Loader
+from felix_broker.service.receipts import Receipts
+from felix_broker.store import state_codec
+from felix_broker.store.log import RunLog
+from felix_broker.store.snapshots import Snapshots
+from felix_broker.store.streams import RunAddress
 from tests.core.test_properties import history
 from tests.support.run import eventually
 
@@ -33,8 +33,8 @@ def test_a_thawed_state_folds_on_to_the_same_end(seed):
     original, saved, restored = State(), State(), State()
     machine.fold(original, swarm.log[:half])
 
-    frozen.thaw_tasks(saved, frozen.freeze_tasks(original.posted))
-    frozen.thaw_rest(saved, frozen.freeze_rest(original))
+    state_codec.decode_tasks(saved, state_codec.encode_tasks(original.posted))
+    state_codec.decode_rest(saved, state_codec.encode_rest(original))
     machine.restore(restored, saved)
 
     assert (restored, holds(restored)) == (original, holds(original))
@@ -44,7 +44,7 @@ def test_a_thawed_state_folds_on_to_the_same_end(seed):
 
 def test_a_snapshot_can_name_nothing_but_the_states_own_classes():
     with pytest.raises(pickle.UnpicklingError, match="no part of a run's state"):
-        frozen.thaw(zlib.compress(pickle.dumps(print)))
+        state_codec.decode(zlib.compress(pickle.dumps(print)))
 
 
 async def test_loading_reads_only_the_log_after_the_snapshot_and_ignores_a_damaged_one(new_run, link):

@@ -11,7 +11,7 @@ from subprocess import PIPE
 import pytest
 from nats.js.errors import APIError, KeyNotFoundError, NotFoundError
 
-from broker.core import limits
+from felix_broker.core import limits
 from tests.support.run import eventually
 
 BOARD = "felix_board_default"
@@ -193,7 +193,9 @@ async def test_the_manuals_example_reads_with_what_the_cli_saved(run, stack, tmp
     await run.operator.board_put("plan", "ours")
     access = await asyncio.to_thread(stack.json, "run", "views", run.name, "--expires", "1h")
     (tmp_path / "views.json").write_text(json.dumps(access))
-    example = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/views.md").read_text(), re.DOTALL)[1]
+    example = re.search(
+        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/reference/views.md").read_text(), re.DOTALL
+    )[1]
 
     creds = Path(access["creds_file"])
     assert stat.S_IMODE(creds.stat().st_mode) == 0o600

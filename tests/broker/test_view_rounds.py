@@ -2,10 +2,10 @@
 
 from types import SimpleNamespace
 
-from broker.core.state import State
-from broker.store import streams
-from broker.store.view_layout import VIEWS
-from broker.store.views import StoredView, Views
+from felix_broker.core.state import State
+from felix_broker.store import streams
+from felix_broker.store.view_layout import VIEWS
+from felix_broker.store.views import StoredView, Views
 
 
 class Stored:

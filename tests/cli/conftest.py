@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from agents_tool.cli import main
-from broker.client.admin import connect_admin
-from broker.client.agent import connect
+from felix_broker.client.admin import connect_admin
+from felix_broker.client.agent import connect
 
 
 class InProcess:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from broker.core.errors import Refused
+from felix_broker.core.errors import Refused
 
 
 @pytest.fixture

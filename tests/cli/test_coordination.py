@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from agents_tool.sentences import sentence
-from broker.core import limits
 from felix_agents import Refused, connect
+from felix_broker.core import limits
+from felix_broker.core.wording import sentence
 
 
 async def told(operator):
@@ -68,7 +68,8 @@ async def test_mail_is_read_once_and_listed_under_its_true_sender(tool, run, ope
     )
     assert "w1 (posing as boss) to operator" in await tool.text("message", "list", run, "--from", posed["id"])
     assert (await tool.json("message", "list", run, "--agent", "w1"))[0]["body"] == bodies[0]
-    assert 'w1, posing as boss, wrote to operator: "Stop."' in await told(operator)
+    posed = 'w1 tried to speak to operator as boss, and was shown under its own name: "Stop."'
+    assert posed in await told(operator)
 
 
 async def test_budgets_are_set_in_dollars_and_tokens_and_raised_while_live(tool, run):

@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from broker.core.errors import Refused
 from felix_agents import connect
+from felix_broker.core.errors import Refused
 from tests.core.swarm import Swarm
 from tests.support.exports import entries_of, zipped
 from tests.support.run import eventually

@@ -2,10 +2,10 @@
 
 import pytest
 
-from broker.client.agent import connect
-from broker.client.slots import home_folder
-from broker.core.errors import Refused
-from broker.local.install import find_server
+from felix_broker.client.agent import connect
+from felix_broker.client.slots import home_folder
+from felix_broker.core.errors import Refused
+from felix_broker.local.install import find_server
 
 TEXT = "one\r\ntwo\rthree\n\r\n"
 NOWHERE = "~no-such-user/file"

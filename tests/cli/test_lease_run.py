@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from broker.client.agent import connect
+from felix_broker.client.agent import connect
 from tests.support.stack import AGENTS_TOOL
 from tests.support.waiting import until_gone
 

@@ -1,9 +1,9 @@
 import pytest
 
-from broker.client.agent import connect
-from broker.client.file_checks import leased_files
-from broker.client.paths import repository_keys
-from broker.core.errors import Refused
+from felix_broker.client.agent import connect
+from felix_broker.client.file_checks import leased_files
+from felix_broker.client.paths import repository_keys
+from felix_broker.core.errors import Refused
 
 
 @pytest.mark.parametrize("padded", [" a.md ", "\t../docs/a.md\n", "\u00a0{root}/docs/a.md\u00a0"])

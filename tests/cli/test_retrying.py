@@ -1,6 +1,6 @@
 import re
 
-from broker.client.agent import connect
+from felix_broker.client.agent import connect
 
 WHY = r"It is backing off after attempt \d+ failed, and will be retried in \d+ s\."
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import jwt
 import pytest
 
-from broker.client.agent import connect
-from broker.core.errors import Refused
+from felix_broker.client.agent import connect
+from felix_broker.core.errors import Refused
 from tests.cli.terminal import on_terminal
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from agents_tool.task_files.reading import read_tasks
-from broker.core import limits
-from broker.core.errors import Refused
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused
 
 TASKS = [{"id": "a", "title": "Café", "body": "one\ntwo\n"}, {"title": "Second", "after": ["a"]}]
 A, B = r'{"id": "a", "title": "Café", "body": "one\ntwo\n"}', '{"title": "Second", "after": "a"}'

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from broker.client.agent import connect
+from felix_broker.client.agent import connect
 from tests.support.stack import AGENTS_TOOL
 
 

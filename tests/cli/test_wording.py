@@ -2,12 +2,12 @@ import shlex
 
 import pytest
 
+from agents_tool.commands.log import _STYLES
 from agents_tool.display import command_line
 from agents_tool.durations import format_duration, parse_duration_s
 from agents_tool.output import inert
-from agents_tool.sentences import SENTENCES, sentence
-from broker.core.machine import FOLDS
-from broker.wire.tokens import Identity
+from felix_broker.core.sentences import SENTENCES
+from felix_broker.wire.tokens import Identity
 
 
 @pytest.mark.parametrize(
@@ -32,14 +32,8 @@ def test_control_codes_are_spelt_out_and_other_text_is_kept():
     assert inert("Café 日本 👩\u200d💻") == "Café 日本 👩\u200d💻"
 
 
-def test_every_kind_that_the_core_folds_has_a_sentence():
-    assert {*FOLDS, "board_conflict", "lease_conflict", "refused"} <= SENTENCES.keys()
-
-
-@pytest.mark.parametrize("kind", ["tea_made", "task_claimed"])
-def test_a_record_from_another_version_is_shown_by_its_fields(kind):
-    record = {"offset": 1, "time_ms": 0, "by": "w1", "kind": kind, "cups": 2}
-    assert sentence(record)[0] == f"w1 recorded {kind} cups=2"
+def test_every_tone_has_a_style():
+    assert {tone for tone, *_ in SENTENCES.values()} == _STYLES.keys()
 
 
 def test_a_suggested_command_survives_the_shell():

@@ -12,14 +12,14 @@ import socket
 import subprocess
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from broker.local import ports
-from broker.local.cluster import Node, write_cluster
-from broker.local.home import Home
-from broker.local.install import ensure_server
-from broker.local.ports import LOOPBACK, PortWish
-from broker.wire.link import OUTAGES, Link
-from broker.wire.tokens import Identity
 from felix_agents import connect_admin
+from felix_broker.local import ports
+from felix_broker.local.cluster import Node, write_cluster
+from felix_broker.local.home import Home
+from felix_broker.local.install import ensure_server
+from felix_broker.local.ports import LOOPBACK, PortChoice
+from felix_broker.wire.link import OUTAGES, Link
+from felix_broker.wire.tokens import Identity
 from tests.cluster.gates import Gates
 from tests.support.run import eventually
 from tests.support.stack import AGENTS_TOOL
@@ -233,7 +233,7 @@ def _is_whole(placement):
 
 
 def _free_ports(count):
-    candidates = PortWish("--port", 0, None, 0).candidates()
+    candidates = PortChoice("--port", 0, None, 0).candidates()
     with ExitStack() as held:
         found = []
         while len(found) < count:

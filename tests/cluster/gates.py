@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import uvloop
 
-from broker.local.ports import LOOPBACK
+from felix_broker.local.ports import LOOPBACK
 
 
 class Gate:

@@ -7,8 +7,8 @@ import time
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
-from broker.core.errors import Refused
 from felix_agents import connect
+from felix_broker.core.errors import Refused
 from tests.support.history import History
 from tests.support.run import eventually
 

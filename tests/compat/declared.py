@@ -10,16 +10,16 @@ from agents_run.cli import main as agents_run
 from agents_run.manifest.schema import Manifest
 from agents_run.patterns.registry import find_pattern
 from agents_tool.cli import main as agents_tool
-from broker.client.admin import Admin
-from broker.client.answers import Page
-from broker.wire.tokens import Identity
+from felix_broker.client.admin import Admin
+from felix_broker.client.answers import Page
+from felix_broker.wire.tokens import Identity
 from felix_mcp.cli import main as felix_mcp
 from tests.compat.surface import fields, word
 
 # Nobody imports these, but the public names hand them out.
 HANDED_OUT = (Admin, Identity, Page)
 PATTERNS = ("react", "deep", "plan_execute", "parallel", "router", "reflect", "groupchat")
-_PACKAGES = ("agents_run", "broker", "felix_agents")
+_PACKAGES = ("agents_run", "felix_broker", "felix_agents")
 
 
 def python():

@@ -86,7 +86,8 @@ def claims_belong_to_present_agents(swarm):
     held = {(agent.name, task) for agent in state.agents.values() for task in agent.claims}
     assert held == {(task.holder, task.id) for task in state.tasks.values() if task.status == "claimed"}
     assert all(state.agents[name].presence == "present" for name, _ in held)
-    assert state.live.granted_ms.keys() <= {state.tasks[task].fence for _, task in held} | state.leases.keys()
+    fences = {state.tasks[task].fence for _, task in held} | state.leases.keys()
+    assert state.live.granted_ms.keys() | state.live.confirmed <= fences
     assert not any(agent.presence == "present" and (agent.revoked or state.ended) for agent in state.agents.values())
 
 

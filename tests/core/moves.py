@@ -3,9 +3,9 @@
 A move takes the swarm and a seeded `random.Random`. It need not be legal: refusals are part of the test.
 """
 
-from broker.core.errors import Refused
-from broker.core.roles import OPERATOR
-from broker.core.rules import RULES
+from felix_broker.core.errors import Refused
+from felix_broker.core.roles import OPERATOR
+from felix_broker.core.rules import RULES
 from tests.core.swarm import TTL_MS, Swarm
 
 WORKERS = ("w1", "w2", "w3")

@@ -5,10 +5,10 @@ import graphlib
 import itertools
 from collections import Counter
 
-from broker.core import globs, machine
-from broker.core.checker import Checker
-from broker.core.money import UNITS
-from broker.core.rules import Wait
+from felix_broker.core import globs, machine
+from felix_broker.core.checker import Checker
+from felix_broker.core.money import UNITS
+from felix_broker.core.rules import Wait
 from tests.core.invariants import invariant
 
 
@@ -74,7 +74,7 @@ def no_call_waits_that_could_go_on(swarm):
         # Deciding renews what a call waits for, which would hide a stale entry from the moves that follow.
         state = copy.copy(swarm.state)
         state.live = copy.copy(live)
-        state.live.stirred, state.live.lease_steps, state.live.refusals = {}, {}, {}
+        state.live.woken, state.live.lease_steps, state.live.refusals = {}, {}, {}
         waiter = live.holds.get("wanted", (job.reply_to, job.call.id))
         behind = waiter and waiter.behind
         if waiter is not None:
@@ -124,7 +124,7 @@ def mail_is_unread_until_its_reader_says_otherwise(swarm):
 
 
 @invariant
-def each_pot_holds_the_latest_figure_of_its_reservations(swarm):
+def each_budget_holds_the_latest_figure_of_its_reservations(swarm):
     settled, expected = {each["reservation"]: each for each in swarm.records("spend_settled")}, Counter()
     for reserved in swarm.records("spend_reserved"):
         latest = settled.get(reserved["offset"], reserved)
@@ -134,6 +134,6 @@ def each_pot_holds_the_latest_figure_of_its_reservations(swarm):
         ]
         for scope, unit in itertools.product(scopes, UNITS):
             expected[scope, unit, "reserved" if latest is reserved else "spent"] += latest[unit]
-    columns = itertools.product(swarm.state.pots.items(), UNITS, ("spent", "reserved"))
-    assert Counter({(scope, unit, of): getattr(pot, of)[unit] for (scope, pot), unit, of in columns}) == expected
+    columns = itertools.product(swarm.state.budgets.items(), UNITS, ("spent", "reserved"))
+    assert Counter({(scope, unit, of): getattr(budget, of)[unit] for (scope, budget), unit, of in columns}) == expected
     assert not (swarm.state.ended and swarm.state.reservations)

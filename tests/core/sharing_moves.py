@@ -1,6 +1,6 @@
 """Random uses of the board, leases, mail, budgets and grants, with calls that wait among them."""
 
-from broker.core.roles import OPERATOR
+from felix_broker.core.roles import OPERATOR
 from tests.core.moves import KEYS, QUEUES, WORKERS, attempt, move, some_task
 
 ENTRIES = ("shared/a", "shared/b", "agents/w1/notes", "plan/x")
@@ -81,9 +81,9 @@ def settle(swarm, rng):
 
 @move(3)
 def set_a_budget(swarm, rng):
-    pot = rng.choice([{}, {}, {"agent": rng.choice(WORKERS)}, {"task": some_task(swarm, rng)}])
+    budget = rng.choice([{}, {}, {"agent": rng.choice(WORKERS)}, {"task": some_task(swarm, rng)}])
     limit = rng.choice([{"microusd": rng.choice([60, 120, 400])}, {"tokens": 100}, {"unlimited": True}])
-    attempt(swarm, OPERATOR, "budget_set", pot | limit)
+    attempt(swarm, OPERATOR, "budget_set", budget | limit)
 
 
 @move(2)

@@ -4,12 +4,12 @@ import itertools
 import json
 from types import SimpleNamespace
 
-from broker.core import agents, artifacts, machine, runs
-from broker.core.errors import Refused
-from broker.core.roles import OPERATOR
-from broker.core.rules import CARRIED, FROM_RECORDS, TOKENS, Wait
-from broker.core.state import State
-from broker.service.waits import Job, Waits
+from felix_broker.core import agents, artifacts, machine, runs
+from felix_broker.core.errors import Refused
+from felix_broker.core.roles import OPERATOR
+from felix_broker.core.rules import CARRIED, FROM_RECORDS, TOKENS, Wait
+from felix_broker.core.state import State
+from felix_broker.service.waits import Job, Waits
 
 TTL_MS = 15_000
 START_MS = 1_800_000_000_000
@@ -46,23 +46,23 @@ class Swarm:
         outcome = self._decide(call, patient=patient, offered=offered)
         if isinstance(outcome, Wait):
             machine.forget(self.state, call)
-        self._stir()
+        self._wake()
         return outcome
 
     def park(self, who, op, *, token="agent", wait_s=3_600, **arguments):
-        """Sends a call that may wait. Its `answer` is None until its topic is stirred or its time is up."""
+        """Sends a call that may wait. Its `answer` is None until its topic is woken or its time is up."""
         job = Job(self._arrive(who, op, arguments | {"wait_s": wait_s}, token, ...), who, self.now_ms)
         job.deadline_ms = self.now_ms + wait_s * 1000
         self._parked[job.key] = parked = SimpleNamespace(job=job, answer=None)
         self._look_again(job)
-        self._stir()
+        self._wake()
         return parked
 
     def abandon(self, job):
         """The caller goes away without a word."""
         self.waits.remove(job)
         machine.forget(self.state, job.call)
-        self._stir()
+        self._wake()
 
     def must(self, who, op, **arguments):
         answer = self.send(who, op, **arguments)
@@ -74,10 +74,10 @@ class Swarm:
         self.now_ms += ms
         for records in machine.tick(self.state, self.now_ms):
             self._apply(records)
-        self._stir()
+        self._wake()
         for job in self.waits.expired(self.now_ms):
             self._look_again(job)
-            self._stir()
+            self._wake()
 
     def advance(self, ms, silent=()):
         """Time passes while every present agent but the `silent` heartbeats."""
@@ -232,13 +232,13 @@ class Swarm:
             self.fences[name].update(each["fence"] for each in [answer, *answer.get("claims", ())] if "fence" in each)
         return answer
 
-    def _stir(self):
-        stirred = self.state.live.stirred
+    def _wake(self):
+        woken = self.state.live.woken
         for _ in range(10_000):
-            if not stirred:
+            if not woken:
                 return
-            del stirred[topic := next(iter(stirred))]
-            self.waits.stir(topic, self._look_again)
+            del woken[topic := next(iter(woken))]
+            self.waits.wake(topic, self._look_again)
         raise AssertionError("Waiting calls keep waking each other.")
 
     def _follow_up(self):

@@ -1,5 +1,5 @@
-from broker.core.roles import OPERATOR
-from broker.core.rules import Wait
+from felix_broker.core.roles import OPERATOR
+from felix_broker.core.rules import Wait
 
 
 def ask(swarm, name="w1", **arguments):

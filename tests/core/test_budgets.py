@@ -1,8 +1,8 @@
 import pytest
 
-from broker.core.commands import MAX_SAFE_INTEGER
-from broker.core.money import UNITS, dollars, parse_dollars, spoken
-from broker.core.roles import OPERATOR
+from felix_broker.core.commands import MAX_SAFE_INTEGER
+from felix_broker.core.money import UNITS, dollars, parse_dollars, spoken
+from felix_broker.core.roles import OPERATOR
 
 
 @pytest.fixture
@@ -26,17 +26,17 @@ def settle(swarm, who, reservation, microusd=None):
     return swarm.send(who, "spend_settle", token="runtime", reservation=reservation["id"], microusd=microusd)
 
 
-def used(swarm, **pot):
-    pot = swarm.must(OPERATOR, "budget_get", **pot)
-    return pot["spent_microusd"], pot["reserved_microusd"]
+def used(swarm, **budget):
+    budget = swarm.must(OPERATOR, "budget_get", **budget)
+    return budget["spent_microusd"], budget["reserved_microusd"]
 
 
 @pytest.mark.parametrize("unit", UNITS)
-@pytest.mark.parametrize(("pot", "scope"), [({}, "run"), ({"agent": "w1"}, "agent/w1"), ({"task": "t"}, "task/t")])
-def test_a_reservation_is_granted_only_if_spent_reserved_and_asked_fit(run, pot, scope, unit):
+@pytest.mark.parametrize(("budget", "scope"), [({}, "run"), ({"agent": "w1"}, "agent/w1"), ({"task": "t"}, "task/t")])
+def test_a_reservation_is_granted_only_if_spent_reserved_and_asked_fit(run, budget, scope, unit):
     run.post("t")
     run.claim("w1")
-    run.must(OPERATOR, "budget_set", **pot, **{unit: 10})
+    run.must(OPERATOR, "budget_set", **budget, **{unit: 10})
     settle(run, "w1", reserve(run, "w1", task="t", **{unit: 3}))
     reserve(run, "w1", task="t", **{unit: 3})
     refusal = reserve(run, "w1", task="t", **{unit: 5})

@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker.core.checker import Checker
+from felix_broker.core.checker import Checker
 
 
 def record(kind, by="w1", **fields):

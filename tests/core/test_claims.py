@@ -1,6 +1,6 @@
 import pytest
 
-from broker.core.rules import Wait
+from felix_broker.core.rules import Wait
 from tests.core.swarm import TTL_MS
 
 

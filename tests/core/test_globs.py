@@ -7,9 +7,9 @@ import re
 
 import pytest
 
-from broker.core import globs, lease_conflicts, limits
-from broker.core.globs import Steps
-from broker.core.holds import Hold, HoldIndex
+from felix_broker.core import globs, lease_conflicts, limits
+from felix_broker.core.globs import Steps
+from felix_broker.core.holds import Hold, HoldIndex
 
 # Wherever two of these segments share a name, they share one of these. Two patterns of three segments that share a
 # path share one of at most five segments.

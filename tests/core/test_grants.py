@@ -1,9 +1,9 @@
 import pytest
 
-from broker.core import limits
-from broker.core.errors import Refused
-from broker.core.roles import OPERATOR, ROLES
-from broker.core.rules import RULES
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused
+from felix_broker.core.roles import OPERATOR, ROLES
+from felix_broker.core.rules import RULES
 
 EVERYONE = set(ROLES)
 MEMBERS = {"worker", "planner", "operator"}

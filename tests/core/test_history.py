@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker.core.errors import Refused
+from felix_broker.core.errors import Refused
 from tests.support.history import History
 
 LOG = [

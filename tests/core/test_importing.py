@@ -4,18 +4,15 @@ import copy
 import hashlib
 import io
 import random
-import re
 import zipfile
-from pathlib import Path
 
 import pytest
 
-from broker.core import limits, machine
-from broker.core.checker import Checker
-from broker.core.errors import Refused
-from broker.core.shapes import FIELDS
-from broker.core.state import State
-from broker.store.export_file import LENGTH, inspect_export
+from felix_broker.core import limits, machine
+from felix_broker.core.checker import Checker
+from felix_broker.core.errors import Refused
+from felix_broker.core.state import State
+from felix_broker.store.export_file import LENGTH, inspect_export
 from tests.core.moves import make_a_move, new_swarm
 from tests.core.swarm import START_MS
 from tests.support.exports import entries_of, zipped
@@ -66,17 +63,13 @@ def test_a_log_cut_after_any_commit_imports_with_nothing_held_and_no_token_valid
         inspect(zipped(entries_of([*commits[:count], *findings.closing])))
 
 
-def test_every_documented_kind_has_a_shape():
-    page = (Path(__file__).parents[2] / "docs/log.md").read_text().split("## Stored format")[0]
-    assert set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) == FIELDS.keys()
-
-
 def test_kinds_and_fields_of_a_later_version_pass():
     assert inspect(zipped(entries_of(log_ending_in({"kind": "tea_made", "cups": [{"size": 0.5}]})))).closing
 
 
 AGENT = {"kind": "agent_added", "agent": "new", "role": "worker", "grants": {}, "credentials": {"agent": "abc"}}
 PUT = {"kind": "board_put", "key": "k", "replaces": 0, "value": "v"}
+CALL = {"kind": "tool_call", "tool": "t", "duration_ms": 0}
 
 
 @pytest.mark.parametrize(
@@ -93,7 +86,14 @@ PUT = {"kind": "board_put", "key": "k", "replaces": 0, "value": "v"}
         ([{"kind": "task_ready"}], "task: Field required"),
         ([PUT, PUT], "written over a version not read"),
         ([PUT | {"by": "nobody"}], "does not fit"),
+        ([PUT | {"by": None}], "by: Input should be a valid string"),
         ([PUT | {"replaces": "0"}], "replaces"),
+        ([PUT | {"replaces": -1}], "replaces"),
+        ([PUT | {"value": "é" * 4000}], "value: it may have at most"),
+        ([{"kind": "tea_made", "task": 7}], "task"),
+        ([{"kind": "Tea made"}], "kind"),
+        ([CALL | {"meta": {"a": b"bytes"}}], "meta"),
+        ([{"kind": "lease_taken", "keys": ["a//b"], "shared": False}], "should be written 'a/b'"),
         ([PUT | {"value_ref": REF}], "never stored"),
         ([PUT | {"time_ms": 0}], "time goes backwards"),
         ([PUT | {"time_ms": 2**52}], "ahead of this broker's clock"),

@@ -1,4 +1,4 @@
-from broker.core.roles import OPERATOR
+from felix_broker.core.roles import OPERATOR
 
 
 def test_an_invites_agents_share_its_budget(swarm):

@@ -1,7 +1,7 @@
 import pytest
 
-from broker.core import limits
-from broker.core.roles import OPERATOR
+from felix_broker.core import limits
+from felix_broker.core.roles import OPERATOR
 from tests.core.swarm import TTL_MS
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from broker.core import limits
-from broker.core.messages import SENDER_FIELDS
-from broker.core.roles import OPERATOR
+from felix_broker.core import limits
+from felix_broker.core.names import SENDER_FIELDS
+from felix_broker.core.roles import OPERATOR
 
 
 @pytest.fixture(autouse=True)

@@ -4,8 +4,8 @@ import io
 
 import pytest
 
-from broker.core import machine
-from broker.store.export_file import inspect_export
+from felix_broker.core import machine
+from felix_broker.store.export_file import inspect_export
 from tests.core.swarm import Swarm
 from tests.support.exports import entries_of, zipped
 

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from broker.core.roles import OPERATOR
-from broker.core.rules import FOLDS
+from felix_broker.core.roles import OPERATOR
+from felix_broker.core.rules import FOLDS
 from tests.core.invariants import check_all
 from tests.core.moves import WORKERS, make_a_move, new_swarm, send_junk
 from tests.core.sharing_invariants import no_call_waits_that_could_go_on, no_calls_wait_for_each_other

@@ -1,6 +1,6 @@
 import pytest
 
-from broker.core.roles import OPERATOR
+from felix_broker.core.roles import OPERATOR
 
 
 def fail_once(swarm, name, task="job", reason="no quota"):

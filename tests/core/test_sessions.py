@@ -1,6 +1,6 @@
-from broker.core import limits, machine
-from broker.core.roles import OPERATOR
-from broker.core.rules import Wait
+from felix_broker.core import limits, machine
+from felix_broker.core.roles import OPERATOR
+from felix_broker.core.rules import Wait
 from tests.core.swarm import TTL_MS
 
 
@@ -101,6 +101,15 @@ def test_a_claim_that_is_never_named_is_released_without_using_an_attempt(swarm)
     swarm.advance(TTL_MS)
 
     assert swarm.claim("w2").attempt == 1
+
+
+def test_a_heartbeat_written_before_a_claim_arrived_does_not_excuse_the_task_that_kills_its_worker(swarm):
+    swarm.post("a")
+    swarm.claim("w1")
+    swarm.must("w1", "heartbeat", fences=[])
+    swarm.let_lapse("w1")
+
+    assert swarm.claim("w2").attempt == 2
 
 
 def test_a_claim_granted_to_a_process_that_was_already_dead_uses_no_attempt(swarm):

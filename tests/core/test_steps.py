@@ -1,4 +1,4 @@
-from broker.core.roles import OPERATOR
+from felix_broker.core.roles import OPERATOR
 
 
 def call_a_model(swarm, claim, **facts):

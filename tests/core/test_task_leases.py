@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker.core.roles import OPERATOR
+from felix_broker.core.roles import OPERATOR
 
 
 @pytest.mark.parametrize("ending", ["done", "failed", "released", "cancelled", "timeout", "lost", "left"])

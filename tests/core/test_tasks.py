@@ -1,5 +1,5 @@
-from broker.core.roles import OPERATOR
-from broker.core.rules import Wait
+from felix_broker.core.roles import OPERATOR
+from felix_broker.core.rules import Wait
 
 
 def post_all(swarm, **after):
@@ -103,7 +103,7 @@ def test_a_wait_whose_time_is_up_returns_the_tasks_as_they_are(swarm):
     assert (answer["settled"], answer["tasks"][0]["status"]) == (False, "ready")
 
 
-def test_a_waiting_call_is_stirred_by_what_it_waits_for(swarm):
+def test_a_waiting_call_is_woken_by_what_it_waits_for(swarm):
     swarm.join("w1")
     for_work = swarm.park("w1", "task_claim")
     swarm.post("a")

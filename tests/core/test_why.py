@@ -1,6 +1,6 @@
 """A task that is not being worked on says why."""
 
-from broker.core.roles import OPERATOR
+from felix_broker.core.roles import OPERATOR
 
 
 def test_a_task_that_backs_off_says_until_when(swarm):

@@ -11,8 +11,8 @@ import pytest
 
 from agents_tool.demo.director import run_demo
 from agents_tool.demo.terminal import Terminal
-from agents_tool.sentences import sentence
 from felix_agents import connect, connect_admin
+from felix_broker.core.wording import sentence
 from tests.support.stack import AGENTS_TOOL
 from tests.support.waiting import is_alive, until_gone
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from broker.store.commits import FORMAT
 from felix_agents import connect
+from felix_broker.store.commits import FORMAT
 
 FORMATS = [Path(__file__).with_name(str(number)) for number in range(1, FORMAT + 1)]
 

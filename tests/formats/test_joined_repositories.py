@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from agents_tool.hosts.table import HOSTS
-from broker.wire.tokens import find_token, read_token
 from felix_agents import connect
+from felix_broker.wire.tokens import find_token, read_token
+from felix_mcp.hosts.table import HOSTS
 from tests.hosts.conftest import git, repository, snapshot  # noqa: F401
 from tests.mcp import host
 from tests.support.stack import Stack

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from broker.client.agent import connect
+from felix_broker.client.agent import connect
 from tests.support.provider import Provider, Reply
 from tests.support.stack import Stack
 

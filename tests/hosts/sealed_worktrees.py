@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from broker.client.agent import connect
+from felix_broker.client.agent import connect
 from tests.hosts.sealed import claude_code, following
 from tests.support.provider import Provider
 from tests.support.stack import Stack

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agents_tool.commands.join import HOST_NAMES
-from agents_tool.hosts.table import HOSTS, Launch
+from felix_mcp.hosts.table import HOSTS, Launch
 
 LAUNCH = Launch(["/opt/my tools/felix-mcp"], "/keys/a.token")
 ARGS = ["--token-file", "/keys/a.token"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agents_tool.hosts.table import HOSTS
+from felix_mcp.hosts.table import HOSTS
 from tests.hosts.conftest import git, snapshot, write
 
 

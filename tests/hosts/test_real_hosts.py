@@ -10,7 +10,7 @@ import pytest
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from broker.local.install import ensure_server
+from felix_broker.local.install import ensure_server
 from tests.hosts.conftest import git
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]

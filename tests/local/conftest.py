@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from broker.local.install import ensure_server
+from felix_broker.local.install import ensure_server
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import json
 import os
 import signal
 
-from broker.wire.tokens import Identity
+from felix_broker.wire.tokens import Identity
 
 
 def problems(stack, **env):

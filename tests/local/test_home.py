@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from broker.core.errors import Refused, Unavailable
-from broker.local.home import Home
+from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.local.home import Home
 
 
 def mode(path):

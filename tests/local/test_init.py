@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from broker.core.errors import Unavailable
-from broker.service import broker
+from felix_broker.core.errors import Unavailable
+from felix_broker.service import broker
 from tests.support.run import eventually
 from tests.support.stack import Stack
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from broker.core.errors import Refused, Unavailable
-from broker.local import apt, install
-from broker.local.binary import probe
+from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.local import apt, install
+from felix_broker.local.binary import probe
 
 
 def program(folder, version):

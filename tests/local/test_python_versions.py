@@ -44,7 +44,8 @@ def test_no_member_of_a_class_hides_a_name_that_its_annotations_use():
 
 
 def test_every_module_can_be_imported():
-    modules = [".".join(file.with_suffix("").parts).removesuffix(".__init__") for file in SOURCES]
+    paths = [file.with_suffix("").parts[file.parts[0] in ("broker", "viewer") :] for file in SOURCES]
+    modules = [".".join(parts).removesuffix(".__init__") for parts in paths]
     program = "\n".join(f"import {module}" for module in modules if not module.endswith("__main__"))
 
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)

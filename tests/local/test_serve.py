@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from agents_tool.background import health
-from broker.local import ports
-from broker.local.ports import PortWish
+from felix_broker.local import ports
+from felix_broker.local.background import health
+from felix_broker.local.ports import PortChoice
 from tests.support.stack import FREE_PORTS
 from tests.support.waiting import is_alive, until, until_gone
 
@@ -101,7 +101,7 @@ def test_a_killed_serve_s_server_closes_its_store_in_order(own_stack):
 def test_a_child_that_will_not_stop_is_killed_after_its_parent():
     parent = """
 import asyncio, os
-from broker.local.child import Child
+from felix_broker.local.child import Child
 async def main():
     ready, output = os.pipe()
     child = Child(["sh", "-c", "trap '' TERM; echo; exec sleep 90"], cwd=".", output=output, inherit=ready)
@@ -168,7 +168,7 @@ def test_a_named_port_that_is_taken_is_an_error_that_names_it(idle_stack, option
 
 def test_the_default_port_is_for_a_home_that_asks_for_nothing_and_has_none_saved():
     def first_choice(asked, saved):
-        return next(PortWish("--port", asked, saved, default=4621).candidates())
+        return next(PortChoice("--port", asked, saved, default=4621).candidates())
 
     assert [first_choice(None, None), first_choice(None, 5000), first_choice(6000, 5000)] == [4621, 5000, 6000]
     assert first_choice(0, None) != 4621

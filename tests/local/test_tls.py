@@ -14,14 +14,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from broker.client.slots import take_slot
-from broker.core.errors import Refused, Unavailable
-from broker.local.certificates import Authority
-from broker.local.home import Home
-from broker.local.install import ensure_server
-from broker.local.reach import Reach
-from broker.wire.tokens import read_token
 from felix_agents import connect, connect_admin
+from felix_broker.client.slots import take_slot
+from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.local.addresses import Addresses
+from felix_broker.local.certificates import Authority
+from felix_broker.local.home import Home
+from felix_broker.local.install import ensure_server
+from felix_broker.wire.tokens import read_token
 
 COMPOSE = Path(__file__).parents[2] / "docker-compose.yml"
 PROXY_SETTINGS = {
@@ -82,28 +82,28 @@ async def test_your_own_certificate_is_used_and_trusted_only_when_told(idle_stac
 
 
 @pytest.mark.parametrize(
-    ("reach", "advice"),
+    ("addresses", "advice"),
     [
-        (Reach(host="0.0.0.0"), "needs --tls-cert"),
-        (Reach(public_url="http://0.0.0.0:1"), "Use https://"),
-        (Reach(nats_url="nats://127.0.0.1:1,nats://0.0.0.0:1"), "Use tls://"),
-        (Reach(nats_url="127.0.0.1:1"), "not of the form"),
-        (Reach(tls_cert=__file__, tls_key=__file__), "PEM certificate"),
+        (Addresses(host="0.0.0.0"), "needs --tls-cert"),
+        (Addresses(public_url="http://0.0.0.0:1"), "Use https://"),
+        (Addresses(nats_url="nats://127.0.0.1:1,nats://0.0.0.0:1"), "Use tls://"),
+        (Addresses(nats_url="127.0.0.1:1"), "not of the form"),
+        (Addresses(tls_cert=__file__, tls_key=__file__), "PEM certificate"),
     ],
 )
-def test_what_would_be_unsafe_or_cannot_work_is_refused(tmp_path, reach, advice):
+def test_what_would_be_unsafe_or_cannot_work_is_refused(tmp_path, addresses, advice):
     home = Home(tmp_path)
     home.keys()
 
     with pytest.raises(Refused, match=advice):
-        reach.settled(home)
+        addresses.settled(home)
 
 
 def test_a_server_with_known_flaws_is_for_loopback_only():
-    Reach().require_patched((2, 14, 2))
-    Reach(host="0.0.0.0").require_patched((2, 14, 3))
+    Addresses().require_patched((2, 14, 2))
+    Addresses(host="0.0.0.0").require_patched((2, 14, 3))
     with pytest.raises(Refused, match="loopback only"):
-        Reach(host="0.0.0.0").require_patched((2, 14, 2))
+        Addresses(host="0.0.0.0").require_patched((2, 14, 2))
 
 
 async def test_a_shared_server_is_asked_for_its_version():
@@ -112,9 +112,9 @@ async def test_a_shared_server_is_asked_for_its_version():
         writer.close()
 
     async with await asyncio.start_server(greet, "127.0.0.1", 0) as server:
-        reach = Reach(nats_url=f"tls://127.0.0.1:{server.sockets[0].getsockname()[1]}", host="0.0.0.0")
+        addresses = Addresses(nats_url=f"tls://127.0.0.1:{server.sockets[0].getsockname()[1]}", host="0.0.0.0")
         with pytest.raises(Refused, match=r"2\.10\.27 has known"):
-            await reach.check_servers()
+            await addresses.check_servers()
 
 
 def test_the_containers_pass_the_proxys_settings_to_the_brokers_alone():

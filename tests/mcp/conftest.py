@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from broker.client.admin import connect_admin
-from broker.client.agent import connect
+from felix_broker.client.admin import connect_admin
+from felix_broker.client.agent import connect
 from tests.mcp.host import Host
 from tests.mcp.model import Model
 
@@ -100,4 +100,4 @@ async def new_model():
 
     yield new
     for model in models:
-        await model.seats.leave()
+        await model.callers.leave()

@@ -3,16 +3,16 @@
 import json
 
 from felix_mcp.calls import call
-from felix_mcp.own_seat import OwnSeat
+from felix_mcp.stdio_caller import StdioCaller
 from felix_mcp.tools import TOOLS
 
 
 class Model:
     def __init__(self, token):
-        self.seats = OwnSeat(token)
+        self.callers = StdioCaller(token)
 
     async def reply(self, tool, arguments):
-        reply = await call(TOOLS[tool], self.seats, arguments)
+        reply = await call(TOOLS[tool], self.callers, arguments)
         assert len(reply.text.encode()) <= 8_000
         return reply
 

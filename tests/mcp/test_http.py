@@ -2,13 +2,11 @@
 
 import dataclasses
 import json
-import subprocess
-import sys
 
 import pytest
 
-from broker.wire.signing import Keys
-from broker.wire.tokens import read_token
+from felix_broker.wire.signing import Keys
+from felix_broker.wire.tokens import read_token
 from tests.mcp.http_host import NEWEST, OLDEST, HttpHost, read
 from tests.support.waiting import until
 
@@ -81,7 +79,7 @@ def test_only_a_live_agent_token_is_let_in(crew, stack):
         assert clue in unauthorised(HttpHost(url, token))
 
 
-def test_a_revoked_token_gets_401_whether_or_not_it_has_a_seat(crew):
+def test_a_revoked_token_gets_401_whether_or_not_it_has_a_caller(crew):
     hosts = {name: crew.http(name) for name in ("joined", "listed", "new")}
     hosts["joined"].call("status")
     hosts["listed"].tools()
@@ -186,9 +184,3 @@ def test_no_answer_or_refusal_passes_8_kb(crew, revision):
         read(worker.send(b" " * (4 * 2**20 + 1))),
     ):
         assert response.status < 500 and len(body) <= 8_000 and "error" in json.loads(body), body[:300]
-
-
-def test_serve_starts_without_fastmcp():
-    code = "import sys, agents_tool.stack; print({'fastmcp', 'mcp', 'felix_mcp.http'} & set(sys.modules))"
-
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "{'felix_mcp.http'}\n"

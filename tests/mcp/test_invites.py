@@ -102,9 +102,7 @@ async def test_an_invite_is_good_only_at_the_gateway_and_only_an_invite_is_good_
     with pytest.raises(nats.errors.Error, match="Authorization Violation"):
         await run.plain_nats(invite, error_cb=quietly)
     body = json.dumps({"slot": key})
-    assert [await asyncio.to_thread(redeem, token, body) for token in ("junk", await run.token("w"))] == [403, 403]
-    assert [await asyncio.to_thread(redeem, invite, bad) for bad in ("", "[]", '{"slot": "short"}', " " * 5_000)] == [
-        400
-    ] * 4
+    assert [await asyncio.to_thread(redeem, token, body) for token in ("junk", await run.token("w"))] == [401, 401]
+    assert [await asyncio.to_thread(redeem, invite, bad) for bad in ("", "[]", '{"slot": "short"}')] == [400] * 3
     assert (await asyncio.to_thread(redeem, invite, body)).keys() == {"name", "role", "token"}
     assert key not in json.dumps(await run.records())

@@ -9,7 +9,7 @@ import pytest
 from fastmcp import Client
 from fastmcp.client.transports import StdioTransport
 
-from felix_mcp import calls, own_seat
+from felix_mcp import calls, stdio_caller
 from tests.mcp.host import FELIX_MCP
 
 ENDINGS = ("SIGINT", "SIGTERM", "EOF")
@@ -54,7 +54,7 @@ def test_a_process_that_is_told_to_stop_hands_back_what_it_holds_even_in_the_mid
 
 
 async def test_tools_say_that_the_broker_is_down_and_recover_by_themselves(own_stack, new_run, new_model, monkeypatch):
-    monkeypatch.setattr(own_seat, "_PATIENCE_S", 1.5)
+    monkeypatch.setattr(stdio_caller, "_PATIENCE_S", 1.5)
     run = await new_run(own_stack, ttl_s=1)
     await run.operator.task_post([{"id": "a", "title": "a"}])
     early, late = new_model(await run.token("early")), new_model(await run.token("late"))
@@ -63,7 +63,7 @@ async def test_tools_say_that_the_broker_is_down_and_recover_by_themselves(own_s
 
     refusals = await asyncio.gather(early.refusal("task_complete", task="a", result="kept"), late.refusal("status"))
     assert all(refusal.startswith("unavailable: ") for refusal in refusals)
-    assert await late.seats.grants() is None
+    assert await late.callers.grants() is None
 
     await asyncio.to_thread(own_stack.start)
     await asyncio.sleep(2)  # two TTLs, in which a claim that is no longer named would be released
@@ -71,14 +71,14 @@ async def test_tools_say_that_the_broker_is_down_and_recover_by_themselves(own_s
     assert (await early.call("task_complete", task="a", result="kept"))["status"] == "done"
 
 
-async def test_a_second_seat_for_one_agent_is_refused_until_the_first_has_gone(stack, new_run, new_model):
+async def test_a_second_caller_for_one_agent_is_refused_until_the_first_has_gone(stack, new_run, new_model):
     token = await (await new_run(stack, ttl_s=1)).token("w1")
     first, second = new_model(token), new_model(token)
     await first.call("status")
 
-    assert "task.post" not in await second.seats.grants()
+    assert "task.post" not in await second.callers.grants()
     assert (await second.refusal("status")).startswith("held: ")
-    await first.seats.leave()
+    await first.callers.leave()
     assert (await second.call("status"))["name"] == "w1"
 
 

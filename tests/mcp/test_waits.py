@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from broker.client.channel import waits_ended_by
+from felix_broker.client.channel import waits_ended_by
 from tests.mcp.http_host import NEWEST, OLDEST, HttpHost
 
 MAIL = "mail: You have 1 unread message. Call message_read."

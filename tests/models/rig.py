@@ -3,8 +3,9 @@
 import itertools
 import json
 
+from agents_run.manifest.member import Member
+from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.schema import Manifest
-from agents_run.member import Member
 from agents_run.model.handler import model_handler
 from tests.support.provider import Reply
 
@@ -13,21 +14,33 @@ KEY = "a-key-for-tests-0123456789"
 _WORKER = """
 import asyncio, json, os, sys
 from pathlib import Path
+from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.schema import Manifest
-from agents_run.member import Member
+from agents_run.manifest.member import Member
 from agents_run.model.handler import model_handler
 from felix_agents import connect
 
 async def main():
     tokens, manifest = json.loads(os.environ["FELIX_TOKEN"]), Manifest.model_validate_json(sys.argv[1])
     async with connect(tokens["token"]) as agent, connect(tokens["runtime_token"]) as runtime:
-        async with model_handler(Member(manifest.agents["a"], manifest, Path(sys.argv[2]), agent, runtime)) as handle:
+        member = Member(manifest.agents["a"], manifest, Namespace(Path(sys.argv[2])), agent, runtime)
+        async with model_handler(member) as handle:
             await handle(await agent.task_claim(wait_s=30))
 
 asyncio.run(main())
 """
 
 _numbers = itertools.count()
+
+
+def served_by(provider, api):
+    """An agent's fields for a provider's name, or for `responses`."""
+    if api == "responses":
+        return served_by(provider, "openai") | {"api": api}
+    at_the_root = api.startswith(("anthropic", "azure", "bedrock", "google"))
+    path = "" if at_the_root else f"/{api}" if api in ("groq", "mistral") else "/v1"
+    # OpenRouter's names say who made the model.
+    return {"model": f"{api}:{'maker/' * (api == 'openrouter')}scripted", "base_url": provider.url + path}
 
 
 def in_order(*answers):
@@ -47,7 +60,8 @@ class Rig:
 
     def manifest(self, **changes):
         agents = {"a": self.spec | changes}
-        return Manifest(version=1, goal="Count the herons.", prices={"scripted": self.price}, agents=agents)
+        prices = dict.fromkeys(("scripted", "maker/scripted"), self.price)
+        return Manifest(version=1, goal="Count the herons.", prices=prices, agents=agents)
 
     async def post(self, count=1, **fields):
         await self.run.operator.task_post([{"title": "Survey", "body": "Walk the marsh."} | fields] * count)
@@ -55,7 +69,7 @@ class Rig:
     async def member(self, **changes):
         tokens, manifest = await self._tokens(), self.manifest(**changes)
         agent, runtime = await self.run.connect(tokens["token"]), await self.run.connect(tokens["runtime_token"])
-        return Member(manifest.agents["a"], manifest, self.folder, agent, runtime)
+        return Member(manifest.agents["a"], manifest, Namespace(self.folder), agent, runtime)
 
     async def attempt(self, **changes):
         """A new worker takes the task, and hands it back whatever comes of it."""

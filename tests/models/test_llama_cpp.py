@@ -1,4 +1,4 @@
-"""Against a real server. docs/models.md says how to get the program and a model."""
+"""Against a real server. docs/reference/models.md says how to get the program and a model."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from agents_run.worker import AttemptError
+from agents_run.worker.worker import AttemptError
 from tests.models.rig import Rig
 from tests.support.waiting import until
 

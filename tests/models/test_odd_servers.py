@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agents_run.worker import AttemptError
+from agents_run.worker.worker import AttemptError
 from tests.models.rig import in_order, reads
 from tests.support import provider_formats
 from tests.support.provider import Reply

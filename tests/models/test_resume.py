@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from agents_run.member import BudgetOut
-from agents_run.worker import AttemptError
+from agents_run.worker.attempts import BudgetOut
+from agents_run.worker.worker import AttemptError
 from tests.models.rig import in_order, reads
 from tests.support.provider import Hold, Reply
 

@@ -4,10 +4,10 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from agents_run.member import BudgetOut
 from agents_run.model.handler import model_handler
 from agents_run.model.meter import TRIES
-from agents_run.worker import AttemptError
+from agents_run.worker.attempts import BudgetOut
+from agents_run.worker.worker import AttemptError
 from tests.models.rig import KEY, in_order
 from tests.support.provider import Cut, Hold, Reply, Status
 
@@ -68,9 +68,9 @@ async def test_twenty_racing_workers_never_take_the_providers_tally_past_the_bud
 
     assert await race(rig, 20) > 5
 
-    pot, tally = await run.operator.budget_get(), rig.provider.tally
-    assert 100_000 < tally.input_tokens + 5 * tally.output_tokens <= pot["spent_microusd"] <= 150_000
-    assert pot["reserved_microusd"] == 0
+    budget, tally = await run.operator.budget_get(), rig.provider.tally
+    assert 100_000 < tally.input_tokens + 5 * tally.output_tokens <= budget["spent_microusd"] <= 150_000
+    assert budget["reserved_microusd"] == 0
 
 
 async def test_a_dollar_admits_exactly_ten_of_thirty_ten_cent_calls(rig, run, api):

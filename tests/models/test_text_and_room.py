@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from agents_run.model import providers
-from agents_run.worker import AttemptError
+from agents_run.manifest import providers
+from agents_run.worker.worker import AttemptError
 from tests.models.rig import in_order, reads
 from tests.support import provider_formats
 from tests.support.provider import Provider, Reply, Status
@@ -156,7 +156,7 @@ async def test_openai_is_called_through_responses_unless_something_says_otherwis
     rig = rig("openai", in_order(reads("a"), Reply("Seven.")), tools=["workspace"])
     url = rig.spec.pop("base_url")
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
-    monkeypatch.setitem(providers._OWN_URLS, "openai", url)
+    monkeypatch.setitem(providers.PROVIDERS, "openai", providers.PROVIDERS["openai"]._replace(url=url))
     if variable:
         monkeypatch.setenv(variable, url)
     await rig.post()

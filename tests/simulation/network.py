@@ -12,7 +12,7 @@ from functools import partial
 import nats.errors
 from nats.js.errors import APIError
 
-from broker.core.errors import Unavailable
+from felix_broker.core.errors import Unavailable
 from tests.simulation.jetstream import JetStream
 from tests.simulation.loop import current_process
 

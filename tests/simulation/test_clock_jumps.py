@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from broker.client.channel import Channel
-from broker.core.errors import Unavailable
-from broker.wire import envelopes
-from broker.wire.envelopes import Status
+from felix_broker.client.channel import Channel
+from felix_broker.core.errors import Unavailable
+from felix_broker.wire import envelopes
+from felix_broker.wire.envelopes import Status
 
 HOUR_MS = 3_600_000
 

@@ -4,12 +4,12 @@ import dataclasses
 
 import pytest
 
-from broker.core import budgets, leases
-from broker.core.rules import RULES
-from broker.service.ownership import SharedOwnership
-from broker.service.receipts import Receipts
-from broker.service.writer import Writer
-from broker.store.views import Views
+from felix_broker.core import budgets, leases
+from felix_broker.core.rules import RULES
+from felix_broker.service.ownership import SharedOwnership
+from felix_broker.service.receipts import Receipts
+from felix_broker.service.writer import Writer
+from felix_broker.store.views import Views
 from tests.simulation.world import simulate
 
 SEEDS = 300
@@ -39,12 +39,12 @@ def granting_a_held_lease(patch):
 
 def a_budget_check_that_ignores_reservations(patch):
     def decide(turn, command):
-        pot = turn.state.pots["run"]
-        reserved, pot.reserved = pot.reserved, dict.fromkeys(pot.reserved, 0)
+        budget = turn.state.budgets["run"]
+        reserved, budget.reserved = budget.reserved, dict.fromkeys(budget.reserved, 0)
         try:
             return budgets.spend_reserve(turn, command)
         finally:
-            pot.reserved = reserved
+            budget.reserved = reserved
 
     patch.setitem(RULES, "spend_reserve", dataclasses.replace(RULES["spend_reserve"], decide=decide))
 

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import itertools
 
-from broker.client.agent import Agent
-from broker.core import limits
-from broker.core.errors import Refused, Unavailable
+from felix_broker.client.agent import Agent
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused, Unavailable
 
 TASKS = 6
 BUDGET_MICROUSD = 100

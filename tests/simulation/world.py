@@ -15,15 +15,15 @@ from typing import NamedTuple
 
 import pytest
 
-from broker.client import channel, connection, session
-from broker.core.errors import Refused, Unavailable
-from broker.core.runs import CreateRun
-from broker.service import broker as service
-from broker.service import transfers, writer
-from broker.service.clock import Clock
-from broker.service.verifying import verify
-from broker.store import task_queue
-from broker.store.commits import read_commit
+from felix_broker.client import channel, connection, session
+from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.core.runs import CreateRun
+from felix_broker.service import broker as service
+from felix_broker.service import transfers, writer
+from felix_broker.service.clock import Clock
+from felix_broker.service.verifying import verify
+from felix_broker.store import task_queue
+from felix_broker.store.commits import read_commit
 from tests.simulation.loop import Process, VirtualLoop, VirtualTime
 from tests.simulation.network import Network, SimulatedLink
 from tests.simulation.workload import BUDGET_MICROUSD, TASKS, Workload
@@ -114,8 +114,8 @@ class World:
         patch.setattr(secrets, "token_hex", lambda size: self._dice.randbytes(size).hex())
         # The broker survives its own exceptions, and logs them. Each is a fault all the same.
         errors = SimpleNamespace(level=logging.ERROR, handle=self._logged)
-        patch.setattr(logging.getLogger("broker"), "handlers", [errors])
-        patch.setattr(logging.getLogger("broker"), "propagate", False)
+        patch.setattr(logging.getLogger("felix_broker"), "handlers", [errors])
+        patch.setattr(logging.getLogger("felix_broker"), "propagate", False)
         self._loop.set_exception_handler(lambda _, context: self._problems.append(f"uncaught: {context}"))
 
     def _logged(self, entry):
@@ -163,10 +163,10 @@ class World:
         while True:
             await asyncio.sleep(0.2)
             for process, broker in list(self._brokers.items()):
-                for host in broker._registry.hosts() if broker else ():
-                    if host.is_responsible:
+                for handle in broker._registry.handles() if broker else ():
+                    if handle.is_responsible:
                         with contextlib.suppress(Unavailable, Refused):
-                            return (await process.spawn(verify(host, broker._registry.store)))["problems"]
+                            return (await process.spawn(verify(handle, broker._registry.store)))["problems"]
 
     def _start_broker(self):
         async def serve():

@@ -5,10 +5,10 @@ from contextlib import AsyncExitStack, suppress
 import httpx2
 import pytest
 
-from agents_run.member import BudgetOut
 from agents_run.model import meter
 from agents_run.model.handler import model_handler
-from agents_run.worker import AttemptError
+from agents_run.worker.attempts import BudgetOut
+from agents_run.worker.worker import AttemptError
 from tests.models.rig import KEY, Rig
 from tests.proxy.conftest import _shared, provider, run  # noqa: F401
 from tests.support.run import eventually

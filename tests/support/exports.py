@@ -5,8 +5,8 @@ import io
 import json
 import zipfile
 
-from broker.store.commits import Position, draft_of
-from broker.store.export_file import LENGTH
+from felix_broker.store.commits import Position, draft_of
+from felix_broker.store.export_file import LENGTH
 
 
 def entries_of(commits, artifacts=()):

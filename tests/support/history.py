@@ -10,10 +10,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from broker.core import limits
-from broker.core.checker import Checker
-from broker.core.errors import Refused
-from broker.core.rules import Answer, Record
+from felix_broker.core import limits
+from felix_broker.core.checker import Checker
+from felix_broker.core.errors import Refused
+from felix_broker.core.rules import Answer, Record
 
 
 class _Effect(NamedTuple):

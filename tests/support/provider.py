@@ -1,13 +1,13 @@
-"""A scripted model API on loopback: Anthropic's Messages, and OpenAI's Chat Completions and Responses."""
+"""A scripted model API on loopback, in the formats of Anthropic, OpenAI, Groq, Mistral, Gemini and Bedrock."""
 
 import json
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
-from tests.support.provider_formats import FORMATS
+from tests.support.provider_formats import format_at
 
 _HOLD_S = 100
 
@@ -23,6 +23,8 @@ class Reply:
     """What it reports, in the API's own shape, in place of those two counts."""
     fields: dict = field(default_factory=dict)
     """Further fields of the reply, such as `service_tier`."""
+    word_by_word: bool = False
+    """Chat Completions then streams the text in as many chunks."""
 
 
 @dataclass
@@ -62,7 +64,7 @@ class Hold:
 @dataclass
 class Request:
     api: str
-    """`messages`, `chat`, `responses` or `embeddings`."""
+    """`messages`, `chat`, `responses`, `embeddings`, `gemini` or `converse`."""
     body: dict
     headers: dict
     """By lower-case name."""
@@ -88,7 +90,8 @@ class Tally:
 class Provider:
     """`respond(request)` gives a Reply, Status, Cut, Overloaded or Hold, and may be called from many threads at once.
 
-    `url` is Anthropic's base URL; OpenAI's is `url + "/v1"`. `finished` has the requests that got a whole reply.
+    `url` is Anthropic's base URL; OpenAI's is `url + "/v1"`, Groq's `url + "/groq"` and Mistral's
+    `url + "/mistral"`. `finished` has the requests that got a whole reply.
     """
 
     def __init__(self, respond):
@@ -133,26 +136,23 @@ class _Handler(BaseHTTPRequestHandler):
         path = urlsplit(self.path).path
         if path == "/v1/messages/count_tokens":
             return self._send(200, "application/json", [json.dumps({"input_tokens": len(raw) // 4})])
-        if path not in FORMATS:
+        api, named = format_at(unquote(path))
+        if api is None:
             return self.send_error(404)
-        api, body = FORMATS[path], json.loads(raw)
+        body = json.loads(raw)
         headers = {name.lower(): value for name, value in self.headers.items()}
         cap = body.get("max_completion_tokens") or body.get("max_tokens") or body.get("max_output_tokens")
-        request = Request(api.name, body, headers, body["model"], max_tokens=cap, **api.read(body))
+        request = Request(api.name, body, headers, named or body["model"], **{"max_tokens": cap} | api.read(body))
         provider.requests.append(request)
         answer = provider.respond(request)
         if isinstance(answer, Status):
-            kind = "rate_limit_error" if answer.code == 429 else "api_error"
-            error = {"type": "error", "error": {"type": kind, "message": answer.message}}
-            return self._send(answer.code, "application/json", [json.dumps(error)])
+            return self._send(answer.code, "application/json", [json.dumps(api.error(answer.code, answer.message))])
         reply = provider.bill(request, getattr(answer, "reply", answer), len(raw))
-        if body.get("stream"):
+        if named or body.get("stream"):
             events = list(api.events(request, reply))
             if isinstance(answer, Overloaded):
-                events[answer.after :] = [
-                    {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
-                ]
-            kind, parts = "text/event-stream", list(map(_event, events))
+                events[answer.after :] = [api.overloaded]
+            kind, parts = api.stream_type, list(map(api.frame, events))
         else:
             whole = json.dumps(api.whole(request, reply))
             kind, parts = "application/json", [whole[: len(whole) // 2], whole[len(whole) // 2 :]]
@@ -175,14 +175,9 @@ class _Handler(BaseHTTPRequestHandler):
             if index == len(parts) - 1:
                 # Before the last part, so that a caller who has the whole reply finds it counted.
                 finish()
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(part.encode()), part.encode()))
+            data = part if isinstance(part, bytes) else part.encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
         self.wfile.write(b"0\r\n\r\n")
 
     def log_message(self, *_):
         pass
-
-
-def _event(event):
-    if isinstance(event, str):
-        return f"data: {event}\n\n"
-    return (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"

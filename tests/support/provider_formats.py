@@ -1,6 +1,9 @@
 """How each of the scripted provider's APIs reads a request and writes a reply."""
 
 import json
+import re
+import struct
+import zlib
 from contextlib import suppress
 from uuid import uuid4
 
@@ -23,7 +26,26 @@ def _said(messages, *roles):
     return [_text(each.get("content")) for each in messages if each.get("role") in roles]
 
 
-class Messages:
+class Format:
+    stream_type = "text/event-stream"
+
+    @property
+    def overloaded(self):
+        return {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+
+    def error(self, code, message):
+        return {
+            "type": "error",
+            "error": {"type": "rate_limit_error" if code == 429 else "api_error", "message": message},
+        }
+
+    def frame(self, event):
+        if isinstance(event, str):
+            return f"data: {event}\n\n"
+        return (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
+
+
+class Messages(Format):
     name = "messages"
 
     def read(self, body):
@@ -75,7 +97,7 @@ class Messages:
         yield {"type": "message_stop"}
 
 
-class Chat:
+class Chat(Format):
     name = "chat"
 
     def read(self, body):
@@ -107,7 +129,11 @@ class Chat:
         whole = self.whole(request, reply) | {"object": "chat.completion.chunk"}
         usage, (choice,) = whole.pop("usage"), whole["choices"]
         calls = choice["message"].pop("tool_calls", [])
-        deltas = [choice["message"], *({"tool_calls": [call | {"index": n}]} for n, call in enumerate(calls))]
+        texts = [{"content": word} for word in re.findall(r"\s*\S+", reply.text)] if reply.word_by_word else []
+        deltas = [
+            *(texts or [choice["message"]]),
+            *({"tool_calls": [call | {"index": n}]} for n, call in enumerate(calls)),
+        ]
         for delta in [{"role": "assistant"}, *deltas]:
             yield whole | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
         yield whole | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
@@ -116,7 +142,19 @@ class Chat:
         yield "[DONE]"
 
 
-class Responses:
+class CountingChat(Chat):
+    """Groq and Mistral count unasked, in the chunk that ends the reply."""
+
+    def __init__(self, holder=None):
+        self._holder = holder
+
+    def events(self, request, reply):
+        *chunks, last = (each for each in super().events(request, reply) if each != "[DONE]")
+        counts = {"usage": self.whole(request, reply)["usage"]}
+        return [*chunks, last | ({self._holder: counts} if self._holder else counts), "[DONE]"]
+
+
+class Responses(Format):
     name = "responses"
 
     def read(self, body):
@@ -169,7 +207,7 @@ class Responses:
         yield {"type": "response.completed", "response": whole}
 
 
-class Embeddings:
+class Embeddings(Format):
     name = "embeddings"
 
     def read(self, body):
@@ -181,7 +219,115 @@ class Embeddings:
         return {"object": "list", "model": request.model, "data": data, "usage": usage}
 
 
+class Gemini(Format):
+    name = "gemini"
+
+    @property
+    def overloaded(self):
+        return self.error(503, "The model is overloaded.")
+
+    def error(self, code, message):
+        status = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 429: "RESOURCE_EXHAUSTED"}.get(code, "UNAVAILABLE")
+        return {"error": {"code": code, "message": message, "status": status}}
+
+    def read(self, body):
+        parts = [part for each in body["contents"] if each["role"] == "user" for part in each["parts"]]
+        return {
+            "system": _text(body.get("systemInstruction", {}).get("parts")),
+            "texts": [part["text"] for part in parts if "text" in part],
+            "tool_results": [str(part["functionResponse"]["response"]) for part in parts if "functionResponse" in part],
+            "tools": [each["name"] for tool in body.get("tools", []) for each in tool["functionDeclarations"]],
+            "turn": sum(each["role"] == "model" for each in body["contents"]),
+            "max_tokens": body["generationConfig"].get("maxOutputTokens"),
+        }
+
+    def events(self, request, reply):
+        parts = [{"text": each} for each in _halves(reply.text)]
+        parts += [
+            {"functionCall": {"name": tool, "args": given}, "thoughtSignature": "c2lnbmVk"}
+            for tool, given in reply.calls
+        ]
+        so_far = {"promptTokenCount": reply.input_tokens, "totalTokenCount": reply.input_tokens}
+        counts = {
+            "candidatesTokenCount": reply.output_tokens,
+            "totalTokenCount": reply.input_tokens + reply.output_tokens,
+        }
+        for part in [*parts, None]:
+            candidate = {"content": {"role": "model", "parts": [part or {"text": ""}]}}
+            yield {
+                "candidates": [candidate if part else candidate | {"finishReason": "STOP"}],
+                "usageMetadata": so_far if part else reply.usage or so_far | counts,
+                "modelVersion": request.model,
+            }
+
+
+class Converse(Format):
+    name = "converse"
+    stream_type = "application/vnd.amazon.eventstream"
+
+    @property
+    def overloaded(self):
+        return "throttlingException", {"message": "Too many tokens, please wait before trying again."}
+
+    def error(self, code, message):
+        kinds = {400: "Validation", 401: "UnrecognizedClient", 429: "Throttling"}
+        return {"__type": f"{kinds.get(code, 'InternalServer')}Exception", "message": message}
+
+    def frame(self, event):
+        kind, payload = event
+        family = "exception" if kind.endswith("Exception") else "event"
+        named = {":message-type": family, f":{family}-type": kind, ":content-type": "application/json"}
+        headers = b"".join(
+            struct.pack(f">B{len(name)}sBH", len(name), name.encode(), 7, len(value)) + value.encode()
+            for name, value in named.items()
+        )
+        data = json.dumps(payload).encode()
+        prelude = struct.pack(">II", 16 + len(headers) + len(data), len(headers))
+        framed = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + data
+        return framed + struct.pack(">I", zlib.crc32(framed))
+
+    def read(self, body):
+        blocks = [block for each in body["messages"] if each["role"] == "user" for block in each["content"]]
+        tools = body.get("toolConfig", {}).get("tools", [])
+        return {
+            "system": _text(body.get("system")),
+            "texts": [block["text"] for block in blocks if "text" in block],
+            "tool_results": [_text(block["toolResult"]["content"]) for block in blocks if "toolResult" in block],
+            "tools": [tool["toolSpec"]["name"] for tool in tools if "toolSpec" in tool],
+            "turn": sum(each["role"] == "assistant" for each in body["messages"]),
+            "max_tokens": body["inferenceConfig"].get("maxTokens"),
+        }
+
+    def events(self, request, reply):
+        yield "messageStart", {"role": "assistant"}
+        for text in _halves(reply.text):
+            yield "contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": text}}
+        for index, (tool, arguments) in enumerate(reply.calls, start=1):
+            at = {"contentBlockIndex": index}
+            yield "contentBlockStart", at | {"start": {"toolUse": {"toolUseId": _id("tooluse"), "name": tool}}}
+            yield "contentBlockDelta", at | {"delta": {"toolUse": {"input": _raw(arguments)}}}
+            yield "contentBlockStop", at
+        yield "messageStop", {"stopReason": "tool_use" if reply.calls else "end_turn"}
+        usage = {"inputTokens": reply.input_tokens, "outputTokens": reply.output_tokens}
+        yield "metadata", {"usage": reply.usage or usage | {"totalTokens": sum(usage.values())}, **reply.fields}
+
+
+def _halves(text):
+    return filter(None, [text[: len(text) // 2], text[len(text) // 2 :]])
+
+
+def format_at(path):
+    """The format that is served there, if any, and the model if the path names it."""
+    if found := re.fullmatch(r"/v1beta1?/(?:publishers/google/)?models/(.+):streamGenerateContent", path):
+        return Gemini(), found[1]
+    if found := re.fullmatch(r"/model/(.+)/converse-stream", path):
+        return Converse(), found[1]
+    return FORMATS.get(path.removeprefix("/openai")), None
+
+
 FORMATS = {
+    "/groq/openai/v1/chat/completions": CountingChat("x_groq"),
+    "/mistral/v1/chat/completions": CountingChat(),
     "/v1/messages": Messages(),
     "/v1/chat/completions": Chat(),
     "/v1/responses": Responses(),

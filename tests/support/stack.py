@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 
-from agents_tool.background import ensure_down, health
-from broker.local.home import Home, Running
+from felix_broker.local.background import ensure_down, health
+from felix_broker.local.home import Home, Running
 from tests.support.waiting import until, until_gone
 
 AGENTS_TOOL = (sys.executable, "-m", "agents_tool")

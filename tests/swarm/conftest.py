@@ -5,8 +5,7 @@ from contextlib import AsyncExitStack
 import pytest
 import yaml
 
-from agents_run.swarm.running import run_swarm
-from felix_agents import connect, connect_admin
+from felix_agents import connect, connect_admin, run_swarm, start_swarm
 from tests.support.provider import Provider
 
 
@@ -29,7 +28,10 @@ class Bench:
         return provider
 
     async def go(self, text=None):
-        return (await run_swarm(str(self.file), self.run, text))["output"]
+        return (await run_swarm(self.file, text, self.run)).output
+
+    def start(self, text=None):
+        return start_swarm(self.file, text, self.run)
 
     def command(self, *options):
         return [sys.executable, "-m", "agents_run", "swarm", str(self.file), "--run", self.run, *options]

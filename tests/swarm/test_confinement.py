@@ -101,6 +101,18 @@ async def test_a_commands_or_functions_result_loses_its_keys_and_nothing_else(be
     assert "key-0123456789" not in json.dumps(await bench.records())
 
 
+async def test_a_proxied_command_has_no_key_of_a_provider_that_the_manifest_calls(bench, monkeypatch):
+    for name in ("NEBIUS_API_KEY", "ZAI_API_KEY"):
+        monkeypatch.setenv(name, f"{name}-0123456789")
+    bench.provider(lambda _: Reply("Never asked."))
+    command = {"command": ["sh", "-c", "echo called ${NEBIUS_API_KEY:+set}, other ${ZAI_API_KEY:+set}"]}
+    agents = {"proxied": command | {"proxy": True}, "plain": command, "m": {"model": "nebius:m"}}
+    prices = {"m": {"input": 1, "output": 1}}
+    bench.write(pattern="parallel", options={"agents": ["proxied", "plain"]}, agents=agents, prices=prices)
+
+    assert await bench.go("Work") == "## proxied\ncalled , other set\n\n## plain\ncalled set, other set"
+
+
 async def test_a_plain_password_changes_neither_the_task_nor_the_answer(bench, monkeypatch):
     monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
     bench.write(goal="Upgrade postgres", agents={"a": GPT})

@@ -9,13 +9,18 @@ import yaml
 from click.testing import CliRunner
 
 from agents_run.cli import main
-from agents_run.manifest.loading import load
 from agents_run.manifest.schema import Manifest
+from agents_run.runner import loading
 from felix_agents import Refused
 
 ROOT = Path(__file__).parents[2]
 CAT = "version: 1\nagents:\n  a:\n    command: [cat]\n"
 MODEL = "version: 1\nagents:\n  a:\n    model: openai:local\n"
+
+
+def load(file):
+    with loading.load(file) as loaded:
+        return loaded
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from agents_run.patterns import teams
-from broker.client.channel import Channel
 from felix_agents import Refused
+from felix_broker.client.channel import Channel
 from tests.support.provider import Cut, Reply, Status
 
 ROOT = Path(__file__).parents[2]
@@ -158,7 +158,7 @@ async def test_the_examples_plan_work_and_combine(bench, example, worker, last):
 
 
 async def test_the_manuals_own_pattern_runs_with_a_function_as_its_agent(bench):
-    source = re.search(r"```python\n(.*?)```", (ROOT / "docs/swarm.md").read_text(), re.DOTALL)[1]
+    source = re.search(r"```python.*?\n(.*?)```", (ROOT / "docs/how-to/write-a-pattern.md").read_text(), re.DOTALL)[1]
     bench.file.with_name("relay.py").write_text(source + "\n\ndef twice(claim):\n    return claim.body * 2\n")
     agents = {"a": {"function": "relay.py:twice"}}
     bench.write(plugins=["relay.py"], pattern="relay", options={"order": ["a", "a"]}, agents=agents)

@@ -2,10 +2,11 @@ from unittest.mock import patch
 
 import pytest
 
+from agents_run.manifest.member import Member
+from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.schema import Manifest
-from agents_run.member import Member
 from agents_run.model.handler import model_handler
-from agents_run.worker import AttemptError
+from agents_run.worker.worker import AttemptError
 from tests.models.rig import KEY
 from tests.support.provider import Provider, Reply, Status
 
@@ -34,7 +35,7 @@ class Bench:
         added = await self.run.operator.agent_add("ada", "worker")
         agent = await self.run.connect(added["token"])
         runtime = await self.run.connect(added["runtime_token"], join=False)
-        self.member = Member(manifest.agents["ada"], manifest, self.folder, agent, runtime)
+        self.member = Member(manifest.agents["ada"], manifest, Namespace(self.folder), agent, runtime)
         await self.run.operator.task_post([{"id": "job", "title": "Job"}])
         self.claim = await agent.task_claim()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from broker.core.errors import Refused
+from felix_broker.core.errors import Refused
 
 SERVER = [sys.executable, str(Path(__file__).with_name("server.py"))]
 

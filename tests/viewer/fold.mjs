@@ -1,17 +1,17 @@
 // Reads {records, pages, restart} from stdin, and prints what the page's model makes of them.
 
 import { text } from "node:stream/consumers";
-import { Outline } from "../../viewer/static/model/outline.js";
-import { Picture } from "../../viewer/static/model/picture.js";
+import { Outline } from "../../viewer/felix_viewer/static/model/outline.js";
+import { RunState } from "../../viewer/felix_viewer/static/model/run_state.js";
 
 const { records, pages, restart } = JSON.parse(await text(process.stdin));
 const live = new Outline();
-let picture = new Picture(live);
-const pictures = records.map((record) => {
+let runState = new RunState(live);
+const snapshots = records.map((record) => {
   live.add(record);
-  if (record.offset === restart.offset + 1) picture = new Picture(live, restart);
-  picture.fold(record);
-  return { ...picture.snapshot(), counts: { ...picture.counts } };
+  if (record.offset === restart.offset + 1) runState = new RunState(live, restart);
+  runState.fold(record);
+  return { ...runState.snapshot(), counts: { ...runState.counts } };
 });
 
 const paged = new Outline();
@@ -24,4 +24,4 @@ const outlines = [live, paged].map((outline) => ({
   tasks: outline.tasks,
   spend: outline.spend,
 }));
-process.stdout.write(JSON.stringify({ pictures, outlines }));
+process.stdout.write(JSON.stringify({ snapshots, outlines }));

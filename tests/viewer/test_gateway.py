@@ -14,10 +14,10 @@ import pytest
 import websockets
 from prometheus_client.parser import text_string_to_metric_families
 
-from broker.wire.signing import Keys
-from broker.wire.tokens import read_token
+from felix_broker.wire.signing import Keys
+from felix_broker.wire.tokens import read_token
+from felix_viewer.outline import PAGE_RECORDS
 from tests.support.run import eventually
-from viewer.outline import PAGE_RECORDS
 
 
 class Viewer:

@@ -4,9 +4,9 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from broker.core import limits
-from broker.core.errors import Refused
-from viewer.html_export import write_page
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused
+from felix_viewer.html_export import write_page
 
 
 def hostile(place):

@@ -9,8 +9,8 @@ import pytest
 from playwright.async_api import expect
 
 from agents_tool.viewing import viewer_url
+from felix_viewer.outline import PAGE_RECORDS
 from tests.support.stack import AGENTS_TOOL
-from viewer.outline import PAGE_RECORDS
 
 
 @pytest.fixture(scope="module")

@@ -158,8 +158,8 @@ async def test_under_the_proxy_a_command_has_no_providers_key_and_is_its_own_age
 async def test_a_budget_that_runs_out_hands_the_task_back_until_it_is_raised(run, provider, launch, scope):  # noqa: F811
     provider.respond = lambda _: Reply("Paid.", output_tokens=1000)
     ids, token = await post(run, 3, max_attempts=1), await run.token("w")
-    pot = {"run": {}, "agent": {"agent": "w"}, "task": {"task": ids[0]}}[scope]
-    await run.operator.budget_set(50_000 if scope == "task" else 150_000, **pot)
+    budget = {"run": {}, "agent": {"agent": "w"}, "task": {"task": ids[0]}}[scope]
+    await run.operator.budget_set(50_000 if scope == "task" else 150_000, **budget)
     worker = launch(token, "--proxy", "--", sys.executable, "-c", CALLER)
 
     await run.record("task_released", cause="budget")

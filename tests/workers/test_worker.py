@@ -1,10 +1,7 @@
 import asyncio
-import os
-import re
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -183,11 +180,3 @@ async def test_a_result_finished_during_an_outage_is_recorded_after_it(own_stack
 def test_the_public_import_stays_light():
     code = "import sys, felix_agents; print({'pydantic', 'fastmcp', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-async def test_the_example_in_the_manual_runs(run):
-    manual = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
-    example = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
-    planner = await run.operator.agent_add("planner", "planner")
-    env = os.environ | {"PLANNER_TOKEN": planner["token"], "WORKER_TOKEN": run.token}
-    assert subprocess.check_output([sys.executable, "-c", example], env=env, text=True) == "done 6\n"

@@ -1,0 +1,1 @@
+"""The commands of `agents-run`. Only these print."""

@@ -1,0 +1,91 @@
+"""`agents-run swarm` and `check`. Imports wait inside the commands, so that `--help` stays quick."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+import click
+
+from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.core.inert import inert
+
+_INTERRUPTED = 130
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.command()
+@click.argument("file")
+@click.option("--run", metavar="RUN", help="The run to create or resume. Default: a new one, named after FILE.")
+@click.option("--input", "text", metavar="TEXT", help="What the swarm is asked. Default: the manifest's goal.")
+@_json_option
+def swarm(file: str, run: str | None, text: str | None, as_json: bool) -> None:
+    """Run the manifest FILE to its end, or resume it.
+
+    It starts the broker if need be. Progress goes to stderr, and the output to stdout.
+    """
+    import asyncio
+    from dataclasses import asdict
+
+    from agents_run.commands.progress import run_and_tell, tell
+    from agents_run.commands.signals import until_signalled
+
+    try:
+        with _reported(as_json), _printing_to_stderr():
+            outcome = asyncio.run(until_signalled(run_and_tell(file, text, run), lambda: tell("Stopping.")))
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        sys.exit(_INTERRUPTED)
+    if as_json:
+        click.echo(json.dumps(asdict(outcome)))
+    else:
+        output = outcome.output.removesuffix("\n")
+        click.echo(_shown(output) if sys.stdout.isatty() else output.encode())
+
+
+@click.command()
+@click.argument("file")
+@_json_option
+def check(file: str, as_json: bool) -> None:
+    """Check the manifest FILE. It needs no broker and no key, and imports the Python that FILE names."""
+    from agents_run.runner.loading import load
+
+    with _reported(as_json), _printing_to_stderr(), load(file, isolate=False) as loaded:
+        manifest = loaded.manifest
+    for warning in loaded.warnings:
+        click.echo(f"Warning: {warning}", err=True)
+    if as_json:
+        fields = manifest.model_dump(mode="json", exclude_defaults=True)
+        click.echo(json.dumps({"ok": True, "manifest": fields, "warnings": loaded.warnings}))
+    else:
+        click.echo(inert(f"{file} is valid: {manifest.pattern}, with {', '.join(manifest.agents)}."))
+
+
+@contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """Stdout is for the result, whatever a manifest's Python prints, or the programs that it starts."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
+@contextmanager
+def _reported(as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except (Refused, Unavailable) as error:
+        refusal = error if isinstance(error, Refused) else Refused("unavailable", str(error))
+        if as_json:
+            fields = {"code": refusal.code, "message": refusal.message, "details": refusal.details}
+            click.echo(json.dumps({"error": fields}))
+        raise click.ClickException(_shown(refusal.message)) from None
+
+
+def _shown(text: str) -> str:
+    return "\n".join(inert(line.expandtabs(4)) for line in text.split("\n"))

@@ -1,0 +1,101 @@
+"""Brings a run into line with its manifest, whether the run is new or resumed."""
+
+from typing import NamedTuple
+
+from agents_run.manifest.schema import AgentSpec, Budget, Manifest
+from agents_run.patterns.swarm import put_entry
+from agents_run.runner.loading import grant_pattern
+from felix_broker.client.agent import Agent
+from felix_broker.core.errors import Refused
+from felix_broker.core.roles import starting_grants
+
+_MANIFEST = "swarm/manifest"
+_INPUT = "swarm/input"
+
+
+class Credentials(NamedTuple):
+    queue: str
+    """The agent's entry in the manifest."""
+    name: str
+    token: str
+    runtime_token: str
+
+
+async def recall(operator: Agent, manifest: Manifest, text: str | None) -> tuple[Manifest | None, str]:
+    """The manifest that the run last had, and its input. Refuses a run that was made for something else."""
+    stored, stored_input = (await operator.board_get(_MANIFEST)).value, (await operator.board_get(_INPUT)).value
+    mask = operator.masker.mask
+    earlier = None if stored is None else Manifest.model_validate_json(stored)
+    if stored_input is None and (await operator.agent_list() or await operator.task_list(limit=1, brief=True)):
+        raise _other_work(operator, "has agents or tasks that are not a swarm's")
+    if stored_input is not None and text is not None and mask(text) != mask(stored_input):
+        raise _other_work(operator, "began with another input (leave the input out to resume it)")
+    now = _shape(as_stored(operator, manifest))
+    if earlier and (
+        changed := [name for name, value in _shape(as_stored(operator, earlier)).items() if now[name] != value]
+    ):
+        raise _other_work(operator, f"began with a manifest that differs in its {' and '.join(changed)}")
+    return earlier, text or stored_input or ""
+
+
+def as_stored(operator: Agent, manifest: Manifest) -> Manifest:
+    """Without any key that was pasted into it."""
+    return Manifest.model_validate_json(operator.masker.mask(manifest.model_dump_json(exclude_unset=True)))
+
+
+def _shape(manifest: Manifest) -> dict[str, object]:
+    """What decides which tasks there are, and so cannot change under those that exist."""
+    agents = [(name, spec.role, spec.count) for name, spec in manifest.agents.items()]
+    return {"goal": manifest.goal, "pattern": manifest.pattern, "options": manifest.options, "list of agents": agents}
+
+
+def _other_work(operator: Agent, why: str) -> Refused:
+    return Refused("conflict", f"The run {operator.identity.run} {why}. Give the run a new name to start afresh.")
+
+
+async def enrol(operator: Agent, manifest: Manifest, earlier: Manifest | None, text: str) -> list[Credentials]:
+    """Only what changed in the manifest is applied, so that an operator's own `budget set` or `grant` stands."""
+    await put_entry(operator, _INPUT, text)
+    await _set_budget(operator, None, manifest.budget, earlier.budget if earlier else None)
+    present = {agent["name"] for agent in await operator.agent_list()}
+    enrolled = []
+    for queue, spec in manifest.agents.items():
+        before = earlier.agents[queue] if earlier else None
+        for name in manifest.members(queue):
+            # Rotating ends a killed predecessor's session, which hands its tasks back without using an attempt.
+            tokens = await (operator.agent_rotate(name) if name in present else operator.agent_add(name, spec.role))
+            enrolled.append(Credentials(queue, name, tokens["token"], tokens["runtime_token"]))
+            await _set_budget(operator, name, spec.budget, before.budget if before else None)
+    await _set_grants(operator, manifest, earlier, enrolled)
+    # Last, so that a setup which was cut short is done again.
+    await put_entry(operator, _MANIFEST, manifest.model_dump_json(exclude_unset=True, indent=2))
+    dead = [task async for task in operator.all_tasks("dead", brief=True)]
+    # An edit may have made a task's calls small enough for its budget.
+    for task in dead + [task async for task in operator.all_tasks("blocked", brief=True) if task.unfunded]:
+        await operator.task_requeue(task.id)
+    return enrolled
+
+
+async def _set_budget(operator: Agent, agent: str | None, budget: Budget | None, before: Budget | None) -> None:
+    if budget != before:
+        budget = budget or Budget()
+        await operator.budget_set(budget.microusd, budget.tokens, agent=agent, unlimited=True)
+
+
+async def _set_grants(
+    operator: Agent, manifest: Manifest, earlier: Manifest | None, enrolled: list[Credentials]
+) -> None:
+    held = {(each["agent"], each["action"], p) for each in await operator.grant_list() for p in each["patterns"]}
+    wanted = {grant for each in enrolled for grant in _grants(manifest.agents[each.queue], each)}
+    before = {grant for each in enrolled for grant in _grants(earlier.agents[each.queue], each)} if earlier else held
+    for grant in sorted((before - wanted) & held):
+        await operator.grant_remove(*grant)
+    for grant in sorted(wanted - before):
+        await operator.grant_add(*grant)
+
+
+def _grants(spec: AgentSpec, member: Credentials) -> set[tuple[str, str, str]]:
+    grants = starting_grants(spec.role, member.name) | {"task.claim": [member.queue]} | spec.grants
+    return {
+        (member.name, action, grant_pattern(action, each)) for action, patterns in grants.items() for each in patterns
+    }

@@ -1,0 +1,115 @@
+"""A manifest's agents at work, each a `Worker` on the queue that bears its entry's name."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING
+
+from agents_run.manifest.member import Listen, Member
+from agents_run.runner.enrolment import Credentials
+from agents_run.runner.loading import Loaded
+from agents_run.runner.program import Program
+from agents_run.tools.secrets import own_key_variables
+from agents_run.worker.attempts import BudgetOut
+from agents_run.worker.reaper import Reaper
+from agents_run.worker.worker import Worker
+from felix_broker.client.agent import Agent, connect
+from felix_broker.client.answers import Claim
+from felix_broker.core import limits
+
+if TYPE_CHECKING:
+    from agents_run.spend.proxy.claim_keys import ClaimKeys
+
+Handler = Callable[[Claim], object]
+
+_CONNECTING_AT_ONCE = 16
+
+
+class WorkerPool:
+    def __init__(
+        self,
+        loaded: Loaded,
+        reaper: Reaper,
+        claim_keys: "ClaimKeys | None",
+        tell_fault: Callable[[str], None],
+        listen: Listen | None,
+    ) -> None:
+        self.clients: dict[str, Agent] = {}
+        self.out_of_budget: dict[str, BudgetOut] = {}
+        """By the name of each agent that may spend no more."""
+        self.unfunded: dict[str, BudgetOut] = {}
+        """By each task that has met the limit of its own budget."""
+        self.stalled = asyncio.Event()
+        """Set once some queue has no agent left that may spend."""
+        self._loaded = loaded
+        self._reaper, self._claim_keys, self._tell_fault, self._listen = reaper, claim_keys, tell_fault, listen
+        self._keys = own_key_variables(loaded.manifest)
+        self._workers: dict[str, Worker] = {}
+        self._connecting = asyncio.Semaphore(_CONNECTING_AT_ONCE)
+        self._together = asyncio.Barrier(sum(spec.count for spec in loaded.manifest.agents.values()))
+
+    async def work(self, credentials: Credentials) -> None:
+        manifest, file = self._loaded.manifest, self._loaded.file
+        async with AsyncExitStack() as parts:
+            async with self._connecting:
+                agent = self.clients[credentials.name] = await self._connect(parts, credentials.token)
+                runtime = await self._connect(parts, credentials.runtime_token)
+            member = Member(manifest.agents[credentials.queue], manifest, self._loaded.namespace, agent, runtime, file)
+            handle = await parts.enter_async_context(self._handler(member, credentials))
+            worker = self._workers[credentials.name] = Worker(None, handle, queue=credentials.queue)
+            # Nothing is spent until every agent has been able to start.
+            await self._together.wait()
+            await worker.run_as(agent)
+
+    async def _connect(self, parts: AsyncExitStack, token: str) -> Agent:
+        client = await parts.enter_async_context(connect(token, patience_s=limits.RETRY_WINDOW_S))
+        client.masker.add(self._keys)
+        client.outlast_faults(self._tell_fault)
+        return client
+
+    @asynccontextmanager
+    async def _handler(self, member: Member, credentials: Credentials) -> AsyncIterator[Handler]:
+        if member.spec.function:
+            yield member.namespace.function(member.spec.function)
+        elif member.spec.command:
+            yield self._minding_the_budget(self._command_handler(member), credentials)
+        else:
+            from agents_run.model.handler import model_handler
+
+            async with model_handler(member, self._listen) as run_model:
+                yield self._minding_the_budget(run_model, credentials)
+
+    def _command_handler(self, member: Member) -> Callable[[Claim], Awaitable[str]]:
+        spec = member.spec
+        claim_keys = self._claim_keys if spec.proxy else None
+        program = Program(spec.command or (), self._reaper, claim_keys, self._keys, member.folder, spec.limits.seconds)
+
+        async def handle(claim: Claim) -> str:
+            texts = [text for text in (claim.body, *(task.result for task in claim.dependencies)) if text]
+            stdin = "".join(text.removesuffix("\n") + "\n" for text in texts)
+            meta = {"FELIX_TASK_META": json.dumps(claim.meta or {})}
+            return await program.run(claim, stdin, member.agent, member.runtime, meta)
+
+        return handle
+
+    def _minding_the_budget(self, run: Callable[[Claim], Awaitable[str]], credentials: Credentials) -> Handler:
+        async def handle(claim: Claim) -> str:
+            try:
+                return await run(claim)
+            except BudgetOut as out:
+                if out.is_the_tasks_own:
+                    self.unfunded[claim.task] = out
+                else:
+                    self._retire(credentials, out)
+                raise
+
+        return handle
+
+    def _retire(self, credentials: Credentials, out: BudgetOut) -> None:
+        self.out_of_budget[credentials.name] = out
+        self._workers[credentials.name].stop()
+        if self.out_of_budget.keys() >= set(self._loaded.manifest.members(credentials.queue)):
+            self.stalled.set()
+            for worker in self._workers.values():
+                worker.stop()

@@ -1,0 +1,198 @@
+"""One go at a swarm: from its manifest to its output, or to the reason why it stopped."""
+
+import asyncio
+import inspect
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from agents_run.manifest.member import Listen
+from agents_run.manifest.schema import Manifest
+from agents_run.patterns.swarm import Swarm, put_entry
+from agents_run.runner.advice import budget_refusal, tool_command, until_only_unfunded
+from agents_run.runner.changes import changes
+from agents_run.runner.enrolment import Credentials, as_stored, enrol, recall
+from agents_run.runner.loading import Loaded, load
+from agents_run.runner.notices import log
+from agents_run.runner.outages import Outages, watching
+from agents_run.runner.pool import WorkerPool
+from agents_run.runner.stack import admin_token
+from agents_run.surrogates import mended
+from agents_run.tools.secrets import own_key_variables
+from agents_run.worker import open_files
+from agents_run.worker.reaper import Reaper
+from felix_broker.client.admin import connect_admin
+from felix_broker.client.agent import Agent, connect
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused
+
+_OUTPUT = "swarm/output"
+# A resume within this time of a kill costs the tasks in hand no attempt.
+_TTL_S = 120
+_DRAIN_S = 120
+
+
+@dataclass(frozen=True, slots=True)
+class SwarmResult:
+    run: str
+    output: str
+    spent_microusd: int
+    """By the whole run, earlier goes included, as are the tokens."""
+    spent_tokens: int
+
+
+@asynccontextmanager
+async def open_runner(
+    file: str | os.PathLike[str], text: str | None, run: str | None, token: str | None, isolate: bool
+) -> AsyncIterator["Runner"]:
+    """Checks the manifest and finds or makes its run. Nothing is spent yet."""
+    if not isinstance(file, str | os.PathLike):
+        raise Refused("invalid", f"manifest: it must be the path of a YAML file, not {type(file).__name__}.")
+    if not isinstance(text, str | None):
+        raise Refused("invalid", f"input: it must be text, not {type(text).__name__}.")
+    parts = AsyncExitStack()
+    try:
+        loaded = parts.enter_context(load(os.fspath(file), isolate=isolate))
+        manifest, specs = loaded.manifest, loaded.manifest.agents.values()
+        open_files.require(agents=sum(spec.count for spec in specs), commands=any(spec.command for spec in specs))
+        if run is None:
+            _require_keys(manifest)
+            stem = "".join(each if each.isascii() and each.isalnum() else "-" for each in loaded.file.stem)
+            run = f"{stem.strip('-')[:32] or 'swarm'}-{secrets.token_hex(3)}"
+        token = await _operator_token(await admin_token(token), run, manifest)
+        operator = await parts.enter_async_context(connect(token, join=False, patience_s=limits.RETRY_WINDOW_S))
+        outages = await parts.enter_async_context(watching(operator))
+        operator.masker.add(own_key_variables(manifest))
+        earlier, text = await recall(operator, manifest, text and mended(text))
+        first_offset = (await operator.run_show())["offset"] + 1 if earlier else 1
+        yield Runner(loaded, operator, outages, earlier, text, first_offset)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await parts.aclose()
+
+
+@dataclass(frozen=True)
+class Runner:
+    loaded: Loaded
+    operator: Agent
+    outages: Outages
+    earlier: Manifest | None
+    """What the run had at its last go."""
+    text: str
+    first_offset: int
+    """Of the records that belong to this go."""
+
+    @property
+    def run(self) -> str:
+        return self.operator.identity.run or ""
+
+    async def finish(self, listen: Listen | None = None) -> SwarmResult:
+        """Cancelling it hands the tasks back."""
+        try:
+            if (output := (await self.operator.board_get(_OUTPUT)).value) is None:
+                output = await self._work(await self._begin(), listen)
+                await put_entry(self.operator, _OUTPUT, output)
+            await self.operator.run_end()
+            shown = await self.operator.run_show()
+        except Exception as error:
+            if isinstance(error, Refused):
+                if error.code == "session_lost" or (error.code == "denied" and not error.details):
+                    error.message += " A resume of this run by another process does that too, and takes the run over."
+                error.details = error.details | {"run": self.run}
+            if can_resume(error):
+                error.add_note(f"To resume, pass run={self.run!r}.")
+            raise
+        return SwarmResult(self.run, output, shown["spent_microusd"], shown["spent_tokens"])
+
+    async def _begin(self) -> list[Credentials]:
+        operator, manifest, earlier = self.operator, self.loaded.manifest, self.earlier
+        if (await operator.run_show())["ended"]:
+            raise Refused("run_ended", f"The run {self.run} was ended with no output. Give the run a new name.")
+        _require_keys(manifest)
+        log.info(
+            "%s %s. Watch it with: %s", "Resuming" if earlier else "Started", self.run, tool_command(operator, "view")
+        )
+        if edits := earlier and changes(earlier, as_stored(operator, manifest)):
+            log.warning("The manifest has changed since the last go:")
+            for edit in edits:
+                log.warning("  %s", edit)
+        for warning in self.loaded.warnings:
+            log.warning("Warning: %s", warning)
+        return await enrol(operator, manifest, earlier, self.text)
+
+    async def _work(self, enrolled: list[Credentials], listen: Listen | None) -> str:
+        manifest, operator = self.loaded.manifest, self.operator
+        async with AsyncExitStack() as parts:
+            claim_keys = None
+            if any(spec.proxy for spec in manifest.agents.values()):
+                from agents_run.spend.prices import Prices
+                from agents_run.spend.proxy.claim_keys import runners_proxy
+
+                claim_keys = await parts.enter_async_context(runners_proxy(Prices(manifest.prices)))
+            pool = WorkerPool(self.loaded, parts.enter_context(Reaper()), claim_keys, self.outages.fault, listen)
+            workers = [asyncio.create_task(pool.work(each)) for each in enrolled]
+            playing = asyncio.create_task(self._play(Swarm(manifest, self.text, operator, pool.clients)))
+            stalled = asyncio.create_task(pool.stalled.wait())
+            starved = asyncio.create_task(until_only_unfunded(operator, pool.unfunded))
+            pending: set[asyncio.Task[Any]] = {playing, stalled, starved, *workers}
+            try:
+                while pending >= {playing, stalled, starved}:
+                    done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+                    # Every failure is fetched, or asyncio would print the others' tracebacks.
+                    for failure in [failure for task in done if (failure := task.exception())]:
+                        raise failure
+                if playing.done():
+                    return playing.result()
+                if stalled.done():
+                    # Calls that are under way are paid for, so they get time to reach the log.
+                    await asyncio.wait(workers, timeout=_DRAIN_S)
+                raise await budget_refusal(operator, [*pool.out_of_budget.values(), *pool.unfunded.values()])
+            finally:
+                for task in pending:
+                    task.cancel()
+                await asyncio.gather(*pending, return_exceptions=True)
+
+    async def _play(self, swarm: Swarm) -> str:
+        playing: object = self.loaded.pattern.play(swarm, self.loaded.options)
+        if not inspect.isawaitable(playing):
+            raise Refused("invalid", f"The pattern {swarm.manifest.pattern} must be written as `async def`.")
+        output = await playing
+        if not isinstance(output, str):
+            raise Refused(
+                "invalid", f"The pattern {swarm.manifest.pattern} must return text, not {type(output).__name__}."
+            )
+        return swarm.client.masker.mask(mended(output))
+
+
+def can_resume(error: BaseException) -> bool:
+    return not (isinstance(error, Refused) and error.code in ("run_ended", "bad_result"))
+
+
+def _require_keys(manifest: Manifest) -> None:
+    if models := [spec for spec in manifest.agents.values() if spec.model]:
+        from agents_run.model.handler import missing_keys
+
+        if missing := sorted({name for spec in models for name in missing_keys(spec)}):
+            raise Refused("invalid", f"Set {' and '.join(missing)} in the environment. Keys never go in a manifest.")
+
+
+async def _operator_token(token: str, run: str, manifest: Manifest) -> str:
+    async with connect_admin(token) as admin:
+        try:
+            return await admin.operator_token(run)
+        except Refused as refusal:
+            if refusal.code != "not_found":
+                raise
+        try:
+            await admin.run_create(run, goal=manifest.goal, ttl_s=_TTL_S)
+        except Refused as refusal:
+            if refusal.code != "conflict":
+                raise
+            message = f"Another process has just started the run {run}. Ask again once it has finished."
+            raise Refused("conflict", message, {"run": run}) from None
+        return await admin.operator_token(run)

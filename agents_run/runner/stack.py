@@ -1,0 +1,37 @@
+"""Finds the broker on which a swarm makes its run."""
+
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from urllib.parse import urlsplit
+
+from felix_broker.client.agent import find_token, read_token
+from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.local.background import bring_up
+from felix_broker.local.home import Home
+
+_UNSET = "Unset FELIX_TOKEN and FELIX_TOKEN_FILE"
+
+
+async def admin_token(given: str | None) -> str:
+    """The one given or in the environment, else this machine's, whose stack is started if it is down."""
+    if given is not None or any(os.environ.get(name, "").strip() for name in ("FELIX_TOKEN", "FELIX_TOKEN_FILE")):
+        token = find_token() if given is None else given.strip()
+        if read_token(token).kind != "admin":
+            place, instead = ("this is", "Leave it out") if given else ("the environment holds", _UNSET)
+            advice = f"{instead}, or give one from `agents-tool admin-token`."
+            raise Refused("denied", f"A swarm takes an admin token, and {place} another kind. {advice}")
+        return token
+    home = Home.default()
+    with suppress(Unavailable):
+        return home.admin_token("default")
+    await bring_up(home)
+    return home.admin_token("default")
+
+
+def local_starter(url: str) -> Callable[[], Awaitable[object]] | None:
+    """What starts the broker at that address again, if it is this machine's own."""
+    home, address = Home.default(), urlsplit(url.partition(",")[0])
+    is_own = (address.hostname, address.port) == ("127.0.0.1", home.saved_ports().get("nats"))
+    return partial(bring_up, home) if is_own else None

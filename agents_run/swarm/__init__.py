@@ -1,1 +1,0 @@
-"""Runs a manifest to its end."""

@@ -1,0 +1,104 @@
+"""Presents one claim's governed tools to pydantic-ai, which is left nothing to check, retry or refuse by itself."""
+
+import asyncio
+import contextlib
+from typing import Any, Self
+
+from pydantic_ai import RunContext, ToolDefinition
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+
+from agents_run.tools.governor import Governor
+from felix_broker.client.agent import Agent
+from felix_broker.core.errors import Refused, Unavailable
+
+_RELEASE_S = 3
+
+
+class _Unchecked:
+    """Hands the arguments on as they came, so that malformed ones are logged and refused like any other."""
+
+    def validate_json(self, input: Any, **_: Any) -> dict[str, Any]:
+        return {"given": input}
+
+    validate_python = validate_json
+
+
+class _WithStandIn(dict[str, ToolsetTool[Any]]):
+    """Lists only the tools that the model is offered, but finds one for any name that it calls."""
+
+    def __init__(self, listed: dict[str, ToolsetTool[Any]], toolset: "ClaimToolset") -> None:
+        super().__init__(listed)
+        self._toolset = toolset
+
+    def get(self, name: str, _: object = None, /) -> ToolsetTool[Any]:
+        return self[name] if name in self else self._toolset.stand_in(name)
+
+
+class ClaimToolset(AbstractToolset[Any]):
+    """Leaving it, as a pydantic-ai run does at its end, releases the leases that its tools took."""
+
+    def __init__(self, governor: Governor, agent: Agent) -> None:
+        self._governor = governor
+        self._agent = agent
+        self._leases_before = set(agent.session.leases)
+        self._grants: dict[str, list[str]] | None = None
+        self._entered = 0
+
+    @property
+    def id(self) -> str:
+        return "felix"
+
+    async def __aenter__(self) -> Self:
+        self._entered += 1
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._entered -= 1
+        if not self._entered:
+            taken = [lease for fence, lease in self._agent.session.leases.items() if fence not in self._leases_before]
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_RELEASE_S):
+                    await asyncio.gather(*map(self._agent.lease_release, taken), return_exceptions=True)
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        allowed = self._governor.allowed()
+        if self._grants is None and any(tool.action for tool in allowed):
+            with contextlib.suppress(Refused, Unavailable):
+                self._grants = (await self._agent.status())["grants"]
+        # A resumed run makes its unanswered calls first, with a table that is never shown to the model.
+        last = ctx.messages[-1] if ctx.messages else None
+        unanswered = last.tool_calls if isinstance(last, ModelResponse) else []
+        return {call.tool_name: self.stand_in(call.tool_name) for call in unanswered} | {
+            tool.name: self._tool(tool.name, description=tool.description, parameters_json_schema=tool.schema)
+            for tool in allowed
+            if tool.action is None or self._grants is None or tool.action in self._grants
+        }
+
+    async def get_instructions(self, ctx: RunContext[Any]) -> None:
+        # pydantic-ai answers an unlisted name itself, unlogged, and ends the run at the second. It has no hook for
+        # that, and this is the one moment at which a toolset meets the step's finished table of tools.
+        if ctx.tool_manager is not None and ctx.tool_manager.tools is not None:
+            ctx.tool_manager.tools = _WithStandIn(ctx.tool_manager.tools, self)
+
+    async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: object) -> str:
+        outcome = await self._governor.call(name, ctx.tool_call_id or "", tool_args["given"])
+        if outcome.code:
+            raise ToolFailed(outcome.text)
+        return outcome.text
+
+    def stand_in(self, name: str) -> ToolsetTool[Any]:
+        """It is refused while its arguments are checked, since the run's other toolsets cannot route a call to it."""
+
+        async def refuse(ctx: RunContext[Any], given: object) -> None:
+            raise ToolFailed((await self._governor.call(name, ctx.tool_call_id or "", given, listed=False)).text)
+
+        tool = self._tool(name)
+        tool.args_validator_func = refuse
+        return tool
+
+    def _tool(self, name: str, **fields: Any) -> ToolsetTool[Any]:
+        # One call at a time and in the model's order: an edit may depend on the read before it.
+        definition = ToolDefinition(name=name, sequential=True, strict=False, **fields)
+        return ToolsetTool(toolset=self, tool_def=definition, max_retries=0, args_validator=_Unchecked())

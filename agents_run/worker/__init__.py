@@ -1,0 +1,1 @@
+"""A Python function as a member of a swarm, and what it takes to run a program."""

@@ -1,0 +1,13 @@
+"""The types of `dicts.py`, for annotations. They load only if something reads those, so a worker starts no slower."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from felix_broker.client.dicts import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(import_module("felix_broker.client.dicts"), name)

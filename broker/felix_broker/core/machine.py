@@ -1,0 +1,201 @@
+"""The way into the core: a call becomes a decision, and records become state.
+
+The caller supplies the time, and puts each list of records on the log in the order in which it applies them.
+"""
+
+import dataclasses
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from felix_broker.core import (
+    approvals,
+    board,
+    claims,
+    dispatch,
+    grants,
+    invites,
+    leases,
+    limits,
+    refusals,
+    runs,
+    sessions,
+    steps,
+    tasks,
+)
+from felix_broker.core.commands import Command, WaitingCommand, parse
+from felix_broker.core.errors import Refused
+from felix_broker.core.names import suggest
+from felix_broker.core.records import LogRecord
+from felix_broker.core.rules import FOLDS, FOLLOW_UPS, RULES, TICKS, Decision, Record, Rule, Turn, Wait, denial
+from felix_broker.core.state import Agent, State
+
+# Importing a concern registers its rules and folds. The others come in through these.
+CONCERNS = (approvals, board, dispatch, grants, invites, runs, sessions, steps, tasks)
+
+
+@dataclass(slots=True)
+class Call:
+    """One command from one credential. The transport vouches for `credential`; the rest is the sender's word."""
+
+    credential: str
+    id: str
+    op: str
+    arguments: Any
+    session: str | None = None
+    command: Command | None = None
+    """The arguments once checked, kept for a call that waits."""
+
+
+def fold(state: State, records: Iterable[Record]) -> None:
+    """Applies logged records. Kinds from a later version are skipped."""
+    for record in records:
+        state.offset, state.time_ms = record["offset"], record["time_ms"]
+        if record["by"] is not None:
+            state.agents[record["by"]].records += 1
+        if apply := FOLDS.get(record["kind"]):
+            apply(state, record)
+    state.live.wake(runs.LOG)
+
+
+def stamp(state: State, records: list[LogRecord], by: str | None, now_ms: int) -> list[Any]:
+    """Gives records their place in the log."""
+    time_ms = max(now_ms, state.time_ms)
+    return [{"offset": n, "time_ms": time_ms, "by": by, **record} for n, record in enumerate(records, state.offset + 1)]
+
+
+def hear(state: State, call: Call, now_ms: int) -> list[Record]:
+    """Notes a call's arrival as a sign of life. Apply the records, which reopen a lapsed session, before deciding."""
+    credential = state.credentials[call.credential]
+    agent = state.agents[credential.agent]
+    if call.session is None or call.session != agent.session or not credential.valid or state.ended:
+        return []
+    state.live.heard_ms[agent.name] = now_ms
+    if agent.presence == "present" or call.op == "leave":
+        return []
+    return stamp(state, [sessions.joined(agent, call.session)], agent.name, now_ms)
+
+
+def decide(
+    state: State, call: Call, now_ms: int, *, patient: bool = True, offered: Container[int] | None = None
+) -> Decision | Wait:
+    """What a call leads to. With `patient` false its time is up, and it waits for nothing but an offer."""
+    credential = state.credentials[call.credential]
+    agent = state.agents[credential.agent]
+    try:
+        rule, command = _admit(state, call, agent)
+        may_wait = patient and isinstance(command, WaitingCommand) and command.wait_s > 0
+        turn = Turn(state, now_ms, agent, call.session, call.id, may_wait, offered)
+        outcome = rule.decide(turn, command)
+    except Refused as refusal:
+        return refuse(state, call, refusal, now_ms)
+    if isinstance(outcome, Wait):
+        return outcome
+    forget(state, call)
+    return Decision(stamp(state, outcome.records, agent.name, now_ms), outcome.answer) if outcome.records else outcome
+
+
+def refuse(state: State, call: Call, refusal: Refused, now_ms: int) -> Decision:
+    """A refusal, with its record if it is of a kind that is logged."""
+    agent = state.agents[state.credentials[call.credential].agent]
+    forget(state, call)
+    logged = not state.ended and _has_records_left(state, agent)
+    records = refusals.refused(state, agent.name, call.op, refusal, now_ms) if logged else []
+    return Decision(stamp(state, records, agent.name, now_ms), refusal)
+
+
+def forget(state: State, call: Call) -> None:
+    """Notes that a call waits no more."""
+    if call.op == "lease_take":
+        leases.stop_waiting(state, state.credentials[call.credential].agent, call.id)
+
+
+def follow_up(state: State, now_ms: int) -> Iterator[list[Record]]:
+    """The records that the last change calls for. Apply each list before taking the next."""
+    offset = None
+    while offset != state.offset and has_follow_ups(state):
+        offset = state.offset
+        for step in FOLLOW_UPS:
+            for records in step(state, now_ms):
+                yield stamp(state, records, None, now_ms)
+
+
+def has_follow_ups(state: State) -> bool:
+    """False after nearly every command, which then need not ask each follow-up in turn."""
+    return bool(state.live.unsettled or state.live.departed or state.live.loose_leases or state.ended)
+
+
+def tick(state: State, now_ms: int) -> Iterator[list[Record]]:
+    """The records that the passing of time calls for. Apply each list before taking the next."""
+    if not state.ended:
+        for step in TICKS:
+            for records in step(state, now_ms):
+                yield stamp(state, records, None, now_ms)
+            yield from follow_up(state, now_ms)
+
+
+def restore(state: State, saved: State) -> None:
+    """Makes a new state that of a snapshot, and works out again what folding would have left in `live`."""
+    for field in dataclasses.fields(State):
+        if field.name != "live":
+            setattr(state, field.name, getattr(saved, field.name))
+    for lease in state.leases.values():
+        leases.index(state, lease)
+    for task in state.posted:
+        if task.leases and task.fence and task.status not in ("claimed", "done"):
+            claims.index_lapsed(state, task)
+
+
+def resume(state: State, now_ms: int) -> None:
+    """Gives everything live a fresh TTL, since its holder could not be heard while the writer was away."""
+    state.live.resumed_ms, state.live.resumed_offset = now_ms, state.offset
+    state.live.granted_ms = dict.fromkeys(state.live.granted_ms, now_ms)
+
+
+def _admit(state: State, call: Call, agent: Agent) -> tuple[Rule, Command]:
+    credential, rule = state.credentials[call.credential], RULES.get(call.op)
+    if not credential.valid:
+        raise Refused("denied", f"This token of {agent.name} was revoked or replaced. Ask an operator for a new one.")
+    if rule is None:
+        raise Refused("invalid", f"There is no command {call.op!r}.{suggest(call.op, RULES)}")
+    if credential.kind not in rule.tokens:
+        raise Refused("denied", f"{call.op} needs the {rule.tokens[0]} token, and this is the {credential.kind} token.")
+    if rule.action is not None and rule.action not in agent.grants:
+        raise denial(agent, rule.action, _aim(rule, call))
+    if call.command is None:
+        call.command = parse(rule.model, call.arguments)
+    if state.ended:
+        if rule.effect != "reads" and call.op not in _AFTER_THE_END:
+            raise Refused("run_ended", f"Run {state.name} has ended. It can be read, but not changed.")
+    elif call.session is not None and call.op not in ("join", "leave"):
+        sessions.require_open(agent, call.session)
+    if rule.effect == "opens" and not _has_records_left(state, agent):
+        message = f"A run may have at most {limits.RECORDS:,} records, and {agent.name} has used its share."
+        raise Refused("too_large", f"{message} Carry on in a new run.")
+    return rule, call.command
+
+
+_AFTER_THE_END = (
+    "leave",
+    "run_end",
+    "agent_revoke",
+    "agent_rotate",
+    "agent_add",
+    "invite_revoke",
+    "message_mark_read",
+    "spend_hold",
+    "spend_settle",
+    "model_call_log",
+)
+
+
+def _aim(rule: Rule, call: Call) -> str | None:
+    try:
+        return parse(rule.model, call.arguments).resource()
+    except Refused:
+        return None
+
+
+def _has_records_left(state: State, agent: Agent) -> bool:
+    # An agent may never have used more than remains, so no one agent can use up the run.
+    return limits.RECORDS - state.offset > (0 if "run.manage" in agent.grants else agent.records)

@@ -1,0 +1,59 @@
+"""What may be a name or a key. Each check returns the canonical form, or raises `ValueError` with the rule."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from felix_broker.core import limits
+
+STATUSES = ("blocked", "ready", "claimed", "done", "dead", "cancelled")
+PRIORITIES = ("high", "normal", "low")
+SENDER_FIELDS = ("from", "sender", "by", "author")
+"""By which a message might claim to be somebody else's."""
+
+_NAME = re.compile(r"[a-zA-Z0-9_-]+")
+
+
+def check_name(text: str) -> str:
+    """The name of a run, agent, queue or tenant."""
+    if len(text) > limits.NAME_CHARS:
+        raise ValueError(f"a name has at most {limits.NAME_CHARS} characters, and this has {len(text)}")
+    if not _NAME.fullmatch(text):
+        raise ValueError(f"{text!r} is not a name: use only letters a-z, digits, '_' and '-'")
+    return text.lower()
+
+
+def check_key(text: str) -> str:
+    """A task id, board key or lease key."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text)
+    if not text.strip():
+        raise ValueError("it must not be empty")
+    if not text.isprintable():
+        raise ValueError("it must hold only printable characters")
+    return check_size(text, limits.KEY_BYTES)
+
+
+def check_line(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it must not be empty")
+    return check_size(text, limits.LINE_BYTES)
+
+
+def check_size(text: str, limit_bytes: int) -> str:
+    size = len(text) if text.isascii() else len(text.encode())
+    if size > limit_bytes:
+        raise TooLargeError(f"it may have at most {limit_bytes:,} bytes, and has {size:,}")
+    return text
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing."""
+    import difflib  # only a mistake needs it, and every `--help` loads this module
+
+    nearest = difflib.get_close_matches(name[: limits.NAME_CHARS], list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+class TooLargeError(ValueError):
+    """A value is past its size limit."""

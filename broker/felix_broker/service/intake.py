@@ -1,0 +1,147 @@
+"""Takes in agents' messages and hands their commands to the writer in turn, so that no sender can starve another.
+
+Each credential has its own subscription and a bounded queue. One that overflows it, or keeps sending what is only
+thrown away, is not listened to for a second. A well-behaved client then sends its commands again. One whose answers
+are large sits out until they are paid for, since a small command can ask for a great deal.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from felix_broker.core import limits
+from felix_broker.service import metrics
+from felix_broker.service.outbox import open_envelope
+from felix_broker.store.streams import RunAddress
+from felix_broker.wire import subjects
+from felix_broker.wire.envelopes import Request
+from felix_broker.wire.link import Link
+
+_QUEUE_BYTES = 2 * limits.MIB
+_MESSAGE_WEIGHT_BYTES = limits.KIB
+_WASTE_PER_S = 4_000
+_MUTE_S = 1
+_ANSWER_BURST_S = 0.05
+_ANSWER_BYTES_PER_S = 48 * limits.MIB
+
+
+class Arrival(NamedTuple):
+    credential: str
+    reply_to: str
+    session: str | None
+    request: Request
+
+
+@dataclass(slots=True)
+class _Sender:
+    credential: str
+    subject: str
+    listener: int = 0
+    unmute: asyncio.TimerHandle | None = None
+    messages: deque[tuple[bytes, bytes]] = field(default_factory=deque)
+    queued_bytes: int = 0
+    opened: deque[Arrival] = field(default_factory=deque)
+    in_line: bool = False
+    waste: int = 0
+    waste_since: float = 0
+    paid_until: float = 0
+
+
+class Intake:
+    def __init__(self, link: Link, run: RunAddress, on_arrival: Callable[[], None]) -> None:
+        self._link = link
+        self._run = run
+        self._on_arrival = on_arrival
+        self._loop = asyncio.get_running_loop()
+        self._senders: dict[str, _Sender] = {}
+        self._line: deque[_Sender] = deque()
+
+    def __bool__(self) -> bool:
+        return bool(self._line)
+
+    def __len__(self) -> int:
+        return len(self._senders)
+
+    def admit(self, credentials: Iterable[str]) -> None:
+        """Listens to these. A revoked one is still heard, so that it can be refused and its attempts logged."""
+        for credential in credentials:
+            if credential not in self._senders:
+                sender = self._senders[credential] = _Sender(credential, subjects.commands(*self._run, credential))
+                self._listen(sender)
+
+    def put(self, subject: bytes, reply: bytes, data: bytes) -> None:
+        """Takes a message that arrived before this intake was listening."""
+        if sender := self._senders.get(subject.decode("latin-1").rpartition(".")[2]):
+            self._receive(sender, subject, reply, data, None)
+
+    def take(self) -> Arrival | None:
+        """The next sender's next command, or None if that sender must sit out or its message was malformed."""
+        sender = self._line.popleft()
+        if sender.paid_until and (debt_s := sender.paid_until - self._loop.time() - _ANSWER_BURST_S) > 0:
+            self._loop.call_later(debt_s + 0.001, self._line_up, sender)
+            return None
+        if not sender.opened and sender.messages:
+            self._open(sender)
+        arrival = sender.opened.popleft() if sender.opened else None
+        sender.in_line = bool(sender.opened or sender.messages)
+        if sender.in_line:
+            self._line.append(sender)
+        return arrival
+
+    def note_answer(self, credential: str, size: int) -> None:
+        sender = self._senders[credential]
+        sender.paid_until = max(sender.paid_until, self._loop.time()) + size / _ANSWER_BYTES_PER_S
+
+    def note_waste(self, credential: str, amount: int = 1) -> None:
+        sender, now = self._senders[credential], self._loop.time()
+        if now - sender.waste_since >= 1:
+            sender.waste, sender.waste_since = 0, now
+        sender.waste += amount
+        if sender.waste > _WASTE_PER_S:
+            self._mute(sender)
+
+    def close(self) -> None:
+        for sender in self._senders.values():
+            self._link.unlisten(sender.listener)
+            if sender.unmute is not None:
+                sender.unmute.cancel()
+
+    def _listen(self, sender: _Sender) -> None:
+        sender.listener, sender.unmute = self._link.listen(sender.subject, partial(self._receive, sender)), None
+
+    def _receive(self, sender: _Sender, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
+        weight = len(data) + len(reply) + _MESSAGE_WEIGHT_BYTES
+        if sender.queued_bytes + weight > _QUEUE_BYTES:
+            self._mute(sender)
+            return
+        sender.messages.append((reply, data))
+        sender.queued_bytes += weight
+        if not sender.in_line:
+            self._line_up(sender)
+
+    def _line_up(self, sender: _Sender) -> None:
+        sender.in_line = True
+        self._line.append(sender)
+        self._on_arrival()
+
+    def _open(self, sender: _Sender) -> None:
+        reply, data = sender.messages.popleft()
+        sender.queued_bytes -= len(data) + len(reply) + _MESSAGE_WEIGHT_BYTES
+        try:
+            reply_to, session, requests = open_envelope(sender.subject, reply, data)
+        except ValueError:
+            requests = []
+        if requests:
+            metrics.COMMANDS.inc(len(requests))
+            sender.opened += [Arrival(sender.credential, reply_to, session, request) for request in requests]
+        else:
+            self.note_waste(sender.credential, 1 + len(data) // limits.KIB)
+
+    def _mute(self, sender: _Sender) -> None:
+        if sender.unmute is None:
+            metrics.MUTES.inc()
+            self._link.unlisten(sender.listener)
+            sender.unmute = self._loop.call_later(_MUTE_S, self._listen, sender)

@@ -1,0 +1,165 @@
+"""Signs and verifies NATS JWTs: the operator, its accounts, and the bearer users that are Felix's tokens."""
+
+import base64
+import binascii
+import dataclasses
+import hmac
+import secrets
+import time
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jwt
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from jwt.algorithms import OKPAlgorithm
+
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused
+from felix_broker.wire import subjects
+from felix_broker.wire.tokens import Identity, expiry_refusal, identity_in
+
+_ALGORITHM = "ed25519-nkey"
+_OPERATOR, _ACCOUNT, _USER = 112, 0, 160  # the first byte of a public nkey
+_SEEDS = ("operator", "system", "account")
+_UNLIMITED = {"subs": -1, "data": -1, "payload": -1}
+_SEED = 144  # the first five bits of a private one
+_SUBSCRIPTIONS_PER_CONNECTION = 16
+_READER_LIMITS = {"subs": 256, "data": -1, "payload": 8 * limits.KIB}
+_CREDS_FILE = """\
+-----BEGIN NATS USER JWT-----
+{token}
+------END NATS USER JWT------
+
+-----BEGIN USER NKEY SEED-----
+{seed}
+------END USER NKEY SEED------
+"""
+
+jwt.register_algorithm(_ALGORITHM, OKPAlgorithm())
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The private seeds of one installation, in hex. Whoever holds them can make any token."""
+
+    operator: str = dataclasses.field(repr=False)
+    system: str = dataclasses.field(repr=False)
+    account: str = dataclasses.field(repr=False)
+    authority: str | None = None
+    """The certificate of a private authority, in base64. Tokens carry it, so that their holders need no file."""
+
+    @classmethod
+    def generate(cls) -> Self:
+        return cls(*(secrets.token_hex(32) for _ in _SEEDS))
+
+    @property
+    def seeds(self) -> dict[str, str]:
+        return {name: getattr(self, name) for name in _SEEDS}
+
+    def server_trust(self) -> dict[str, Any]:
+        """The part of a nats-server configuration that puts it in operator mode under these keys."""
+        system, account = _public(_ACCOUNT, self.system), _public(_ACCOUNT, self.account)
+        quotas = _UNLIMITED | {"imports": -1, "exports": -1, "wildcards": True, "conn": -1, "leaf": 0}
+        jetstream = {"mem_storage": -1, "disk_storage": -1, "streams": -1, "consumer": -1}
+        operator, readers = _public(_OPERATOR, self.operator), _public(_ACCOUNT, self._readers)
+        # All that crosses between the two accounts, and only towards the readers.
+        watched = {"name": "watches", "type": "stream", "subject": subjects.inbox(subjects.ALL_VIEW_READERS)}
+
+        def signed(subject: str, name: str, nats: dict[str, Any]) -> str:
+            return _sign(self.operator, operator, subject, name, nats)
+
+        return {
+            "operator": signed(operator, "felix", {"type": "operator", "system_account": system}),
+            "system_account": system,
+            "resolver": "MEMORY",
+            "resolver_preload": {
+                system: signed(system, "system", {"type": "account", "limits": quotas}),
+                account: signed(
+                    account, "felix", {"type": "account", "limits": quotas | jetstream, "exports": [watched]}
+                ),
+                readers: signed(
+                    readers,
+                    "readers",
+                    {"type": "account", "limits": quotas, "imports": [watched | {"account": account}]},
+                ),
+            },
+        }
+
+    def broker_token(self) -> str:
+        """Access to everything in JetStream. It stays in the memory of the broker and the gateway."""
+        return _user(self.account, "broker", _UNLIMITED, **self._trust)
+
+    def view_service_token(self) -> str:
+        """The broker's way into the readers' account, which has no JetStream and so nothing to write to."""
+        return _user(self._readers, "broker", _UNLIMITED, **self._trust)
+
+    def view_reader(self, api_prefix: str, expires_s: float | None = None) -> tuple[str, str]:
+        """A token that may ask under `api_prefix` and listen to its own inbox, and the same as a `.creds` file."""
+        permissions = {
+            "pub": {"allow": [f"{api_prefix}.>", subjects.FLOW_CONTROL]},
+            "sub": {"allow": [f"{subjects.inbox(api_prefix)}.>"]},
+        }
+        seed = secrets.token_hex(32)
+        token = _user(self._readers, "reader", permissions | _READER_LIMITS, seed, **_expiry(expires_s))
+        prefix = bytes([_SEED | _USER >> 5, (_USER & 31) << 3])
+        return token, _CREDS_FILE.format(token=token, seed=_nkey(prefix + bytes.fromhex(seed)))
+
+    def token(self, identity: Identity, expires_s: float | None = None) -> str:
+        """A token that may publish on its own command subject, subscribe to its own inbox, and nothing else."""
+        permissions = {
+            "pub": {"allow": [identity.subject]},
+            "sub": {"allow": [f"{subjects.inbox(identity.subject)}.>"]},
+            "subs": _SUBSCRIPTIONS_PER_CONNECTION,
+            "data": -1,
+            "payload": limits.MESSAGE_BYTES,
+            # An invite is for the gateway alone. Without this NATS asks for a key that was thrown away.
+            "bearer_token": identity.kind != "invite",
+        }
+        claims: dict[str, Any] = {"felix": dataclasses.asdict(identity)} | self._trust
+        return _user(self.account, identity.name or identity.kind, permissions, **claims, **_expiry(expires_s))
+
+    def verify(self, token: str) -> Identity:
+        """The identity in a token that these keys signed. Whether it was revoked since, only its run knows."""
+        try:
+            claims = jwt.decode(token, _private(self.account).public_key(), [_ALGORITHM], {"verify_iat": False})
+            return identity_in(claims)
+        except jwt.ExpiredSignatureError:
+            raise expiry_refusal() from None
+        except (jwt.InvalidTokenError, KeyError):
+            raise Refused("denied", "This broker did not issue that token.") from None
+
+    @property
+    def _trust(self) -> dict[str, Any]:
+        return {"ca": self.authority} if self.authority else {}
+
+    @property
+    def _readers(self) -> str:
+        return hmac.digest(bytes.fromhex(self.account), b"view readers", "sha256").hex()
+
+
+def _user(account_seed: str, name: str, nats: dict[str, Any], seed: str | None = None, **claims: Any) -> str:
+    # A bearer token proves nothing with the user's key, so that key can be thrown away.
+    user = _public(_USER, seed or secrets.token_hex(32))
+    nats = {"type": "user", "bearer_token": True} | nats
+    return _sign(account_seed, _public(_ACCOUNT, account_seed), user, name, nats, **claims)
+
+
+def _expiry(expires_s: float | None) -> dict[str, Any]:
+    return {} if expires_s is None else {"exp": int(time.time() + expires_s + 1)}
+
+
+def _sign(seed: str, issuer: str, subject: str, name: str, nats: dict[str, Any], **claims: Any) -> str:
+    claims |= {"iss": issuer, "sub": subject, "name": name, "iat": int(time.time()), "jti": secrets.token_hex(8)}
+    return jwt.encode(claims | {"nats": nats | {"version": 2}}, _private(seed), _ALGORITHM)
+
+
+def _private(seed: str) -> Ed25519PrivateKey:
+    return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(seed))
+
+
+def _public(prefix: int, seed: str) -> str:
+    return _nkey(bytes([prefix]) + _private(seed).public_key().public_bytes_raw())
+
+
+def _nkey(body: bytes) -> str:
+    return base64.b32encode(body + binascii.crc_hqx(body, 0).to_bytes(2, "little")).decode().rstrip("=")

@@ -1,0 +1,100 @@
+"""What a token says about itself. Reading one needs no key and proves nothing: see `signing` for that."""
+
+import base64
+import json
+import math
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from felix_broker.core.errors import Refused
+from felix_broker.wire import subjects
+from felix_broker.wire.user_paths import expand_user
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """The `felix` claim of a token."""
+
+    kind: str
+    """`agent`, `runtime`, `invite` or `admin`."""
+    tenant: str
+    credential: str
+    url: str
+    """The NATS server, or several with commas between."""
+    http_url: str | None = None
+    run: str | None = None
+    run_id: str | None = None
+    name: str | None = None
+
+    @property
+    def subject(self) -> str:
+        return subjects.commands(self.tenant, self.run_id, self.credential)
+
+
+def identity_in(claims: dict[str, Any]) -> Identity:
+    known = Identity.__dataclass_fields__
+    return Identity(**{name: value for name, value in claims["felix"].items() if name in known})
+
+
+def read_token(token: str) -> Identity:
+    try:
+        identity = identity_in(_claims(token))
+        expired = (expiry_s(token) or math.inf) <= time.time()
+    except (ValueError, KeyError, TypeError, AttributeError):
+        if token.endswith(".token"):
+            raise Refused("invalid", "That is a token file's path, not a token. Use the file's content.") from None
+        raise Refused(
+            "invalid", "That is not a Felix token. Use the whole string that `agents-tool agent add` saved."
+        ) from None
+    if expired:
+        raise expiry_refusal()
+    return identity
+
+
+def is_felix_token(text: str) -> bool:
+    """Whether or not it is valid. The broker's own has only the claim for NATS."""
+    try:
+        return not _claims(text).keys().isdisjoint(("felix", "nats"))
+    except (ValueError, TypeError, RecursionError):
+        return False
+
+
+def expiry_s(token: str) -> float | None:
+    """When a well-formed token expires, in seconds since the epoch."""
+    return _claims(token).get("exp")
+
+
+def authority_in(token: str) -> str | None:
+    """The certificate, in base64, of the private authority that a well-formed token tells its holder to trust."""
+    return str(_claims(token).get("ca", "")) or None
+
+
+def _claims(token: str) -> dict[str, Any]:
+    _, payload, _ = token.split(".")
+    return dict(json.loads(base64.urlsafe_b64decode(payload + "==")))
+
+
+def expiry_refusal() -> Refused:
+    return Refused("denied", "This token has expired. Get a new one with `agents-tool agent rotate RUN NAME`.")
+
+
+def find_token(token_file: str | Path | None = None) -> str:
+    """The token in `token_file`, else in `FELIX_TOKEN`, else in the file that `FELIX_TOKEN_FILE` names."""
+    if token_file is None and (token := os.environ.get("FELIX_TOKEN", "").strip()):
+        return token
+    path = token_file or os.environ.get("FELIX_TOKEN_FILE")
+    if not path:
+        raise Refused(
+            "invalid",
+            "No token was given. Make one with `agents-tool agent add RUN NAME --role worker`, "
+            "then pass --token-file or set FELIX_TOKEN or FELIX_TOKEN_FILE.",
+        )
+    try:
+        return expand_user(path, "The token file").read_text(encoding="utf-8-sig").strip()
+    except OSError as error:
+        raise Refused("invalid", f"The token file {path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise Refused("invalid", f"The token file {path} is not UTF-8 text. Save it as UTF-8.") from None

@@ -1,0 +1,1 @@
+"""An example plugin. `pip install ./examples/plugin` is all that it takes."""

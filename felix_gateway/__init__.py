@@ -1,0 +1,1 @@
+"""The HTTP app of a broker."""

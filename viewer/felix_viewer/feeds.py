@@ -1,0 +1,158 @@
+"""One reader of each run's log for all its viewers. Each has only a cursor, so a slow one costs no memory."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+from typing import Any
+
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused
+from felix_broker.core.rules import Record
+from felix_broker.store.commits import DamagedLog
+from felix_broker.store.log import RunLog
+from felix_broker.store.streams import RunAddress
+from felix_broker.wire.link import OUTAGES, Link
+from felix_viewer.snapshots import Snapshots
+
+FRAME_BYTES = 512 * limits.KIB
+# Viewers hear of new records at most this often, so that a busy run costs one frame for many commits.
+_ANNOUNCE_S = 0.04
+_FRAMES_KEPT = 8
+_TURN_S = 0.01
+_RETRY_S = 0.25
+_LINGER_S = 300
+
+log = logging.getLogger(__name__)
+to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Feed:
+    def __init__(self, link: Link, run: RunAddress) -> None:
+        self.snapshots = Snapshots()
+        self.log = RunLog(link, run)
+        self.announced = 0
+        self.users = 0
+        self.farewell: asyncio.TimerHandle | None = None
+        self.reading = asyncio.create_task(self._read())
+        self._failure: Refused | None = None
+        self._news = asyncio.Event()
+        self._resting = False
+        self._frames: dict[int, tuple[int, str]] = {}
+
+    @property
+    def head(self) -> int:
+        return self.snapshots.state.offset
+
+    async def news(self) -> None:
+        """Returns at the next announcement. Raises `Refused` if the log can be read no further."""
+        if self._failure is None:
+            await self._news.wait()
+        if self._failure is not None:
+            raise self._failure
+
+    async def reach(self, offset: int) -> None:
+        while self.head < offset:
+            await self.news()
+
+    async def frame(self, first: int) -> tuple[int, str]:
+        """A frame of announced records from `first` on, with its last offset. Those at the tail share it."""
+        if first in self._frames:
+            return self._frames[first]
+        records = await self.log.between(first, self.announced, FRAME_BYTES)
+        frame = self._frames[first] = records[-1]["offset"], to_json({"op": "records", "records": records})
+        if len(self._frames) > _FRAMES_KEPT:
+            del self._frames[next(iter(self._frames))]
+        return frame
+
+    async def pick(self, offsets: list[int]) -> list[Record]:
+        """As many of these as make a frame, and at least one."""
+        records, size = list[Record](), 0
+        for offset in sorted(offsets):
+            records.append(await self.log.record(offset))
+            if (size := size + len(to_json(records[-1]))) > FRAME_BYTES:
+                break
+        return records
+
+    async def search(self, text: str, start: int, *, hits: int, for_s: float) -> dict[str, Any]:
+        """Looks back from `start` for records that hold a text, in any case. `next` says where to go on, or is 0."""
+        wanted, found, ends = _searchable(text)[1:-1], list[int](), time.monotonic() + for_s
+        while start > 0 and len(found) < hits and time.monotonic() < ends:
+            commit = await self.log.commit_at(start)
+            for record in reversed(commit.records[: start - commit.first + 1]):
+                if len(found) < hits:
+                    found += [start] if wanted in _searchable(record) else []
+                    start -= 1
+            await asyncio.sleep(0)
+        return {"offsets": found, "next": start}
+
+    async def _read(self) -> None:
+        while self._failure is None:
+            try:
+                await self._follow()
+            except OUTAGES as error:
+                log.debug("Reading %s again after: %r", self.log.stream, error)
+                await asyncio.sleep(_RETRY_S)
+            except DamagedLog as damage:
+                self._failure = Refused("not_found", f"This run was deleted, or its log is damaged. {damage}")
+            except Exception:
+                log.exception("The gateway could not read %s", self.log.stream)
+                self._failure = Refused("internal", "The gateway could not read this run. Its log has the cause.")
+        self._news.set()
+
+    async def _follow(self) -> None:
+        turn_ends = 0.0
+        async with aclosing(self.log.replay(follow=True)) as commits:
+            async for commit in commits:
+                self.snapshots.add(commit.records)
+                if not self._resting:
+                    self._announce()
+                # The broker shares this loop, and a long log must not keep it waiting.
+                if time.perf_counter() > turn_ends:
+                    await asyncio.sleep(0)
+                    turn_ends = time.perf_counter() + _TURN_S
+
+    def _announce(self) -> None:
+        self._resting = self.announced < self.head
+        if self._resting:
+            self.announced, news, self._news = self.head, self._news, asyncio.Event()
+            news.set()
+            asyncio.get_running_loop().call_later(_ANNOUNCE_S, self._announce)
+
+
+def _searchable(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).lower()
+
+
+class Feeds:
+    """A feed outlives its last viewer for a while, since a reload would otherwise read the whole log again."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._feeds: dict[RunAddress, Feed] = {}
+
+    @contextmanager
+    def of(self, run: RunAddress) -> Iterator[Feed]:
+        feed = self._feeds.get(run)
+        if feed is None or feed.reading.done():
+            feed = self._feeds[run] = Feed(self._link, run)
+        if feed.farewell is not None:
+            feed.farewell.cancel()
+        feed.users += 1
+        try:
+            yield feed
+        finally:
+            feed.users -= 1
+            if not feed.users:
+                feed.farewell = asyncio.get_running_loop().call_later(_LINGER_S, self._drop, run, feed)
+
+    def close(self) -> None:
+        for run, feed in list(self._feeds.items()):
+            self._drop(run, feed)
+
+    def _drop(self, run: RunAddress, feed: Feed) -> None:
+        feed.reading.cancel()
+        if self._feeds.get(run) is feed:
+            del self._feeds[run]

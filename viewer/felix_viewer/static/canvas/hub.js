@@ -1,0 +1,116 @@
+// The middle of the stage: the queue as a dial, and the board.
+
+import { drawCaption, drawPlate } from "./cards.js";
+import { BOARD, QUEUE } from "./layout.js";
+import { clamp, figure, TASK_SIGNS, TURN } from "./pen.js";
+
+/** @typedef {import("./stage.js").Scene} Scene */
+/** @typedef {import("../model/run_state.js").Status} Status */
+
+/** @type {[Status, number, number][]} Clockwise round the dial, each with the length and strength of its ticks. */
+const DIAL = [
+  ["done", 0.8, 0.95],
+  ["cancelled", 0.3, 0.6],
+  ["dead", 1.25, 1],
+  ["claimed", 1.25, 1],
+  ["ready", 0.8, 0.4],
+  ["blocked", 0.3, 0.7],
+];
+
+/** The light behind the queue, which is on while there is work. @param {Scene} scene */
+export function drawGlow({ pen, layout: { centre, radius }, runState }) {
+  for (const [scale, alpha] of [
+    [1.14, 0.04],
+    [1.32, 0.025],
+  ]) {
+    pen.circle(centre, radius * scale).fill(runState.counts.claimed ? "work" : "muted", alpha);
+  }
+}
+
+/** @param {Scene} scene */
+export function drawQueue(scene) {
+  const { pen, runState, layout } = scene;
+  const { centre, radius } = layout;
+  const { counts } = runState;
+  const last = scene.acts.at(-1);
+  const notice = last?.held && last.agent === QUEUE ? last : undefined;
+  pen.circle(centre, radius).fill("raised");
+  pen.stroke(notice ? "text" : "line", 1);
+  drawDial(scene);
+
+  const open = counts.blocked + counts.ready + counts.claimed;
+  const lead = open || !runState.taskCount ? "ready" : "done";
+  const number = figure(counts[lead]);
+  const roomy = radius >= 88;
+  const size = Math.round(Math.min(radius * (roomy ? 0.36 : 0.46), (radius * 1.75) / number.length));
+  const y = centre.y - (roomy ? radius * 0.2 : 0);
+  const small = /** @type {const} */ ({
+    size: roomy ? 12 : 10.5,
+    colour: "muted",
+    align: "center",
+    max: radius * 1.15,
+  });
+  if (radius >= 52)
+    pen.text(notice?.note ?? "queue", centre.x, y - size / 2 - 10, { ...small, colour: notice ? "text" : "muted" });
+  pen.text(number, centre.x, y + 1, { size, weight: 600, align: "center" });
+  pen.text(lead, centre.x, y + size / 2 + 8, small);
+  if (!roomy) return;
+
+  const others = /** @type {Status[]} */ (["claimed", "done", "dead", "blocked", "cancelled"]).filter(
+    (status) => status !== lead && (counts[status] || (open && status === "claimed")),
+  );
+  const rows = others
+    .slice(0, radius >= 104 ? 3 : 2)
+    .map((status) => ({ status, text: `${figure(counts[status])} ${status}` }));
+  const type = /** @type {const} */ ({ size: 11.5, colour: "muted" });
+  const left = centre.x - (Math.max(...rows.map(({ text }) => pen.measure(text, type))) + 14) / 2;
+  for (const [at, { status, text }] of rows.entries()) {
+    const row = y + size / 2 + 31 + at * 16;
+    pen.sign(TASK_SIGNS[status], { x: left + 4, y: row }, 4);
+    pen.text(text, left + 14, row, type);
+  }
+}
+
+/** A ring of ticks, shared out by status. A status with any task at all gets a tick. @param {Scene} scene */
+function drawDial({ pen, runState, layout: { centre, radius } }) {
+  const { context } = pen;
+  const total = Math.round(radius * 0.95);
+  const length = clamp(radius * 0.1, 5, 12);
+  const shares = DIAL.map(
+    ([status]) =>
+      runState.counts[status] && Math.max(1, Math.round((runState.counts[status] / runState.taskCount) * total)),
+  );
+  const largest = runState.taskCount ? shares.indexOf(Math.max(...shares)) : DIAL.length - 1;
+  shares[largest] += total - shares.reduce((sum, share) => sum + share);
+  let tick = 0;
+  for (const [at, [status, scale, alpha]] of DIAL.entries()) {
+    const outer = radius - length * 0.7;
+    const inner = outer - length * scale;
+    context.beginPath();
+    for (const end = tick + shares[at]; tick < end; tick++) {
+      const [dx, dy] = [Math.sin((tick / total) * TURN), -Math.cos((tick / total) * TURN)];
+      context.moveTo(centre.x + dx * outer, centre.y + dy * outer);
+      context.lineTo(centre.x + dx * inner, centre.y + dy * inner);
+    }
+    pen.stroke(TASK_SIGNS[status].colour, 2.4, alpha);
+  }
+}
+
+/** @param {Scene} scene */
+export function drawBoard(scene) {
+  const { pen, runState, layout, selection } = scene;
+  const { box } = layout.board;
+  const last = scene.acts.at(-1);
+  const notice = last?.held && !last.stopped && last.routes[0]?.[1] === BOARD ? last : undefined;
+  let newest;
+  for (const entry of runState.board.values()) if (entry.version > (newest?.version ?? 0)) newest = entry;
+  drawPlate(scene, box, { notice, selected: selection?.type === "entry", gone: !newest });
+  const count = `${figure(runState.board.size)} ${runState.board.size === 1 ? "entry" : "entries"}`;
+  drawCaption(pen, box, "board", newest ? (box.w > 120 ? newest.key : count) : "empty", "muted");
+  if (newest)
+    scene.targets.push({
+      box,
+      selection: { type: "entry", id: newest.key },
+      tip: `${count}. The newest is ${newest.key}`,
+    });
+}

@@ -1,0 +1,218 @@
+// A few numbers for every record of the run, in columns. The timeline, filters and histories need nothing more, so a
+// million records cost the page some tens of megabytes, and only those on display are ever fetched whole.
+
+import { mark, marksWith } from "./sentence_table.js";
+
+/** @typedef {{offset: number, time_ms: number, by: string | null, kind: string, [field: string]: any}} LogRecord */
+/** @typedef {{id: string, title: string, queue: string, posted: number, after: string[]}} TaskRow */
+/**
+ * A stretch of the outline as the gateway sends it. Columns are base64, and lists hold only what is new.
+ * @typedef {object} OutlinePage
+ * @property {string} kind
+ * @property {string} agent
+ * @property {string} subject
+ * @property {string} time
+ * @property {string[]} kinds
+ * @property {string[]} agents
+ * @property {string[]} keys
+ * @property {[string, string, string, number, string[]][]} tasks
+ * @property {[number, number, number, boolean][]} settlements
+ */
+
+/** A pause longer than this counts as this long, in playback and on the timeline. */
+export const LONGEST_PAUSE_MS = 1000;
+const TITLE_CHARS = 80;
+
+/** Trouble that the broker handled. */
+export const TROUBLE = marksWith("trouble");
+/** Attempts to go beyond a grant or a budget. */
+export const REFUSALS = marksWith("refusal");
+
+/** Names, numbered from 1 in the order of their first use. */
+class Names {
+  /** @type {string[]} */
+  list = [""];
+  /** @type {Map<string, number>} */
+  numbers = new Map();
+
+  /** @param {string} name */
+  add(name) {
+    let number = this.numbers.get(name);
+    if (number === undefined) {
+      number = this.list.push(name) - 1;
+      this.numbers.set(name, number);
+    }
+    return number;
+  }
+}
+
+export class Outline {
+  /** The last offset. Every column is indexed by offset, so its slot 0 is empty. */
+  head = 0;
+  kinds = new Names();
+  agents = new Names();
+  keys = new Names();
+  /** @type {TaskRow[]} In the order of posting. A task's number is its index plus 1. */
+  tasks = [];
+  /** @type {Map<string, number>} */
+  taskNumbers = new Map();
+  /** @type {[number, number][]} The offset of each settlement, with the micro-dollars that the run had spent by then. */
+  spend = [];
+
+  /** The number of each record's `mark`. */
+  kind = new Uint16Array(1024);
+  /** The number of the agent that each record is about, or else that sent it, or 0. */
+  agent = new Uint16Array(1024);
+  /** The number of each record's task, or for `board_` kinds of its key, or 0. */
+  subject = new Uint32Array(1024);
+  time = new Float64Array(1024);
+  /** Milliseconds into the run, with long pauses cut short. */
+  beat = new Float64Array(1024);
+
+  /** @type {Map<number, number>} */
+  #estimates = new Map();
+
+  /** @param {LogRecord} record The one after `head`. */
+  add(record) {
+    const { offset, kind } = record;
+    this.#reserve(offset);
+    if (kind === "task_posted") {
+      const title = [...record.title].slice(0, TITLE_CHARS).join("");
+      this.#addTask([record.task, title, record.queue, offset, record.after ?? []]);
+    }
+    if (kind === "spend_settled") this.#addSettlement([offset, record.reservation, record.microusd, record.estimate]);
+    const agent = record.agent ?? record.by;
+    this.kind[offset] = this.kinds.add(mark(record));
+    this.agent[offset] = agent ? this.agents.add(agent) : 0;
+    this.subject[offset] = kind.startsWith("board_")
+      ? this.keys.add(record.key)
+      : (this.taskNumbers.get(record.task) ?? 0);
+    this.time[offset] = record.time_ms;
+    this.#advance(offset);
+  }
+
+  /** @param {OutlinePage} page The stretch after `head`. */
+  addPage(page) {
+    const time = new Float64Array(decode(page.time));
+    const first = this.head + 1;
+    this.#reserve(this.head + time.length);
+    this.kind.set(new Uint16Array(decode(page.kind)), first);
+    this.agent.set(new Uint16Array(decode(page.agent)), first);
+    this.subject.set(new Uint32Array(decode(page.subject)), first);
+    this.time.set(time, first);
+    for (const name of page.kinds) this.kinds.add(name);
+    for (const name of page.agents) this.agents.add(name);
+    for (const key of page.keys) this.keys.add(key);
+    for (const row of page.tasks) this.#addTask(row);
+    for (const settlement of page.settlements) this.#addSettlement(settlement);
+    this.#advance(this.head + time.length);
+  }
+
+  /** @param {string} id */
+  task(id) {
+    return this.tasks[(this.taskNumbers.get(id) ?? 0) - 1];
+  }
+
+  /** @param {number} offset */
+  kindAt(offset) {
+    return this.kinds.list[this.kind[offset]];
+  }
+
+  /** The last offset at or before a time. @param {number} timeMs */
+  offsetAtTime(timeMs) {
+    return lastAtMost(this.time, timeMs, this.head);
+  }
+
+  /** The last offset at or before a beat. @param {number} beat */
+  offsetAtBeat(beat) {
+    return lastAtMost(this.beat, beat, this.head);
+  }
+
+  /**
+   * The offsets of records that fit every given filter, going from `from` (inclusive) towards the start or the end.
+   * @param {{kinds?: Iterable<string>, agent?: string, task?: string, key?: string}} filter `kinds` are marks.
+   * @param {{from: number, step?: 1 | -1, limit?: number}} search
+   */
+  find({ kinds, agent, task, key }, { from, step = -1, limit = Infinity }) {
+    const named = kinds && new Set(kinds);
+    const wanted = this.kinds.list.map((kind) => {
+      const onBoard = kind.startsWith("board_");
+      return (!named || named.has(kind)) && (key === undefined || onBoard) && (task === undefined || !onBoard);
+    });
+    const who = agent === undefined ? undefined : (this.agents.numbers.get(agent) ?? -1);
+    const numbers = task === undefined ? this.keys.numbers : this.taskNumbers;
+    const name = task ?? key;
+    const subject = name === undefined ? undefined : (numbers.get(name) ?? -1);
+    const found = [];
+    const start = step < 0 ? Math.min(from, this.head) : Math.max(from, 1);
+    for (let at = start; at >= 1 && at <= this.head && found.length < limit; at += step) {
+      if (!wanted[this.kind[at]] || (who !== undefined && this.agent[at] !== who)) continue;
+      if (subject === undefined || this.subject[at] === subject) found.push(at);
+    }
+    return found;
+  }
+
+  /** @param {[string, string, string, number, string[]]} row */
+  #addTask([id, title, queue, posted, after]) {
+    this.taskNumbers.set(id, this.tasks.push({ id, title, queue, posted, after }));
+  }
+
+  /** @param {[number, number, number, boolean]} settlement */
+  #addSettlement([offset, reservation, microusd, estimate]) {
+    const spent = (this.spend.at(-1)?.[1] ?? 0) + microusd - (this.#estimates.get(reservation) ?? 0);
+    if (estimate) this.#estimates.set(reservation, microusd);
+    this.spend.push([offset, spent]);
+  }
+
+  /** @param {number} head */
+  #advance(head) {
+    for (let at = Math.max(this.head + 1, 2); at <= head; at++) {
+      this.beat[at] = this.beat[at - 1] + Math.min(this.time[at] - this.time[at - 1], LONGEST_PAUSE_MS);
+    }
+    this.head = head;
+  }
+
+  /** @param {number} offset */
+  #reserve(offset) {
+    if (offset < this.kind.length) return;
+    const size = Math.ceil(offset * 1.5);
+    this.kind = grown(this.kind, new Uint16Array(size));
+    this.agent = grown(this.agent, new Uint16Array(size));
+    this.subject = grown(this.subject, new Uint32Array(size));
+    this.time = grown(this.time, new Float64Array(size));
+    this.beat = grown(this.beat, new Float64Array(size));
+  }
+}
+
+/**
+ * @template {Uint8Array | Uint16Array | Uint32Array | Float64Array} Column
+ * @param {Column} column
+ * @param {Column} larger
+ */
+export function grown(column, larger) {
+  larger.set(column);
+  return larger;
+}
+
+/** @param {string} base64 */
+function decode(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return bytes.buffer;
+}
+
+/**
+ * @param {Float64Array} column
+ * @param {number} value
+ * @param {number} head
+ */
+function lastAtMost(column, value, head) {
+  let [low, high] = [Math.min(1, head), head];
+  while (low < high) {
+    const middle = Math.ceil((low + high) / 2);
+    if (column[middle] <= value) low = middle;
+    else high = middle - 1;
+  }
+  return low;
+}

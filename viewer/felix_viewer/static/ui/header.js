@@ -1,0 +1,36 @@
+import { byId, render } from "./dom.js";
+import { spendBar, spendFigure, taskBar, taskFigures } from "./gauges.js";
+
+const CONNECTIONS = {
+  connecting: ["plain", "Connecting"],
+  open: ["done", "Connected"],
+  down: ["trouble", "Reconnecting"],
+  offline: ["plain", "Export"],
+  refused: ["refusal", "Refused"],
+};
+
+/** @param {import("../model/player.js").Player} player */
+export function renderHeader(player) {
+  const { runState } = player;
+  const [tone, state] = CONNECTIONS[player.connection.state];
+  const mode = modeOf(player);
+  const title = `${runState.run} · Felix`;
+  if (document.title !== title) document.title = title;
+  render(byId("run-name"), runState.run);
+  render(byId("goal"), runState.goal);
+  byId("goal").title = runState.goal;
+  render(byId("mode"), mode);
+  byId("mode").classList.toggle("work", mode === "Live");
+  render(byId("progress"), taskFigures(runState.counts), taskBar(runState.counts));
+  render(byId("budget"), spendFigure(runState.budgets.get("run")), spendBar(runState.budgets.get("run")));
+  render(byId("connection"), state);
+  byId("connection").className = `in-run ${tone}`;
+}
+
+/** @param {import("../model/player.js").Player} player */
+function modeOf({ mode, speed, runState, connection }) {
+  if (mode === "paused") return "Paused";
+  if (mode === "playing") return `Replaying at ${speed}×`;
+  if (runState.ended) return "Ended";
+  return connection.state === "open" ? "Live" : "Last seen";
+}

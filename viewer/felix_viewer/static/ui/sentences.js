@@ -1,0 +1,87 @@
+// Renders a record's sentence from the broker's table, in the same words as `felix_broker/core/wording.py`.
+
+import { choose, mark, SENTENCES } from "../model/sentence_table.js";
+import { h } from "./dom.js";
+import { counted, dollars, duration, excerpt, listed, number } from "./format.js";
+
+/** @typedef {import("../model/outline.js").LogRecord} LogRecord */
+/** @typedef {import("./dom.js").Leaf} Leaf */
+
+const QUOTED_FIELDS = ["goal", "value", "body", "question", "answer", "reason", "note", "result", "arguments"];
+const QUOTE_CHARS = 120;
+const TEXT_CHARS = 200;
+const COLOURED_TONES = ["refusal", "trouble", "message", "done", "work"];
+/** @type {Record<string, (value: any) => string>} */
+const EMPHASISED = { "": String, list: listed, dollars, audience, scope: (scope) => scope.replace("/", " ") };
+
+/** @param {string} kind A record's `mark`. */
+export function toneOf(kind) {
+  return COLOURED_TONES.find((tone) => tone === SENTENCES.get(kind)?.[0]) ?? "plain";
+}
+
+/**
+ * Tasks go by their titles here, and the start of some JSON, which tells a reader nothing, is not quoted.
+ * @param {LogRecord} record
+ * @param {import("../model/outline.js").Outline} outline
+ */
+export function sentence(record, outline) {
+  const [task, on] = [record.task, record.on].map((id) => outline.task(id)?.title ?? id);
+  /** @type {LogRecord} */
+  const shown = { ...record, task, on, title: "" };
+  for (const field of QUOTED_FIELDS.flatMap((name) => [name, `${name}_preview`])) {
+    if (/^\s*[[{]\s*["{}]/.test(record[field])) shown[field] = "";
+  }
+  return words(shown);
+}
+
+/** @param {LogRecord} record */
+export function words(record) {
+  const known = { ...record, by: record.by ?? "The broker" };
+  try {
+    const parts = SENTENCES.get(mark(record))?.slice(1);
+    if (parts) return render(parts, known);
+  } catch (error) {
+    // A broker of another version may give a known kind other fields.
+    if (!(error instanceof TypeError)) throw error;
+  }
+  return render("{by} recorded {kind}", known);
+}
+
+/** The start of a record's text. @param {LogRecord} record */
+export function quoteOf(record) {
+  return excerpt(QUOTED_FIELDS.map((field) => record[field] ?? record[`${field}_preview`]).find(Boolean) ?? "");
+}
+
+/** @param {string} to */
+export function audience(to) {
+  return to === "*" ? "everyone" : to.replace(/^role:/, "every ");
+}
+
+/**
+ * @param {import("../model/sentence_table.js").Part} part
+ * @param {LogRecord} record
+ * @returns {Leaf[]}
+ */
+function render(part, record) {
+  if (Array.isArray(part)) return part.flatMap((inner) => render(inner, record));
+  if (typeof part !== "string") return render(choose(part, record) ?? "", record);
+  return part.split(/[{}]/).flatMap((piece, at) => (at % 2 ? fill(piece, record) : piece));
+}
+
+/**
+ * @param {string} slot
+ * @param {LogRecord} record
+ * @returns {Leaf | Leaf[]}
+ */
+function fill(slot, record) {
+  const [field, format = "", ...noun] = slot.split(/[: ]/);
+  const value = record[field];
+  if (format === "quote") {
+    const [text, size] = [excerpt(value || record[`${field}_preview`] || "", QUOTE_CHARS), record[`${field}_bytes`]];
+    return [size !== undefined && ` (${counted(size, "byte")})`, text && ": ", text && h("q", {}, text)];
+  }
+  if (value === undefined) throw new TypeError(`The record has no ${field}.`);
+  if (format === "count") return noun.length ? counted(value.length ?? value, noun.join(" ")) : number(value);
+  if (format === "wait") return duration(value - record.time_ms);
+  return format === "text" ? excerpt(`${value}`, TEXT_CHARS) : h("b", {}, EMPHASISED[format](value));
+}
