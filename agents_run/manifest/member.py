@@ -6,6 +6,8 @@ from pathlib import Path
 
 from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.schema import AgentSpec, Manifest
+from agents_run.worker.claim_loop import Help
+from agents_run.worker.reaper import Reaper
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Claim
 
@@ -24,8 +26,16 @@ class Member:
     """Connected with the runtime token, which no tool and no child process may reach."""
     file: Path | None = None
     """The manifest's."""
+    reaper: Reaper | None = None
+    """The runner's, which all its agents share."""
+    help_with: Help | None = None
+    """Its worker's, for an attempt that waits on another task."""
 
     @property
     def folder(self) -> Path:
         """The manifest's own, from which its paths start."""
         return self.namespace.folder
+
+    @property
+    def workspace(self) -> Path:
+        return (self.folder / self.manifest.workspace).resolve()

@@ -25,21 +25,31 @@ _IMPORTERS = ("import_module", "__import__")
 _METADATA = (".dist-info", ".egg-info")
 
 
+def installed_trees() -> list[Path]:
+    """The folders of this Python's packages, and those of the product, which may be installed editable."""
+    product = [Path(spec.origin).parent for spec in map(find_spec, _PRODUCT) if spec and spec.origin]
+    return [*map(Path, INSTALLED), *product]
+
+
+def named_python(manifest: Manifest) -> list[str]:
+    """The modules and files that the runner itself imports for a manifest."""
+    agents = manifest.agents.values()
+    functions = [each for spec in agents for each in (spec.function, *spec.tools) if each and ":" in each]
+    return [*manifest.plugins, *(function.rpartition(":")[0] for function in functions)]
+
+
 class OwnCode:
     def __init__(self, manifest: Manifest, folder: Path, file: Path | None) -> None:
         agents = manifest.agents.values()
         commands = [spec.command for spec in agents] + [server.command for server in manifest.mcp_servers.values()]
         programs = Programs(folder, filter(None, commands))
-        functions = [each for spec in agents for each in (spec.function, *spec.tools) if each and ":" in each]
-        named = [*manifest.plugins, *(function.rpartition(":")[0] for function in functions)]
+        named = named_python(manifest)
         sources = [folder / name for name in named if name.endswith(".py")]
         skills = [folder / expand_user(skill) for spec in agents for skill in spec.skills]
         skills = [skill / "SKILL.md" if skill.is_dir() else skill for skill in skills]
-        self._files = set(map(_folded, [*filter(None, [file]), *sources, *programs.files, *skills]))
-        self._files.add(_folded(Path(sys.prefix, "pyvenv.cfg")))
-
-        product = [Path(spec.origin).parent for spec in map(find_spec, _PRODUCT) if spec and spec.origin]
-        self._trees = list(map(_folded, [*map(Path, INSTALLED), *product]))
+        self.files = [*filter(None, [file]), *sources, *programs.files, *skills]
+        """As they are named, links included."""
+        self._trees = list(map(_folded, installed_trees()))
         self._folder, self._script_roots = folder, programs.roots
         self._imported: set[str] = set()
         modules = [name for name in named if not name.endswith(".py")]
@@ -48,6 +58,7 @@ class OwnCode:
         modules += [".".join(parts) for parts in paths if all(map(str.isidentifier, parts))]
         modules += [name for code in programs.python_code for name in _imports(code, "")]
         self._follow(sources, modules + programs.modules)
+        self._files = set(map(_folded, [*self.files, Path(sys.prefix, "pyvenv.cfg")]))
 
     def holds(self, path: Path) -> bool:
         """`path` has no links left in it."""
@@ -89,7 +100,7 @@ class OwnCode:
                 for place in (root.joinpath(*name.split(".")) for root in roots):
                     for file, inside in ((place / "__init__.py", name), (place.with_name(f"{place.name}.py"), package)):
                         if file.is_file() and not self._is_installed(file):
-                            self._files.add(_folded(file))
+                            self.files.append(file)
                             waiting.append((file, inside))
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from agents_run.files.text import read_text, refusal
 from agents_run.files.values import FileError, Object, Scalar, plain
 from agents_run.files.yaml_values import read_yaml
-from agents_run.manifest.schema import Budget
+from agents_run.manifest.schema import Budget, SandboxSpec
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import suggest
@@ -39,7 +39,7 @@ class Source:
         try:
             documents = [each for each in read_yaml(read_text(file, _FILE_BYTES)) if not _is_blank(each)]
             if len(documents) != 1 or not isinstance(documents[0], Object):
-                raise FileError(1, "a manifest is one YAML mapping, with `version: 1` and `agents:`.")
+                raise FileError(1, "a manifest is one YAML mapping, with `version: 2` and `agents:`.")
         except FileError as error:
             raise refusal(file, error) from None
         self.root: Object = documents[0]
@@ -76,13 +76,13 @@ class Source:
         self._values += 1
         if self._values > _VALUES:
             raise Refused("too_large", f"{self._file} may hold at most {_VALUES:,} values, aliases included.")
-        kind = _bare(kind)
+        kind = SandboxSpec if place[:1] + place[2:] == ("agents", "sandbox") and isinstance(node, Object) else _bare(kind)
         if isinstance(node, Scalar):
             if get_origin(kind) is Literal:
                 return {str(choice): choice for choice in get_args(kind)}.get(node.text.lower(), node.text)
             if place[2:] == ("history",):
                 return node.text.lower()
-            if place[2:4] == ("settings", "stop_sequences"):
+            if place[2:4] in (("settings", "stop_sequences"), ("settings", "args")) or place[2:] == ("sandbox", "memory"):
                 return node.text
             is_text = kind in (str, Budget, _bare(Budget.model_fields["usd"].annotation))
             return node.text if is_text or (kind is int and isinstance(node.value, bool)) else node.value

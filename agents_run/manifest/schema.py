@@ -1,14 +1,16 @@
 """What a manifest may say. The descriptions are those of the published JSON Schema."""
 
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WrapValidator
 
+from agents_run.manifest.network import parse_rule
 from felix_broker.core.agents import Role
 from felix_broker.core.commands import MAX_SAFE_INTEGER, InlineText, Name
-from felix_broker.core.limits import AGENTS
+from felix_broker.core.limits import AGENTS, MIB
 from felix_broker.core.money import parse_dollars
 
 
@@ -29,12 +31,24 @@ def _check_url(url: str) -> str:
     return url
 
 
+def _size(value: Any) -> Any:
+    if isinstance(value, str) and (size := re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]+)?) ?([kmgt])i?b?", value.lower())):
+        value = int(float(size[1]) * 1024 ** ("kmgt".index(size[2]) + 1))
+    if not isinstance(value, int) or value < _LEAST_MEMORY_BYTES:
+        raise ValueError("give a size with its unit, such as 512M or 4G, and at least 16M")
+    return value
+
+
+_LEAST_MEMORY_BYTES = 16 * MIB
+
 Positive = Annotated[int, Field(ge=1, le=MAX_SAFE_INTEGER)]
 Dollars = Annotated[
     Decimal, Field(ge=0, decimal_places=6), BeforeValidator(_dollars, json_schema_input_type=float | str)
 ]
 Variable = Annotated[str, AfterValidator(_check_variable)]
 Url = Annotated[str, AfterValidator(_check_url)]
+Host = Annotated[str, AfterValidator(lambda text: str(parse_rule(text)))]
+Size = Annotated[int, Field(le=MAX_SAFE_INTEGER), BeforeValidator(_size, json_schema_input_type=int | str)]
 
 
 class Part(BaseModel):
@@ -92,13 +106,48 @@ class Limits(Part):
     """The longest reply to one model call."""
 
 
+class SandboxSpec(Part):
+    network: list[Host] = Field(default_factory=list)
+    """Hosts that it may reach: `example.org`, `*.example.org`, `127.0.0.1:8000`, or `*` for every public one."""
+    read: list[str] = Field(default_factory=list)
+    """Files and folders that it may read, besides the system, the toolchains on PATH and the workspace."""
+    write: list[str] = Field(default_factory=list)
+    """Folders that it may write, besides the workspace and its private home and temporary folder."""
+    memory: Size | None = None
+    """For all its processes together, such as `512M`. By default `4G`."""
+    processes: Positive = 512
+    """How many may run at once."""
+
+
+def _sandbox(value: Any, _: Callable[[Any], Any]) -> Any:
+    """Left to pydantic, a mistake in the mapping would also be reported as not being a boolean."""
+    if value is None or isinstance(value, bool | SandboxSpec):
+        return value
+    if not isinstance(value, dict):
+        raise ValueError("it must be true, false, or a mapping such as {network: [example.org]}")
+    return SandboxSpec.model_validate(value)
+
+
+class Web(Part):
+    """For the sets of tools `web` and `browser`."""
+
+    search: Literal["searxng", "exa"] | None = None
+    """The service behind `web_search`. Without one, that tool is not offered."""
+    url: Url | None = None
+    """The search service's address. SearXNG needs it."""
+    key_env: Variable | None = None
+    """The name of the environment variable that holds the service's key. For Exa by default `EXA_API_KEY`."""
+    hosts: list[Host] = Field(default_factory=lambda: ["*"])
+    """Those that pages may come from, besides an agent's `sandbox.network`. By default every public one."""
+
+
 class AgentSpec(Part):
     role: Role = "worker"
     count: Annotated[int, Field(ge=1, le=AGENTS)] = 1
     description: str = ""
     """What it is good for, as planners, routers and the other members of a chat are told."""
     model: str | None = None
-    """`PROVIDER:NAME`, such as `google:gemini-3.8-flash`. An agent has one of `model`, `command` and `function`."""
+    """`PROVIDER:NAME`, such as `google:gemini-3.8-flash`. Or give `host`, `command` or `function`."""
     base_url: Url | None = None
     """Another address for the provider, such as that of an OpenAI-compatible server."""
     api: Literal["responses", "chat"] | None = None
@@ -106,11 +155,19 @@ class AgentSpec(Part):
     api_key_env: Variable | None = None
     """The name of the environment variable that holds the key. By default the provider's usual one."""
     settings: dict[str, JsonValue] = Field(default_factory=dict)
-    """Model settings by pydantic-ai's names, such as `temperature`, `thinking` and `openai_reasoning_effort`."""
+    """Model settings by pydantic-ai's names, such as `temperature`, `thinking` and `openai_reasoning_effort`.
+    For a host: `model`, and `args`, a list of further arguments."""
+    host: Literal["claude-code", "codex"] | None = None
+    """The real program, headless, in the sandbox, with Felix's tools."""
     command: list[str] | None = None
     """A program that gets each task's body on stdin and prints its result."""
     proxy: bool = False
-    """Gives the command `ANTHROPIC_BASE_URL`, `OPENAI_BASE_URL` and keys that charge each call to its task."""
+    """Gives the command `ANTHROPIC_BASE_URL`, `OPENAI_BASE_URL` and keys that charge each call to its task.
+    On by default for a host, in the sandbox, and in version 2."""
+    sandbox: Annotated[SandboxSpec | bool | None, WrapValidator(_sandbox)] = None
+    """Confines what the agent runs. On by default, except for a command in version 1."""
+    env: list[Variable] = Field(default_factory=list)
+    """Names of environment variables that its programs inherit. Their values never enter the manifest or the log."""
     function: str | None = None
     """`module:name` or `file.py:name`: a Python function that takes a claim and returns its result."""
     prompt: str = ""
@@ -121,7 +178,7 @@ class AgentSpec(Part):
     budget: BudgetOrDollars | None = None
     """For each of its `count` agents."""
     tools: list[str] = Field(default_factory=list)
-    """`felix`, `workspace`, `ask_user`, a name in `mcp_servers`, a plugin's set, or a function as `file.py:name`."""
+    """A built-in set such as `workspace` or `shell`, a plugin's, a name in `mcp_servers`, or `file.py:function`."""
     allow: list[str] = Field(default_factory=lambda: ["*"])
     """Globs on the names of the tools that it may call."""
     deny: list[str] = Field(default_factory=list)
@@ -134,7 +191,8 @@ class AgentSpec(Part):
 
 
 class Manifest(Part):
-    version: Literal[1]
+    version: Literal[1, 2]
+    """In version 2 a command is sandboxed, pays through the proxy, and inherits only the variables in `env`."""
     goal: InlineText = ""
     budget: BudgetOrDollars | None = None
     prices: dict[str, Price] = Field(default_factory=dict)
@@ -145,11 +203,23 @@ class Manifest(Part):
     plugins: list[str] = Field(default_factory=list)
     """Python files or modules that add patterns or sets of tools."""
     workspace: str = "."
-    """The folder that the workspace tools stay inside. Paths in a manifest start from its own folder."""
+    """The folder in which agents work. Paths in a manifest start from its own folder."""
     mcp_servers: dict[Name, McpServer] = Field(default_factory=dict)
+    web: Web = Web()
     agents: Annotated[dict[Name, AgentSpec], Field(min_length=1)]
 
     def members(self, agent: str) -> list[str]:
         """The names under which one entry of `agents` joins the run."""
         count = self.agents[agent].count
         return [agent] if count == 1 else [f"{agent}-{number}" for number in range(1, count + 1)]
+
+    def sandbox_of(self, spec: AgentSpec) -> SandboxSpec | None:
+        """What confines the programs that this agent runs, if anything does."""
+        if spec.sandbox is False or (spec.sandbox is None and spec.command is not None and self.version == 1):
+            return None
+        return spec.sandbox if isinstance(spec.sandbox, SandboxSpec) else SandboxSpec()
+
+    def is_proxied(self, spec: AgentSpec) -> bool:
+        if "proxy" in spec.model_fields_set or not (spec.command or spec.host):
+            return spec.proxy
+        return bool(self.version == 2 or spec.host or self.sandbox_of(spec))

@@ -24,6 +24,7 @@ from felix_broker.core.inert import inert
 log = logging.getLogger("felix_agents.worker")
 
 T = TypeVar("T")
+Help = Callable[[Claim, Callable[[], Awaitable[Claim | None]]], Awaitable[None]]
 
 _CLAIM_WAIT_S = 60
 _SURELY_INLINE_CHARS = limits.INLINE_TEXT_BYTES // 4
@@ -79,6 +80,18 @@ class ClaimLoop:
         if self._claiming is not None:
             with contextlib.suppress(RuntimeError):  # the loop has closed meanwhile
                 self._loop.call_soon_threadsafe(self._claiming.cancel)
+
+    async def help_with(self, waiting: Claim, pick: Callable[[], Awaitable[Claim | None]]) -> None:
+        """For a handler that waits on another task: does the one that `pick` claims, if any, in that handler's slot.
+
+        If this worker has been stopped, the waiting task is handed back, since what it waits for may never be done.
+        """
+        if self._claiming is None or self._claiming.done():
+            self._jobs[waiting.fence].interrupted = True
+            raise asyncio.CancelledError
+        if claim := await pick():
+            self._start(claim)
+            await asyncio.wait([self._jobs[claim.fence].task])
 
     async def _claim(self, queue: str | None, until_idle: bool) -> None:
         while True:

@@ -10,7 +10,7 @@ from agents_run.worker.reaper import Reaper, signal_group
 from felix_broker.core import limits
 
 STDERR_TAIL_BYTES = 32 * limits.KIB
-_TERMINATE_S = 2
+TERMINATE_S = 2
 _DRAIN_S = 1
 
 
@@ -93,7 +93,7 @@ async def run_process(
         try:
             if not watcher.exited.done():
                 signal_group(group, signal.SIGTERM)
-                await asyncio.wait([watcher.exited], timeout=_TERMINATE_S)
+                await asyncio.wait([watcher.exited], timeout=TERMINATE_S)
         finally:
             signal_group(group, signal.SIGKILL)
             reaper.forget(group)

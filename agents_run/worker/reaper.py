@@ -3,14 +3,20 @@
 This file is also the helper process, which runs without site-packages: import only the standard library.
 """
 
+import fcntl
 import os
 import shutil
 import signal
+import stat
 import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
+
+PLACEHOLDERS = "placeholders"
+"""In a sandbox's folder: a link to each placeholder that it uses."""
 
 
 class Reaper:
@@ -57,6 +63,19 @@ def signal_group(group: int, number: signal.Signals) -> None:
         os.killpg(group, number)
 
 
+def remove_placeholder(path: Path) -> None:
+    """Unless some sandbox still holds it. A placeholder has the sticky bit, and a folder stays if it has been filled."""
+    with suppress(OSError):
+        held = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            facts = os.fstat(held)
+            if facts.st_mode & stat.S_ISVTX and os.path.samestat(facts, path.lstat()):
+                (path.rmdir if stat.S_ISDIR(facts.st_mode) else path.unlink)()
+        finally:
+            os.close(held)
+
+
 def _exists(group: int) -> bool:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(group, 0)
@@ -76,6 +95,8 @@ def _reap() -> None:
             groups = set(filter(_exists, groups))
     for group in groups:
         signal_group(group, signal.SIGKILL)
+    for link in Path(sys.argv[1]).glob(f"*/{PLACEHOLDERS}/*"):
+        remove_placeholder(link.readlink())
     shutil.rmtree(sys.argv[1], ignore_errors=True)
 
 

@@ -1,6 +1,6 @@
 """Turns a function into a worker."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from agents_run.worker.attempts import AttemptError as AttemptError
 from agents_run.worker.claim_loop import ClaimLoop, log
@@ -67,6 +67,10 @@ class Worker:
                 raise
         finally:
             self._claim_loop = None
+
+    async def _help_with(self, waiting: Claim, pick: Callable[[], Awaitable[Claim | None]]) -> None:
+        assert self._claim_loop is not None
+        await self._claim_loop.help_with(waiting, pick)
 
     async def _note_what_is_left(self, agent: Agent) -> None:
         counts = (await agent.status()).get("tasks", {})

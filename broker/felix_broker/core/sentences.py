@@ -42,6 +42,7 @@ _AIMS = {
     "budget_set": "change the budget of",
     "lease_take": "lease",
     "message_send": "write to",
+    "sandbox_connect": "connect to",
 }
 
 # Each begins with its tone.

@@ -10,6 +10,7 @@ from pydantic import Field
 from felix_broker.core import budgets, limits
 from felix_broker.core.artifacts import text_fields, text_names
 from felix_broker.core.commands import Command, Count, InlineText, Key, Line, Meta, Ref
+from felix_broker.core.errors import Refused
 from felix_broker.core.lifecycle import find_task
 from felix_broker.core.records import ModelCall, OnCall, ToolCall
 from felix_broker.core.rules import CARRIED, FROM_RECORDS, Decision, Turn, decides, denial, folds, present
@@ -63,6 +64,11 @@ class ListSteps(Command):
     cursor: Count = 0
 
 
+class Connect(Command):
+    host: Key
+    reason: Line
+
+
 def _common(turn: Turn, command: Step) -> OnCall:
     given = present(task=command.task, code=command.code, meta=command.meta)
     fields: OnCall = {"duration_ms": command.duration_ms, **given}
@@ -102,6 +108,12 @@ def tool_call_log(turn: Turn, command: LogToolCall) -> Decision:
     more |= text_fields(state, "result", command.result, command.result_ref)
     call: ToolCall = {"kind": "tool_call", "tool": command.tool, **_common(turn, command), **more}
     return Decision([call], {"id": state.offset + 1, "step": "fence" in call})
+
+
+@decides(None, tokens=("agent", "runtime"))
+def sandbox_connect(turn: Turn, command: Connect) -> Decision:
+    """A connection that a sandbox has turned away. Being refused here too is what puts it on the log."""
+    raise Refused("denied", command.reason, {"resource": command.host})
 
 
 @decides("task.claim", "reads", tokens=("runtime",))

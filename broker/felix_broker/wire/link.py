@@ -13,6 +13,7 @@ import re
 import ssl
 import time
 from collections.abc import Callable, Iterator
+from urllib.parse import urlsplit
 
 import nats.errors
 from nats.aio.client import Client
@@ -226,6 +227,8 @@ class Link:
         await client.connect(
             self._urls[0],
             tls=client_context(self._token) if self._urls[0].startswith("tls:") else None,
+            # Through a tunnel, as from a sandbox, `tls://127.0.0.1:PORT#NAME` gives the name on the certificate.
+            tls_hostname=urlsplit(self._urls[0]).fragment or None,
             allow_reconnect=False,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,

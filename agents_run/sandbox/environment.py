@@ -1,0 +1,24 @@
+"""The environment variables that a program gets when it does not inherit them all."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from agents_run.sandbox.toolchains import ROOT_VARIABLES, TRUST_VARIABLES
+
+_HARMLESS = (
+    *("PATH", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SHELL", "LD_LIBRARY_PATH"),
+    *("VIRTUAL_ENV", "PYENV_VERSION", "RUSTUP_TOOLCHAIN", "HOME", "TMPDIR"),
+)
+"""They say where programs are and how to talk, and hold no secret. A sandbox replaces the last two."""
+PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+
+
+def baseline(names: Iterable[str] = ()) -> dict[str, str]:
+    """What every program needs, and those of `names` that are set."""
+    env = {"PATH": os.defpath, "LANG": "C.UTF-8"}
+    # rustup looks in the home, which in a sandbox is another.
+    if (rustup := Path.home() / ".rustup").is_dir():
+        env["RUSTUP_HOME"] = str(rustup)
+    wanted = (*_HARMLESS, *TRUST_VARIABLES, *ROOT_VARIABLES, *names)
+    return env | {name: os.environ[name] for name in wanted if name in os.environ}

@@ -1,0 +1,50 @@
+"""What one sandbox allows, whichever program enforces it."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from felix_broker.core import limits
+from felix_broker.core.errors import Refused
+
+MEMORY_BYTES = 4_096 * limits.MIB
+
+
+@dataclass(frozen=True)
+class Policy:
+    cwd: Path
+    workspace: Path | None = None
+    """Readable as a whole."""
+    writable: Sequence[Path] = ()
+    readable: Sequence[Path] = ()
+    own_files: Sequence[Path] = ()
+    """The manifest and what it names: readable, and never writable."""
+    hidden: Sequence[Path] = ()
+    """Besides the user's home and the Felix home."""
+    network: Sequence[str] = ()
+    memory_bytes: int | None = None
+    processes: int = 512
+    unix_sockets: bool = False
+    """Only for a sandbox that sees no folder of the user's."""
+    confined: bool = True
+    """Without it, programs run as the user, and only end with the attempt."""
+
+
+def cannot_confine(problem: str) -> Refused:
+    return Refused("invalid", f"The sandbox cannot be set up: {problem}.")
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def plain(path: Path) -> Path:
+    """Absolute and without `..`, but with its links."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def within(path: Path, folders: Iterable[Path]) -> bool:
+    # pathlib's own test takes ten times as long, and a sandbox's start makes thousands.
+    text = f"{path}/"
+    return any(text.startswith(f"{folder}/".replace("//", "/")) for folder in folders)

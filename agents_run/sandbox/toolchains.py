@@ -1,0 +1,92 @@
+"""What a program needs to read in order to run: the system, and the toolchains that PATH leads to.
+
+A folder on PATH may be an agent's to write, and a link that it planted there must not open anything up. So a link is
+followed only into a toolchain, which is known by files that no agent can have put there.
+"""
+
+import functools
+import os
+import stat
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from agents_run.manifest.own_code import installed_trees
+from agents_run.sandbox.policy import plain, real, within
+
+_LINUX = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /nix/store /var/cache/fontconfig /sys/devices/system/cpu"
+_MACOS = "/usr /bin /sbin /opt /System /Library /Applications /private/etc /private/var/db /private/var/select"
+SYSTEM = [Path(each) for each in (_MACOS if sys.platform == "darwin" else _LINUX).split()]
+
+TRUST_VARIABLES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS"),
+    "GIT_SSL_CAINFO",
+)
+ROOT_VARIABLES = ("RUSTUP_HOME", "PYENV_ROOT", "RBENV_ROOT", "ASDF_DATA_DIR", "JAVA_HOME", "GOROOT", "CONDA_PREFIX")
+
+_MARKS = ("pyvenv.cfg", "conda-meta", "shims", "include/node", "pkg/tool", "lib/ruby", "lib/jvm.cfg", "Cellar")
+_LINK_HOPS = 8
+_DEEPEST_PROGRAM = 4
+
+
+def toolchains(changeable: Sequence[Path], workspace: Path | None) -> list[Path]:
+    """`changeable` is the folders that some agent may write."""
+    search = [plain(Path(each)) for each in os.environ.get("PATH", "").split(os.pathsep) if each.startswith("/")]
+    named = [Path(value) for name in TRUST_VARIABLES + ROOT_VARIABLES if (value := os.environ.get(name))]
+    found = [Path(sys.prefix), Path(sys.base_prefix), *installed_trees(), *_leads_to(Path(sys.executable))]
+    found += [each for each in [*named, Path.home() / ".rustup"] if not within(plain(each), changeable)]
+    for folder in [*search, *([workspace / ".venv/bin"] if workspace else [])]:
+        with suppress(OSError):
+            trusted = not within(folder, changeable) and not within(real(folder), changeable)
+            found += _of_folder(folder, folder.stat().st_mtime_ns, trusted)
+    places = {place for each in found for place in (plain(each), real(each)) if place.exists()}
+    # The home is on some people's PATH, and is the prefix of some people's Python.
+    return [each for each in places if not within(real(Path.home()), [real(each)])]
+
+
+@functools.lru_cache(maxsize=256)
+def _of_folder(folder: Path, _changed_ns: int, trusted: bool) -> list[Path]:
+    found = [_toolchain_of(folder) or folder] if trusted else []
+    if not within(real(folder), SYSTEM) or folder.parts[:3] == ("/", "usr", "local"):
+        for link in [Path(entry.path) for entry in os.scandir(folder) if entry.is_symlink()]:
+            found += _leads_to(link)
+            if trusted and os.access(link, os.X_OK) and link.is_file():
+                found.append(real(link))
+    return list(dict.fromkeys(found))
+
+
+def _leads_to(link: Path) -> Iterator[Path]:
+    for _ in range(_LINK_HOPS):
+        if not link.is_symlink():
+            return
+        link = plain(link.parent / link.readlink())
+        # By where it really is, since on the way there may be a folder that only looks like a toolchain.
+        if (toolchain := _toolchain_of(link.parent)) and _is_toolchain(real(toolchain)):
+            yield toolchain
+
+
+def _toolchain_of(folder: Path) -> Path | None:
+    if "node_modules" in folder.parts:
+        return Path(*folder.parts[: folder.parts.index("node_modules") + 1])
+    return next(filter(_is_toolchain, [folder, *folder.parents][:_DEEPEST_PROGRAM]), None)
+
+
+def _is_toolchain(folder: Path) -> bool:
+    if folder.name == ".local" or within(Path.home(), [folder]):
+        return False
+    marked = folder.name == "node_modules" or any(os.path.exists(folder / mark) for mark in _MARKS)  # noqa: PTH110
+    return marked or any(folder.glob("lib/python3*/os.py"))
+
+
+@functools.cache
+def roots_own_files() -> list[Path]:
+    """What only root may read under /etc. Root in a sandbox has no powers, but still owns these."""
+    found = []
+    for folder, folders, files in os.walk("/etc") if os.geteuid() == 0 and sys.platform == "linux" else ():
+        for name in [*folders, *files]:
+            with suppress(OSError):
+                if not Path(folder, name).lstat().st_mode & stat.S_IROTH:
+                    found.append(Path(folder, name))
+                    folders[:] = [each for each in folders if each != name]
+    return found
