@@ -1,6 +1,6 @@
 """Puts the tools on a fastmcp server, which any transport can then serve."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -32,16 +32,21 @@ INSTRUCTIONS = (
 )
 
 
-def create_server(callers: Callers, instructions: str = INSTRUCTIONS) -> FastMCP:
+def create_server(
+    callers: Callers,
+    instructions: str = INSTRUCTIONS,
+    tools: Iterable[Definition] = TOOLS.values(),
+    prompts: bool = True,
+) -> FastMCP:
     server = FastMCP(
         "felix",
         instructions,
         version=version("felix-agents"),
-        tools=[_served(definition, callers) for definition in TOOLS.values()],
+        tools=[_served(definition, callers) for definition in tools],
         middleware=[_ListOnlyGranted(callers), _HearCancellations(callers), _RefuseUnknownTools()],
         mask_error_details=True,
     )
-    for prompt in PROMPTS:
+    for prompt in PROMPTS if prompts else ():
         server.add_prompt(_ServedPrompt(name=prompt.name, description=prompt.description, text=prompt.text))
     return server
 

@@ -76,13 +76,18 @@ class Source:
         self._values += 1
         if self._values > _VALUES:
             raise Refused("too_large", f"{self._file} may hold at most {_VALUES:,} values, aliases included.")
-        kind = SandboxSpec if place[:1] + place[2:] == ("agents", "sandbox") and isinstance(node, Object) else _bare(kind)
+        kind = (
+            SandboxSpec if place[:1] + place[2:] == ("agents", "sandbox") and isinstance(node, Object) else _bare(kind)
+        )
         if isinstance(node, Scalar):
             if get_origin(kind) is Literal:
                 return {str(choice): choice for choice in get_args(kind)}.get(node.text.lower(), node.text)
             if place[2:] == ("history",):
                 return node.text.lower()
-            if place[2:4] in (("settings", "stop_sequences"), ("settings", "args")) or place[2:] == ("sandbox", "memory"):
+            if place[2:4] in (("settings", "stop_sequences"), ("settings", "args")) or place[2:] == (
+                "sandbox",
+                "memory",
+            ):
                 return node.text
             is_text = kind in (str, Budget, _bare(Budget.model_fields["usd"].annotation))
             return node.text if is_text or (kind is int and isinstance(node.value, bool)) else node.value

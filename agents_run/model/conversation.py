@@ -21,12 +21,14 @@ from pydantic_ai.settings import ModelSettings
 from agents_run.manifest.member import Listen, Member
 from agents_run.model import history
 from agents_run.model.deltas import pass_text
-from agents_run.model.failures import Overflow
+from agents_run.model.failures import Overflow, Rejected
+from agents_run.model.images import Images
 from agents_run.model.meter import Call, MeteredModel, drain
 from agents_run.model.output import CUT_SHORT, OutputCheck
 from agents_run.model.prompts import system_prompt, task_prompt
 from agents_run.model.shortening import fitted, history_chars
 from agents_run.model.transcript import Progress, reply_indexes, restore
+from agents_run.tools.adapter import ClaimToolset
 from agents_run.tools.secrets import Masker
 from agents_run.tools.toolbox import Toolbox
 from agents_run.worker.attempts import AttemptError
@@ -34,6 +36,10 @@ from agents_run.worker.task_clock import TaskClock
 from felix_broker.client.answers import Claim
 
 CORRECTIONS = 3
+PROGRAMS_GONE = (
+    "Your work on this task was interrupted, and has been resumed. Your interpreters, terminals, background jobs and "
+    "browser pages are gone, as are the files in your home and in /tmp. The workspace is as you left it."
+)
 
 _TOOL_CALL_ID_CHARS = 256
 
@@ -71,17 +77,19 @@ class Conversations:
             messages.append(ModelRequest([SystemPromptPart(self._mask(system)), UserPromptPart(self._mask(task))]))
         elif nudge := _way_out(messages[-1]):
             messages.append(ModelRequest([UserPromptPart(nudge)]))
-        clock = TaskClock(limits.seconds)
-        agent = Agent[None, str](
-            _Turns(self, claim, clock, progress),
-            name="model",
-            toolsets=[self._toolbox.for_claim(claim, steps, clock)],
-            model_settings={"max_tokens": limits.max_tokens},
-            retries={"tools": limits.turns, "output": CORRECTIONS},
-        )
-        agent.output_validator(output.check)
+        clock, last = TaskClock(limits.seconds), messages[-1]
+        unanswered = [call.tool_call_id for call in last.tool_calls] if isinstance(last, ModelResponse) else []
+        news = [PROGRAMS_GONE] if self._toolbox.runs_programs and progress.tool_call_ids else []
         try:
-            async with clock.running():
+            async with self._toolbox.for_claim(claim, steps, clock, unanswered) as governor, clock.running():
+                agent = Agent[None, str](
+                    _Turns(self, claim, clock, progress, Images(self.member.agent, governor.images), news),
+                    name="model",
+                    toolsets=[ClaimToolset(governor, self.member.agent)],
+                    model_settings={"max_tokens": limits.max_tokens},
+                    retries={"tools": limits.turns, "output": CORRECTIONS},
+                )
+                agent.output_validator(output.check)
                 # Turns are counted across attempts, so the library's own count for one run is off.
                 result = await agent.run(message_history=messages, usage_limits=UsageLimits(request_limit=None))
         except UnexpectedModelBehavior as error:
@@ -102,8 +110,12 @@ def _way_out(last: ModelMessage) -> str | None:
 class _Turns(WrapperModel):
     """The model as the agent sees it."""
 
-    def __init__(self, owner: Conversations, claim: Claim, clock: TaskClock, progress: Progress) -> None:
+    def __init__(
+        self, owner: Conversations, claim: Claim, clock: TaskClock, progress: Progress, images: Images, news: list[str]
+    ) -> None:
+        """`news` is told with the first request."""
         super().__init__(owner.model)
+        self._images, self._news = images, news
         self._spec = owner.member.spec
         self._meter = owner.meter
         self._read = partial(owner.read, claim)
@@ -122,13 +134,15 @@ class _Turns(WrapperModel):
             raise AttemptError(
                 f"The model took {len(replies)} turns without finishing. Raise limits.turns and requeue the task."
             )
+        if self._news and isinstance(last := messages[-1], ModelRequest):
+            last.parts, self._news = [*last.parts, *map(UserPromptPart, self._news)], []
         carried = await history.carried(self._spec.history, messages, progress, self._summarize)
         while True:
             room = {} if progress.room_chars is None else {"room_chars": progress.room_chars}
             call = Call(
                 self._claim,
                 self._clock,
-                fitted(carried, progress.room_chars),
+                await self._images.added_to(told := fitted(carried, progress.room_chars)),
                 model_request_parameters,
                 new=messages[replies[-1] + 1 :] if replies else messages,
                 meta={"turn": len(replies) + 1, **room},
@@ -139,8 +153,12 @@ class _Turns(WrapperModel):
             try:
                 reply, progress.last_call = await self._meter.send(call)
                 return reply
+            except Rejected:
+                if call.messages is told or self._images.are_refused:
+                    raise
+                self._images.are_refused = True
             except Overflow as overflow:
-                if not (sent_chars := history_chars(call.messages)):
+                if not (sent_chars := history_chars(told)):
                     advice = "Shorten it, its dependencies' results or the skills, or lower limits.max_tokens."
                     message = f"The task is too long for the model even with no history. {advice} {overflow}"
                     raise AttemptError(message, retry=False) from None

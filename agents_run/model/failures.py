@@ -5,6 +5,8 @@ import re
 
 from pydantic_ai import exceptions
 
+from agents_run.worker.attempts import AttemptError
+
 # Each server has words of its own, and most give no code. A limit on tokens a minute is none of these.
 _OVERFLOW = re.compile(
     r"context[ _-]?(length|window|size|limit|overflow)|exceeds? (the )?(available |model's )?context"
@@ -18,6 +20,15 @@ _OVERFLOW = re.compile(
 
 class Overflow(Exception):
     """The request is too long for the model, and nothing was charged for it."""
+
+
+class Rejected(AttemptError):
+    """The provider will not take the request as it is."""
+
+
+def is_rejection(error: Exception) -> bool:
+    """llama.cpp answers 500 to an image that its model cannot see."""
+    return status_of(error) in (400, 404, 415, 422) or (status_of(error) == 500 and "image input" in str(error))
 
 
 def status_of(error: BaseException) -> int | None:
@@ -37,7 +48,7 @@ def may_pass(error: Exception) -> bool:
     if isinstance(error, exceptions.ModelQuotaExceededError | exceptions.ModelRequestRejectedError):
         return False
     status = status_of(error)
-    return status is None or status in (408, 429) or status >= 500
+    return not is_rejection(error) and (status is None or status in (408, 429) or status >= 500)
 
 
 def code_of(error: BaseException) -> str:

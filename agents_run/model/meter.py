@@ -14,7 +14,7 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from agents_run.manifest.member import Member
 from agents_run.manifest.providers import api_of, key_variable, split_model
 from agents_run.model.cloud import uses_cloud_credentials
-from agents_run.model.failures import Overflow, code_of, is_overflow, may_pass
+from agents_run.model.failures import Overflow, Rejected, code_of, is_overflow, is_rejection, may_pass
 from agents_run.model.transcript import dump, mend
 from agents_run.model.wire import Admit, Exchange
 from agents_run.spend.bounds import Bounded, bound
@@ -83,7 +83,7 @@ class MeteredModel:
                 if is_overflow(error):
                     raise Overflow(self._explain(error, 1)) from None
                 if tries == TRIES or not may_pass(error):
-                    raise AttemptError(self._explain(error, tries)) from None
+                    raise (Rejected if is_rejection(error) else AttemptError)(self._explain(error, tries)) from None
                 pause_s = getattr(error, "retry_after", None)
             if pause_s is None:
                 pause_s = FIRST_PAUSE_S * 2 ** (tries - 1) * random.uniform(0.5, 1.5)

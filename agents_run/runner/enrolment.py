@@ -2,15 +2,17 @@
 
 from typing import NamedTuple
 
-from agents_run.manifest.schema import AgentSpec, Budget, Manifest
+from agents_run.manifest.schema import Budget, Manifest
 from agents_run.patterns.swarm import put_entry
-from agents_run.runner.loading import grant_pattern
+from agents_run.runner.loading import Loaded, grant_pattern
 from felix_broker.client.agent import Agent
 from felix_broker.core.errors import Refused
 from felix_broker.core.roles import starting_grants
 
 _MANIFEST = "swarm/manifest"
 _INPUT = "swarm/input"
+FILE = "swarm/file"
+"""Where the manifest was, for `agents-run shell`."""
 
 
 class Credentials(NamedTuple):
@@ -26,7 +28,9 @@ async def recall(operator: Agent, manifest: Manifest, text: str | None) -> tuple
     stored, stored_input = (await operator.board_get(_MANIFEST)).value, (await operator.board_get(_INPUT)).value
     mask = operator.masker.mask
     earlier = None if stored is None else Manifest.model_validate_json(stored)
-    if stored_input is None and (await operator.agent_list() or await operator.task_list(limit=1, brief=True)):
+    if stored_input is None and (
+        await _has_namesakes(operator, manifest) or await operator.task_list(limit=1, brief=True)
+    ):
         raise _other_work(operator, "has agents or tasks that are not a swarm's")
     if stored_input is not None and text is not None and mask(text) != mask(stored_input):
         raise _other_work(operator, "began with another input (leave the input out to resume it)")
@@ -36,6 +40,14 @@ async def recall(operator: Agent, manifest: Manifest, text: str | None) -> tuple
     ):
         raise _other_work(operator, f"began with a manifest that differs in its {' and '.join(changed)}")
     return earlier, text or stored_input or ""
+
+
+async def _has_namesakes(operator: Agent, manifest: Manifest) -> bool:
+    """Other agents are welcome only where they may have been added to serve a delegate's queue."""
+    present = {agent["name"] for agent in await operator.agent_list()}
+    if any("delegate" in spec.tools for spec in manifest.agents.values()):
+        present &= {name for entry in manifest.agents for name in manifest.members(entry)}
+    return bool(present)
 
 
 def as_stored(operator: Agent, manifest: Manifest) -> Manifest:
@@ -53,9 +65,12 @@ def _other_work(operator: Agent, why: str) -> Refused:
     return Refused("conflict", f"The run {operator.identity.run} {why}. Give the run a new name to start afresh.")
 
 
-async def enrol(operator: Agent, manifest: Manifest, earlier: Manifest | None, text: str) -> list[Credentials]:
+async def enrol(operator: Agent, loaded: Loaded, earlier: Manifest | None, text: str) -> list[Credentials]:
     """Only what changed in the manifest is applied, so that an operator's own `budget set` or `grant` stands."""
+    manifest = loaded.manifest
     await put_entry(operator, _INPUT, text)
+    if loaded.needs_sandbox:
+        await put_entry(operator, FILE, str(loaded.file))
     await _set_budget(operator, None, manifest.budget, earlier.budget if earlier else None)
     present = {agent["name"] for agent in await operator.agent_list()}
     enrolled = []
@@ -66,7 +81,7 @@ async def enrol(operator: Agent, manifest: Manifest, earlier: Manifest | None, t
             tokens = await (operator.agent_rotate(name) if name in present else operator.agent_add(name, spec.role))
             enrolled.append(Credentials(queue, name, tokens["token"], tokens["runtime_token"]))
             await _set_budget(operator, name, spec.budget, before.budget if before else None)
-    await _set_grants(operator, manifest, earlier, enrolled)
+    await _set_grants(operator, loaded, earlier, enrolled)
     # Last, so that a setup which was cut short is done again.
     await put_entry(operator, _MANIFEST, manifest.model_dump_json(exclude_unset=True, indent=2))
     dead = [task async for task in operator.all_tasks("dead", brief=True)]
@@ -82,20 +97,20 @@ async def _set_budget(operator: Agent, agent: str | None, budget: Budget | None,
         await operator.budget_set(budget.microusd, budget.tokens, agent=agent, unlimited=True)
 
 
-async def _set_grants(
-    operator: Agent, manifest: Manifest, earlier: Manifest | None, enrolled: list[Credentials]
-) -> None:
+async def _set_grants(operator: Agent, loaded: Loaded, earlier: Manifest | None, enrolled: list[Credentials]) -> None:
     held = {(each["agent"], each["action"], p) for each in await operator.grant_list() for p in each["patterns"]}
-    wanted = {grant for each in enrolled for grant in _grants(manifest.agents[each.queue], each)}
-    before = {grant for each in enrolled for grant in _grants(earlier.agents[each.queue], each)} if earlier else held
+    wanted = {grant for each in enrolled for grant in _grants(loaded.manifest, each, loaded)}
+    before = {grant for each in enrolled for grant in _grants(earlier, each, loaded)} if earlier else held
     for grant in sorted((before - wanted) & held):
         await operator.grant_remove(*grant)
     for grant in sorted(wanted - before):
         await operator.grant_add(*grant)
 
 
-def _grants(spec: AgentSpec, member: Credentials) -> set[tuple[str, str, str]]:
-    grants = starting_grants(spec.role, member.name) | {"task.claim": [member.queue]} | spec.grants
+def _grants(manifest: Manifest, member: Credentials, loaded: Loaded) -> set[tuple[str, str, str]]:
+    spec = manifest.agents[member.queue]
+    grants = {"task.post": list(manifest.agents)} if loaded.delegates(spec) else {}
+    grants |= starting_grants(spec.role, member.name) | {"task.claim": [member.queue]} | spec.grants
     return {
         (member.name, action, grant_pattern(action, each)) for action, patterns in grants.items() for each in patterns
     }

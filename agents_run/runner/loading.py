@@ -1,15 +1,19 @@
 """Loads a manifest, and checks that its parts fit each other."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from agents_run.files.values import Object
+from agents_run.hosts.checks import check_host
 from agents_run.manifest.namespace import Namespace
+from agents_run.manifest.own_code import named_python
 from agents_run.manifest.reading import Place, Source, field_name
-from agents_run.manifest.schema import AgentSpec, Budget, Manifest
+from agents_run.manifest.schema import AgentSpec, Manifest
 from agents_run.patterns.registry import Options, Pattern, find_pattern
+from agents_run.runner import confinement
+from agents_run.sandbox.site import Site
 from agents_run.tools.registry import ToolSet
 from agents_run.worker.startable import start_problem
 from felix_broker.core import limits
@@ -22,6 +26,7 @@ from felix_broker.core.roles import OPERATOR
 # Not every built-in set, since a manifest may have had a server of that name before there was such a set.
 _RESERVED_SETS = ("felix", "workspace", "ask_user")
 _FOR_MODELS = ("base_url", "api", "api_key_env", "settings", "prompt", "skills", "history")
+_FOR_HOSTS_TOO = ("settings", "prompt", "skills")
 _FOR_MODELS_TOOLS = ("tools", "allow", "deny", "approvals")
 
 
@@ -32,45 +37,71 @@ class Loaded:
     namespace: Namespace
     pattern: Pattern
     options: Options
+    sets: Mapping[str, ToolSet]
+    """One of each set of tools that an agent names, never opened. Those of `mcp_servers` are left out."""
+
+    @property
+    def shells(self) -> list[str]:
+        """The agents that can run what they please."""
+        return [name for name, spec in self.manifest.agents.items() if _has_shell(spec, self.sets)]
+
+    @property
+    def needs_sandbox(self) -> bool:
+        return any(
+            self.manifest.sandbox_of(spec) and (spec.command or spec.host or _has(spec, self.sets, "runs_programs"))
+            for spec in self.manifest.agents.values()
+        )
 
     @property
     def warnings(self) -> list[str]:
-        return [
-            f"The budget cannot bind {name}: if its command calls a model, that is neither seen nor limited. "
-            "Give it `proxy: true`."
-            for name, spec in self.manifest.agents.items()
-            if spec.command
-            and not spec.proxy
-            and any(each and each != Budget() for each in (self.manifest.budget, spec.budget))
-        ]
+        return list(confinement.warnings(self.manifest, self.file, self.shells))
+
+    def delegates(self, spec: AgentSpec) -> bool:
+        return _has(spec, self.sets, "delegates")
+
+
+def _has(spec: AgentSpec, sets: Mapping[str, ToolSet], trait: str) -> bool:
+    return any(getattr(sets.get(name), trait, False) for name in spec.tools)
+
+
+def _has_shell(spec: AgentSpec, sets: Mapping[str, ToolSet]) -> bool:
+    return bool(spec.host) or _has(spec, sets, "is_a_shell")
 
 
 @contextmanager
 def load(file: str, *, isolate: bool = True) -> Iterator[Loaded]:
     """Raises `Refused`, with a line for each problem. The Python that the manifest names lasts for the block."""
     source, path = Source(file), Path(file).expanduser().absolute()
-    with Namespace(path.parent, isolate=isolate) as namespace:
-        yield _checked(source, path, namespace)
+    manifest = source.build(Manifest, source.root)
+    # On `sys.path`, the folder could supply any optional import, so it goes there only for the manifest's own Python.
+    with Namespace(path.parent, isolate=isolate or not named_python(manifest)) as namespace:
+        yield _checked(source, manifest, path, namespace)
 
 
-def _checked(source: Source, path: Path, namespace: Namespace) -> Loaded:
-    manifest, folder = source.build(Manifest, source.root), path.parent
+def _checked(source: Source, manifest: Manifest, path: Path, namespace: Namespace) -> Loaded:
+    folder, sets = path.parent, dict[str, ToolSet]()
     _check_names(source, manifest)
     _check_servers(source, manifest)
     _check_prices(source, manifest)
+    if manifest.web.search == "searxng" and not manifest.web.url:
+        source.complain(("web", "search"), "give the address of your SearXNG as `url`")
     if not (folder / manifest.workspace).is_dir():
         source.complain(("workspace",), f"{folder / manifest.workspace} is not a folder")
     for index, plugin in enumerate(manifest.plugins):
         with _at(source, "plugins", index):
             namespace.module(plugin)
     for name, spec in manifest.agents.items():
-        _check_agent(source, ("agents", name), spec, manifest, namespace)
+        _check_agent(source, ("agents", name), spec, manifest, namespace, sets)
     with _at(source, "pattern"):
         pattern = find_pattern(manifest.pattern, namespace)
     source.require_sound()
+    for name, spec in manifest.agents.items():
+        if spec.command or _has_shell(spec, sets):
+            confinement.check_sandbox(source, ("agents", name), Site(manifest, spec, folder, path))
+    source.require_sound()
     given = (value for key, value in source.root.items() if field_name(key) == "options" and manifest.options)
     options = source.build(pattern.options, next(given, Object(1)), ("options",), manifest)
-    return Loaded(manifest, path, namespace, pattern, options)
+    return Loaded(manifest, path, namespace, pattern, options, sets)
 
 
 @contextmanager
@@ -111,22 +142,44 @@ def _check_prices(source: Source, manifest: Manifest) -> None:
             source.complain(("prices", model), "it is given twice. Remove one")
 
 
-def _check_agent(source: Source, place: Place, spec: AgentSpec, manifest: Manifest, namespace: Namespace) -> None:
+def _check_agent(
+    source: Source, place: Place, spec: AgentSpec, manifest: Manifest, namespace: Namespace, sets: dict[str, ToolSet]
+) -> None:
+    """Adds the agent's sets of tools to `sets`."""
     _check_grants(source, place, spec)
-    if spec.proxy and spec.command is None:
-        source.complain((*place, "proxy"), "it applies only to an agent with a `command`. Remove it")
-    if sum(each is not None for each in (spec.model, spec.command, spec.function)) != 1:
-        source.complain(place, "give exactly one of `model`, `command` and `function`")
-    elif spec.model is not None:
-        _check_model(source, place, spec, manifest, namespace)
-    else:
-        for field in spec.model_fields_set.intersection(_FOR_MODELS + _FOR_MODELS_TOOLS):
+    if spec.proxy and spec.command is None and spec.host is None:
+        source.complain((*place, "proxy"), "it applies only to an agent with a `command` or a `host`. Remove it")
+    if sum(each is not None for each in (spec.model, spec.host, spec.command, spec.function)) != 1:
+        source.complain(place, "give exactly one of `model`, `host`, `command` and `function`")
+        return
+    if spec.model is not None:
+        sets |= _check_model(source, place, spec, manifest, namespace)
+        return
+    for field in spec.model_fields_set.intersection(_FOR_MODELS + _FOR_MODELS_TOOLS):
+        if not (spec.host and field in _FOR_HOSTS_TOO):
             source.complain((*place, field), "it applies only to an agent with a `model`. Remove it")
-        with _at(source, *place, "function" if spec.command is None else "command"):
-            if spec.command is None:
-                namespace.function(spec.function or "")
-            else:
-                _check_command(spec.command, namespace.folder)
+    if spec.host is not None:
+        _check_host(source, place, spec, namespace.folder)
+    elif spec.command is not None:
+        with _at(source, *place, "command"):
+            _check_command(spec.command, namespace.folder)
+    else:
+        for field in [field for field in ("sandbox", "env") if getattr(spec, field)]:
+            source.complain((*place, field), "a function runs inside the runner. To confine it, make it a `command`")
+        with _at(source, *place, "function"):
+            namespace.function(spec.function or "")
+
+
+def _check_host(source: Source, place: Place, spec: AgentSpec, folder: Path) -> None:
+    from agents_run.model.skills import SkillError, read_skill
+
+    for field, problem in check_host(spec):
+        source.complain((*place, *field), problem)
+    for index, skill in enumerate(spec.skills):
+        try:
+            read_skill(folder, skill)
+        except SkillError as error:
+            source.complain((*place, "skills", index), str(error))
 
 
 def _check_command(command: list[str], folder: Path) -> None:
@@ -152,7 +205,9 @@ def grant_pattern(action: str, pattern: str) -> str:
     return parse(ChangeGrant, {"name": "any", "action": action, "pattern": pattern}).canonical_pattern
 
 
-def _check_model(source: Source, place: Place, spec: AgentSpec, manifest: Manifest, namespace: Namespace) -> None:
+def _check_model(
+    source: Source, place: Place, spec: AgentSpec, manifest: Manifest, namespace: Namespace
+) -> dict[str, ToolSet]:
     # The model libraries take seconds to load, and a swarm of commands needs none of them.
     from agents_run.model.handler import check_model
     from agents_run.tools.selection import make_set, problems
@@ -171,3 +226,4 @@ def _check_model(source: Source, place: Place, spec: AgentSpec, manifest: Manife
             source.complain((*place, *field.split(".", 1)), reason)
         else:
             source.complain((*place, "model"), problem)
+    return sets

@@ -4,12 +4,14 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 from agents_run.manifest.member import Listen, Member
 from agents_run.runner.enrolment import Credentials
 from agents_run.runner.loading import Loaded
 from agents_run.runner.program import Program
+from agents_run.sandbox.site import Site
 from agents_run.tools.secrets import own_key_variables
 from agents_run.worker.attempts import BudgetOut
 from agents_run.worker.reaper import Reaper
@@ -55,12 +57,17 @@ class WorkerPool:
             async with self._connecting:
                 agent = self.clients[credentials.name] = await self._connect(parts, credentials.token)
                 runtime = await self._connect(parts, credentials.runtime_token)
-            member = Member(manifest.agents[credentials.queue], manifest, self._loaded.namespace, agent, runtime, file)
+            spec, namespace = manifest.agents[credentials.queue], self._loaded.namespace
+            help_with = partial(self._help_with, credentials.name)
+            member = Member(spec, manifest, namespace, agent, runtime, file, self._reaper, help_with)
             handle = await parts.enter_async_context(self._handler(member, credentials))
             worker = self._workers[credentials.name] = Worker(None, handle, queue=credentials.queue)
             # Nothing is spent until every agent has been able to start.
             await self._together.wait()
             await worker.run_as(agent)
+
+    async def _help_with(self, name: str, waiting: Claim, pick: Callable[[], Awaitable[Claim | None]]) -> None:
+        await self._workers[name]._help_with(waiting, pick)
 
     async def _connect(self, parts: AsyncExitStack, token: str) -> Agent:
         client = await parts.enter_async_context(connect(token, patience_s=limits.RETRY_WINDOW_S))
@@ -74,6 +81,11 @@ class WorkerPool:
             yield member.namespace.function(member.spec.function)
         elif member.spec.command:
             yield self._minding_the_budget(self._command_handler(member), credentials)
+        elif member.spec.host:
+            from agents_run.runner.host_handler import host_handler
+
+            async with host_handler(member, self._site(member), self._claim_keys_of(member)) as run_host:
+                yield self._minding_the_budget(run_host, credentials)
         else:
             from agents_run.model.handler import model_handler
 
@@ -81,17 +93,25 @@ class WorkerPool:
                 yield self._minding_the_budget(run_model, credentials)
 
     def _command_handler(self, member: Member) -> Callable[[Claim], Awaitable[str]]:
-        spec = member.spec
-        claim_keys = self._claim_keys if spec.proxy else None
+        spec, site, claim_keys = member.spec, self._site(member), self._claim_keys_of(member)
         program = Program(spec.command or (), self._reaper, claim_keys, self._keys, member.folder, spec.limits.seconds)
+        program.is_own_agent = member.manifest.version == 2 or site.is_confined
+        program.inherits = spec.env if program.is_own_agent or "env" in spec.model_fields_set else None
+        program.site = site if site.is_confined else None
 
         async def handle(claim: Claim) -> str:
             texts = [text for text in (claim.body, *(task.result for task in claim.dependencies)) if text]
             stdin = "".join(text.removesuffix("\n") + "\n" for text in texts)
-            meta = {"FELIX_TASK_META": json.dumps(claim.meta or {})}
+            meta = {"FELIX_TASK_META": json.dumps(claim.meta or {}), "FELIX_WORKSPACE": str(site.workspace)}
             return await program.run(claim, stdin, member.agent, member.runtime, meta)
 
         return handle
+
+    def _site(self, member: Member) -> Site:
+        return Site(member.manifest, member.spec, member.folder, member.file, self._reaper.folder)
+
+    def _claim_keys_of(self, member: Member) -> "ClaimKeys | None":
+        return self._claim_keys if member.manifest.is_proxied(member.spec) else None
 
     def _minding_the_budget(self, run: Callable[[Claim], Awaitable[str]], credentials: Credentials) -> Handler:
         async def handle(claim: Claim) -> str:

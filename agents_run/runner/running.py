@@ -11,6 +11,7 @@ from typing import Any
 
 import anyio
 
+from agents_run.hosts.checks import missing_host_keys
 from agents_run.manifest.member import Listen
 from agents_run.manifest.schema import Manifest
 from agents_run.patterns.swarm import Swarm, put_entry
@@ -22,6 +23,7 @@ from agents_run.runner.notices import log
 from agents_run.runner.outages import Outages, watching
 from agents_run.runner.pool import WorkerPool
 from agents_run.runner.stack import admin_token
+from agents_run.sandbox.probe import require_sandbox
 from agents_run.surrogates import mended
 from agents_run.tools.secrets import own_key_variables
 from agents_run.worker import open_files
@@ -60,6 +62,8 @@ async def open_runner(
         loaded = parts.enter_context(load(os.fspath(file), isolate=isolate))
         manifest, specs = loaded.manifest, loaded.manifest.agents.values()
         open_files.require(agents=sum(spec.count for spec in specs), commands=any(spec.command for spec in specs))
+        if loaded.needs_sandbox:
+            await require_sandbox()
         if run is None:
             _require_keys(manifest)
             stem = "".join(each if each.isascii() and each.isalnum() else "-" for each in loaded.file.stem)
@@ -123,13 +127,13 @@ class Runner:
                 log.warning("  %s", edit)
         for warning in self.loaded.warnings:
             log.warning("Warning: %s", warning)
-        return await enrol(operator, manifest, earlier, self.text)
+        return await enrol(operator, self.loaded, earlier, self.text)
 
     async def _work(self, enrolled: list[Credentials], listen: Listen | None) -> str:
         manifest, operator = self.loaded.manifest, self.operator
         async with AsyncExitStack() as parts:
             claim_keys = None
-            if any(spec.proxy for spec in manifest.agents.values()):
+            if any(map(manifest.is_proxied, manifest.agents.values())):
                 from agents_run.spend.prices import Prices
                 from agents_run.spend.proxy.claim_keys import runners_proxy
 
@@ -174,11 +178,14 @@ def can_resume(error: BaseException) -> bool:
 
 
 def _require_keys(manifest: Manifest) -> None:
+    missing = {name for spec in manifest.agents.values() if spec.host for name in missing_host_keys(spec, manifest)}
     if models := [spec for spec in manifest.agents.values() if spec.model]:
         from agents_run.model.handler import missing_keys
 
-        if missing := sorted({name for spec in models for name in missing_keys(spec)}):
-            raise Refused("invalid", f"Set {' and '.join(missing)} in the environment. Keys never go in a manifest.")
+        missing.update(name for spec in models for name in missing_keys(spec))
+    if missing:
+        names = " and ".join(sorted(missing))
+        raise Refused("invalid", f"Set {names} in the environment. Keys never go in a manifest.")
 
 
 async def _operator_token(token: str, run: str, manifest: Manifest) -> str:

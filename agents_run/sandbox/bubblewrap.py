@@ -57,9 +57,20 @@ def command(program: Path, policy: Policy, layout: Layout, folder: Path, stack: 
     words += ["--as-pid-1", "--seccomp", rules.fileno(), *["--disable-userns"] * _can_disable_userns(program)]
     # Root could otherwise change the kernel's settings, which check only the user id.
     words += ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--bind", folder / "shm", "/dev/shm"]
-    words += ["--bind", folder / "tmp", TEMPORARY, "--bind", folder / "home", HOME, "--ro-bind", folder / "given", GIVEN]
+    words += [
+        "--bind",
+        folder / "tmp",
+        TEMPORARY,
+        "--bind",
+        folder / "home",
+        HOME,
+        "--ro-bind",
+        folder / "given",
+        GIVEN,
+    ]
+    shown = layout.shown()
     # Beside a workspace under /tmp, a write would seem to succeed, and be lost with the private folder.
-    below = [path.parts[2:] for path in [*layout.access, policy.cwd] if within(path, [TEMPORARY])]
+    below = [path.parts[2:] for path in [*shown, policy.cwd] if within(path, [TEMPORARY])]
     sealed = [*{TEMPORARY / parts[0] for parts in below if len(parts) > 1}]
     words += [word for path in sealed for word in ("--tmpfs", path)]
     for path, access in layout.in_order():
@@ -74,12 +85,8 @@ def command(program: Path, policy: Policy, layout: Layout, folder: Path, stack: 
             words += ["--ro-bind", os.devnull, path]
     if layout.at(policy.cwd) == "none":
         words += ["--dir", policy.cwd]
-    words += [word for path in [*sealed, "/dev", "/"] if path not in _shown(layout) for word in ("--remount-ro", path)]
+    words += [word for path in [*sealed, "/dev", "/"] if path not in shown for word in ("--remount-ro", path)]
     return [*map(str, words), "--"], rules.fileno()
-
-
-def _shown(layout: Layout) -> list[Path]:
-    return [path for path, access in layout.access.items() if access != "none"]
 
 
 @functools.cache

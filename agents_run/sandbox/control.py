@@ -1,11 +1,13 @@
 """The runner's end of the line to a sandbox's first process, `inside.py`."""
 
 import asyncio
+import functools
 import marshal
 import os
 import socket
 import subprocess
 import sys
+import tempfile
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple
 from agents_run.sandbox import inside
 
 PYTHON = Path(os.path.realpath(sys.executable))
+_START = "import marshal, sys; exec(marshal.loads(sys.stdin.buffer.read())); main(int(sys.argv[1]))"
 _LEAVE_S = 5
 _STDERR_BYTES = 2_000
 
@@ -41,10 +44,13 @@ class Control:
         self._gone = asyncio.Event()
         self._closing = False
         self.why_ended: str | None = None
+        code = tempfile.TemporaryFile()  # noqa: SIM115
         try:
+            code.write(_compiled())
+            code.seek(0)
             self._process = subprocess.Popen(
-                [*wrapper, PYTHON, "-I", "-S", "-X", "utf8", inside.__file__, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
+                [*wrapper, PYTHON, "-I", "-S", "-X", "utf8", "-c", _START, str(theirs.fileno())],
+                stdin=code,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 pass_fds=[theirs.fileno(), *passed],
@@ -58,6 +64,7 @@ class Control:
             raise
         finally:
             theirs.close()
+            code.close()
         self._line.setblocking(False)
         self._loop.add_reader(self._line, self._read)
 
@@ -153,6 +160,12 @@ class Control:
         with suppress(BlockingIOError):
             return os.read(stderr, _STDERR_BYTES).decode(errors="replace").strip()
         return ""
+
+
+@functools.cache
+def _compiled() -> bytes:
+    """Compiling it at each start would take as long as starting Python does."""
+    return marshal.dumps(compile(Path(inside.__file__).read_bytes(), inside.__file__, "exec"))
 
 
 def _settle(exited: "asyncio.Future[int]", code: int) -> None:

@@ -25,7 +25,7 @@ async def serve_proxy(dial: Dial, inner: Streams) -> None:
         async with asyncio.timeout(_HEAD_S):
             request = await _next(asking, inner[0])
         if not isinstance(request, h11.Request):
-            return
+            return None
         tunnel, target = request.method == b"CONNECT", request.target.decode("latin-1")
         url = urlsplit(f"//{target}" if tunnel else target)
         if not url.hostname or url.scheme != ("" if tunnel else "http"):
@@ -75,7 +75,9 @@ async def _copy(
     """The rest of one message."""
     while isinstance(event := await _next(source, reader), h11.Event) and not isinstance(event, h11.ConnectionClosed):
         if isinstance(event, h11.Response):
-            event = h11.Response(status_code=event.status_code, reason=event.reason, headers=_passed_on(event, b"close"))
+            event = h11.Response(
+                status_code=event.status_code, reason=event.reason, headers=_passed_on(event, b"close")
+            )
         elif isinstance(event, h11.InformationalResponse):
             event = h11.InformationalResponse(status_code=event.status_code, headers=event.headers)
         writer.write(sink.send(event) or b"")

@@ -1,22 +1,25 @@
 """The first process of a sandbox. It starts the others, holds them to their limits, and ends them all when it is left.
 
 Requests come from the runner, and are trusted. What goes back is three numbers and perhaps a descriptor, so the runner
-parses nothing from in here. This runs without site-packages at every start: import little, and only from the standard
-library.
+parses nothing from in here. This runs at every start, without site-packages. It imports the standard library's C modules
+and not their wrappers, which would take a fifth of the time that a sandbox costs.
 """
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import _struct
+import errno
+import fcntl
 import marshal
-import os
+import posix as os
+import resource
 import select
-import struct
 import sys
 import time
 
-REPORT = struct.Struct("!iii")
+REPORT = _struct.Struct("!iii")
 """Its kind and two numbers."""
-LENGTH = struct.Struct("!I")
+LENGTH = _struct.Struct("!I")
 ANSWER, EXITED, OUT_OF_MEMORY, TOO_MANY_PROCESSES, UNGUARDED = range(5)
 """An answer is an errno or 0, and a value. The others come unasked."""
 
@@ -42,7 +45,7 @@ class _Supervisor:
         _signal.signal(_signal.SIGCHLD, lambda *_: None)
         # The kernel gives the first process no signal that it has no handler for.
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
-        poll, due = select.poll(), 0.0
+        poll, due = select.poll(), time.monotonic() + _WATCH_EVERY_S
         poll.register(woken, select.POLLIN)
         poll.register(self._control, select.POLLIN)
         while True:
@@ -133,7 +136,7 @@ class _Supervisor:
         return data
 
     def _report(self, kind: int, first: int = 0, second: int = 0, descriptor: int | None = None) -> None:
-        rights = [] if descriptor is None else [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))]
+        rights = [] if descriptor is None else [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _struct.pack("i", descriptor))]
         self._control.sendmsg([REPORT.pack(kind, first, second)], rights)
         if descriptor is not None:
             os.close(descriptor)
@@ -141,10 +144,8 @@ class _Supervisor:
     def _become(
         self, streams: tuple[int, ...], command: list[str], env: dict[str, str], cwd: str, terminal: bool, failure: int
     ) -> None:
-        number = 22
+        number = errno.EINVAL
         try:
-            import fcntl
-
             os.setsid()
             # Out of the way first, since one may have a number that another is to get.
             failure, *moved = (fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, len(streams)) for each in (failure, *streams))
@@ -160,7 +161,7 @@ class _Supervisor:
                 _signal.signal(each, _signal.SIG_DFL)
             self._set_limits()
             os.chdir(cwd)
-            os.execvpe(command[0], command, env)
+            _execute(command, env)
         except OSError as error:
             number = error.errno or number
         finally:
@@ -169,8 +170,6 @@ class _Supervisor:
 
     def _set_limits(self) -> None:
         """The kernel's own hold between two looks. Runtimes reserve more than they use, so memory's is only if asked."""
-        import resource
-
         limits = {resource.RLIMIT_CORE: 0}
         if self._is_init and self._hard_memory:
             limits[resource.RLIMIT_DATA] = self._memory
@@ -222,6 +221,19 @@ class _Supervisor:
                 raise EOFError
 
 
+def _execute(command: list[str], env: dict[str, str]) -> None:
+    folders = [] if "/" in command[0] else env.get("PATH", "").split(":")
+    refusal = OSError(errno.ENOENT, "")
+    for path in [f"{folder or '.'}/{command[0]}" for folder in folders] or command[:1]:
+        try:
+            os.execve(path, command, env)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            refusal = error
+    raise refusal
+
+
 def _kill(target: int, number: int) -> bool:
     try:
         os.kill(target, number)
@@ -248,20 +260,23 @@ def _own_bytes(pid: str) -> int:
 
 
 def _children() -> list[int]:
-    parents = {pid: _about(pid, "stat").rpartition(b")")[2].split()[1:2] for pid in os.listdir("/proc") if pid.isdigit()}
+    parents = {
+        pid: _about(pid, "stat").rpartition(b")")[2].split()[1:2] for pid in os.listdir("/proc") if pid.isdigit()
+    }
     return [int(pid) for pid, parent in parents.items() if parent == [b"%d" % os.getpid()]]
 
 
-def _main() -> None:
+def main(line: int) -> None:
     if sys.platform == "linux":
-        import ctypes
+        import _ctypes
 
-        prctl = ctypes.CDLL(None).prctl
+        function = type("Function", (_ctypes.CFuncPtr,), {"_flags_": _ctypes.FUNCFLAG_CDECL})
+        prctl = function(_ctypes.dlsym(_ctypes.dlopen(None), "prctl"))  # type: ignore[arg-type]
         # No other process may trace this one, or take its descriptors through /proc.
         if prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0) or prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
             sys.exit("prctl is not allowed here")
-    os.set_inheritable(int(sys.argv[1]), False)
-    supervisor = _Supervisor(_socket.socket(fileno=int(sys.argv[1])))
+    os.set_inheritable(line, False)
+    supervisor = _Supervisor(_socket.socket(fileno=line))
     try:
         supervisor.serve()
     except (EOFError, ConnectionError):
@@ -269,7 +284,3 @@ def _main() -> None:
     finally:
         supervisor.end_all()
     os._exit(0)
-
-
-if __name__ == "__main__":
-    _main()

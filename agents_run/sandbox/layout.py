@@ -1,34 +1,44 @@
 """Works out, from a policy, what a sandbox sees at each path. Whatever is not listed is not there."""
 
+import functools
 import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
 from agents_run.manifest.own_code import installed_trees
 from agents_run.sandbox.policy import Policy, cannot_confine, plain, real, within
 from agents_run.sandbox.protected import protected_in, repository_at
-from agents_run.sandbox.toolchains import SYSTEM, roots_own_files, toolchains
+from agents_run.sandbox.toolchains import SYSTEM, roots_own_files, toolchain_of_program, toolchains
 from felix_broker.client.slots import home_folder
 
 Access = Literal["read", "write", "none"]
 
 
-@dataclass
 class Layout:
-    access: dict[Path, Access]
-    """The longest path that leads to a file decides."""
-    protected: list[Path]
-    """Those that are read-only inside a writable folder. Some may not exist."""
+    def __init__(self) -> None:
+        self.protected: list[Path] = []
+        """What is read-only inside a writable folder. Some of it may not exist."""
+        self._rules: dict[tuple[str, ...], tuple[Path, Access]] = {}
+
+    def set(self, path: Path, access: Access) -> None:
+        self._rules[path.parts] = path, access
 
     def at(self, path: Path) -> Access:
-        return next((self.access[each] for each in (path, *path.parents) if each in self.access), "none")
+        """The longest path that leads there decides."""
+        parts = path.parts
+        while parts and parts not in self._rules:
+            parts = parts[:-1]
+        return self._rules[parts][1] if parts else "none"
 
     def in_order(self) -> list[tuple[Path, Access]]:
-        return sorted(self.access.items(), key=lambda each: each[0].parts)
+        return [self._rules[parts] for parts in sorted(self._rules)]
+
+    def shown(self) -> list[Path]:
+        return [path for path, access in self._rules.values() if access != "none"]
 
 
 def plan(policy: Policy) -> Layout:
@@ -42,25 +52,37 @@ def plan(policy: Policy) -> Layout:
         if within(real(Path.home()), [folder]) or folder in map(real, (Path("/tmp"), Path(tempfile.gettempdir()))):
             raise cannot_confine(f"{folder} holds other programs' files. Give the agents a folder of their own")
 
-    layout = Layout({path: "read" for path in SYSTEM if path.exists()}, [])
-    _show(layout, [*workspace, *toolchains(changeable, policy.workspace)])
-    for private in [real(Path.home()), *secrets, *roots_own_files()]:
-        _hide(layout, private)
+    layout, tools = Layout(), toolchains(changeable, policy.workspace)
+    _show(layout, [*filter(Path.exists, SYSTEM), *workspace, *tools])
+    for path in roots_own_files():
+        layout.set(path, "none")
+    _hide(layout, [real(Path.home()), *secrets])
     outside = [file for file in map(plain, policy.own_files) if not within(file, changeable) and file.exists()]
-    _show(layout, [*workspace, *toolchains(changeable, policy.workspace), *policy.readable, *outside])
+    _show(layout, [*workspace, *tools, *(each for file in outside for each in toolchain_of_program(file))])
+    _show(layout, [place for each in [*policy.readable, *outside] for place in (plain(each), real(each))])
     for folder in policy.writable:
-        layout.access |= dict.fromkeys((real(folder), *[plain(folder)] * (layout.at(plain(folder)) == "none")), "write")
+        if layout.at(plain(folder)) == "none":
+            layout.set(plain(folder), "write")
+        layout.set(real(folder), "write")
     _share_repository(layout, policy.workspace)
-    for private in secrets:
-        _hide(layout, private)
+    _hide(layout, secrets)
 
-    guarded = [Path(sys.prefix), Path(sys.base_prefix), *installed_trees(), *policy.own_files]
+    guarded = [*(path for path in _runners_python() if within(path, changeable)), *policy.own_files]
     # Python would run a cached copy in the place of the file.
     guarded += [file.parent / "__pycache__" for file in policy.own_files if file.suffix == ".py"]
     roots = [folder for folder in dict.fromkeys([*changeable, *_repositories(changeable)]) if folder.is_dir()]
     for path in [*guarded, *(path for root in roots for path in _protected(root, policy))]:
         _protect(layout, plain(path), changeable)
+    for path in policy.pinned:
+        if layout.at(path) == "write" and path.exists() and real(path) == path:
+            _pin(layout, path)
     return layout
+
+
+@functools.cache
+def _runners_python() -> list[Path]:
+    trees = [Path(sys.prefix), Path(sys.base_prefix), *installed_trees()]
+    return [*trees, *map(real, trees)]
 
 
 def _check(path: Path, changeable: list[Path], secrets: list[Path]) -> None:
@@ -77,16 +99,18 @@ def _token_file() -> Path | None:
 
 
 def _show(layout: Layout, paths: Iterable[Path]) -> None:
-    for path in sorted({place for each in paths for place in (plain(each), real(each))}, key=lambda each: each.parts):
+    for path in sorted(paths, key=lambda each: each.parts):
         if layout.at(path) == "none":
-            layout.access[path] = "read"
+            layout.set(path, "read")
 
 
-def _hide(layout: Layout, private: Path) -> None:
-    """Wherever it shows, which through a link may be at more than one path."""
-    for shown in [path for path, access in layout.access.items() if access != "none" and path not in SYSTEM[1:7]]:
-        if within(private, [source := real(shown)]) and os.path.lexists(private):
-            layout.access[shown / private.relative_to(source)] = "none"
+def _hide(layout: Layout, privates: list[Path]) -> None:
+    """Wherever they show, which through a link may be at more than one path."""
+    for shown in layout.shown():
+        source = real(shown)
+        for private in privates:
+            if within(private, [source]) and os.path.lexists(private):
+                layout.set(shown / private.relative_to(source), "none")
 
 
 def _share_repository(layout: Layout, workspace: Path | None) -> None:
@@ -94,7 +118,8 @@ def _share_repository(layout: Layout, workspace: Path | None) -> None:
     if workspace and (repository := repository_at(workspace)) and repository.own != repository.common:
         _show(layout, [repository.common])
         parts = [repository.own, *(repository.common / name for name in ("objects", "refs", "logs", "reftable"))]
-        layout.access |= {part: layout.at(workspace) for part in parts if part.is_dir()}
+        for part in filter(Path.is_dir, parts):
+            layout.set(part, layout.at(workspace))
 
 
 def _repositories(folders: list[Path]) -> Iterator[Path]:
@@ -109,18 +134,24 @@ def _protected(root: Path, policy: Policy) -> Iterator[Path]:
 
 
 def _protect(layout: Layout, path: Path, changeable: list[Path]) -> None:
-    for step in [*reversed(path.parents), path]:
+    target = real(path)
+    for step in [*reversed(path.parents), path] if target != path else ():
         if step.is_symlink() and layout.at(place := real(step.parent) / step.name) == "write":
             # Nothing can be mounted on a link, so the folder that holds it is guarded in its place.
             if place.parent in changeable or place.parent.name == ".git":
                 problem = "is a link, which an agent could turn to files of its own that would then run outside"
                 raise cannot_confine(f"{step} {problem}. Replace it with what it leads to")
             _protect(layout, place.parent, changeable)
-    path = real(path)
+    path = target
     while not path.parent.exists():
         path = path.parent
     if layout.at(path) == "write" and (path.exists() or os.access(path.parent, os.W_OK)):
-        layout.access[path] = "read"
+        layout.set(path, "read")
         layout.protected.append(path)
         # A folder above it could be moved aside, and another made under its name. A mount point cannot be moved.
-        layout.access |= {each: "write" for each in path.parents if layout.at(each) == "write"}
+        _pin(layout, path.parent)
+
+
+def _pin(layout: Layout, folder: Path) -> None:
+    for each in takewhile(lambda each: layout.at(each) == "write", (folder, *folder.parents)):
+        layout.set(each, "write")

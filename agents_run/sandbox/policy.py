@@ -20,6 +20,8 @@ class Policy:
     readable: Sequence[Path] = ()
     own_files: Sequence[Path] = ()
     """The manifest and what it names: readable, and never writable."""
+    pinned: Sequence[Path] = ()
+    """What other sandboxes mount. It cannot be moved, and so cannot be swapped for a link as they do."""
     hidden: Sequence[Path] = ()
     """Besides the user's home and the Felix home."""
     network: Sequence[str] = ()

@@ -37,7 +37,9 @@ _UNCONFINED = "To run an agent unconfined instead, give it `sandbox: false`, or 
 
 async def require_sandbox() -> None:
     if problem := await sandbox_problem():
-        raise Refused("sandbox_unavailable", f"The sandbox does not work here, so nothing was run. {problem}\n{_UNCONFINED}")
+        raise Refused(
+            "sandbox_unavailable", f"The sandbox does not work here, so nothing was run. {problem}\n{_UNCONFINED}"
+        )
 
 
 async def sandbox_problem() -> str | None:

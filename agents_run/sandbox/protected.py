@@ -46,7 +46,8 @@ def protected_in(folder: Path) -> Iterator[Path]:
     if (repository := repository_at(folder)) is None:
         return
     own, common = repository
-    yield from (common / name for name in ("config", "hooks", "felix", "commondir", "modules", "worktrees"))
+    yield from (common / name for name in ("config", "hooks", "felix", "commondir"))
+    yield from filter(Path.exists, (common / "modules", common / "worktrees"))
     if own != common:
         yield from (own / name for name in ("commondir", "gitdir", "felix"))
     config = _text(common / "config")

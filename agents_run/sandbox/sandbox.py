@@ -120,7 +120,9 @@ class Sandbox:
     def _hear(self, kind: int, index: int) -> None:
         if kind == inside.OUT_OF_MEMORY:
             size = (self.policy.memory_bytes or MEMORY_BYTES) // limits.MIB
-            self._notices.append(f"The sandbox went over `sandbox.memory` ({size:,} MiB). Its largest process was killed.")
+            self._notices.append(
+                f"The sandbox went over `sandbox.memory` ({size:,} MiB). Its largest process was killed."
+            )
         elif kind == inside.TOO_MANY_PROCESSES:
             most = self.policy.processes
             self._notices.append(f"The sandbox went over `sandbox.processes` ({most:,}). All of them were killed.")
@@ -132,15 +134,14 @@ class Sandbox:
     async def _start(self, ways: Sequence[Door], stack: AsyncExitStack) -> None:
         files = stack.enter_context(ExitStack())
         if self.has_own_network:
-            wrapper, rules = self._bubblewrap(await asyncio.to_thread(plan, self.policy), files)
+            wrapper, rules = self._bubblewrap(plan(self.policy), files)
             await self._supervise(wrapper, [rules], stack)
             await self._open_doors(ways, stack)
         elif self.policy.confined:
             # With no network of its own, a door that keeps its port is the server itself.
             await self._open_doors([door for door in ways if not door.port], stack)
             ports = [door.port for door in ways]
-            layout = await asyncio.to_thread(plan, self.policy)
-            await self._supervise(seatbelt.command(self.policy, layout, self._folder, ports), [], stack)
+            await self._supervise(seatbelt.command(self.policy, plan(self.policy), self._folder, ports), [], stack)
         else:
             await self._open_doors([door for door in ways if not door.port], stack)
             await self._supervise([], [], stack)
@@ -152,7 +153,9 @@ class Sandbox:
             raise SandboxEnded(f"bubblewrap (`bwrap`) was not found. {bubblewrap.INSTALL}")
         changeable = [*filter(None, [self.policy.workspace]), *map(real, self.policy.writable)]
         if any(within(each, changeable) for each in (program, real(program))):
-            raise cannot_confine(f"{program} is where an agent may write. Remove it, or set FELIX_BWRAP to the system's")
+            raise cannot_confine(
+                f"{program} is where an agent may write. Remove it, or set FELIX_BWRAP to the system's"
+            )
         for path in layout.protected:
             hold_place(path, self._folder, files)
         self._guarded = layout.protected

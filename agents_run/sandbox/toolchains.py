@@ -32,28 +32,54 @@ _DEEPEST_PROGRAM = 4
 
 def toolchains(changeable: Sequence[Path], workspace: Path | None) -> list[Path]:
     """`changeable` is the folders that some agent may write."""
-    search = [plain(Path(each)) for each in os.environ.get("PATH", "").split(os.pathsep) if each.startswith("/")]
-    named = [Path(value) for name in TRUST_VARIABLES + ROOT_VARIABLES if (value := os.environ.get(name))]
+    search = [each for each in os.environ.get("PATH", "").split(os.pathsep) if each.startswith("/")]
+    search += [f"{workspace}/.venv/bin"] if workspace else []
+    named = [f"{Path.home()}/.rustup", *filter(None, map(os.environ.get, TRUST_VARIABLES + ROOT_VARIABLES))]
+    return _toolchains(tuple(changeable), tuple(named), tuple((each, _changed_ns(each)) for each in search))
+
+
+def toolchain_of_program(file: Path) -> list[Path]:
+    """For a program that is named by its path, such as another environment's Python."""
+    if file.parent.name not in ("bin", ".bin", "shims"):
+        return []
+    found = [*filter(None, [_toolchain_of(file.parent)]), *_leads_to(file)]
+    return [*found, *map(real, found)]
+
+
+def _changed_ns(folder: str) -> int | None:
+    try:
+        return os.stat(folder).st_mtime_ns  # noqa: PTH116
+    except OSError:
+        return None
+
+
+@functools.lru_cache(maxsize=64)
+def _toolchains(
+    changeable: tuple[Path, ...], named: tuple[str, ...], search: tuple[tuple[str, int | None], ...]
+) -> list[Path]:
     found = [Path(sys.prefix), Path(sys.base_prefix), *installed_trees(), *_leads_to(Path(sys.executable))]
-    found += [each for each in [*named, Path.home() / ".rustup"] if not within(plain(each), changeable)]
-    for folder in [*search, *([workspace / ".venv/bin"] if workspace else [])]:
+    found += [each for each in map(Path, named) if not within(plain(each), changeable)]
+    for folder in [plain(Path(each)) for each, _ in search]:
         with suppress(OSError):
-            trusted = not within(folder, changeable) and not within(real(folder), changeable)
-            found += _of_folder(folder, folder.stat().st_mtime_ns, trusted)
-    places = {place for each in found for place in (plain(each), real(each)) if place.exists()}
-    # The home is on some people's PATH, and is the prefix of some people's Python.
-    return [each for each in places if not within(real(Path.home()), [real(each)])]
+            found += _of_folder(folder, not within(folder, changeable) and not within(real(folder), changeable))
+    home, outermost = real(Path.home()), list[Path]()
+    for place in sorted(
+        {place for each in set(found) for place in (plain(each), real(each))}, key=lambda each: each.parts
+    ):
+        # The home is on some people's PATH, and is the prefix of some people's Python.
+        if os.path.exists(place) and not within(home, [real(place)]) and not within(place, outermost):  # noqa: PTH110
+            outermost.append(place)
+    return outermost
 
 
-@functools.lru_cache(maxsize=256)
-def _of_folder(folder: Path, _changed_ns: int, trusted: bool) -> list[Path]:
+def _of_folder(folder: Path, trusted: bool) -> list[Path]:
     found = [_toolchain_of(folder) or folder] if trusted else []
     if not within(real(folder), SYSTEM) or folder.parts[:3] == ("/", "usr", "local"):
         for link in [Path(entry.path) for entry in os.scandir(folder) if entry.is_symlink()]:
             found += _leads_to(link)
             if trusted and os.access(link, os.X_OK) and link.is_file():
                 found.append(real(link))
-    return list(dict.fromkeys(found))
+    return found
 
 
 def _leads_to(link: Path) -> Iterator[Path]:
@@ -86,7 +112,7 @@ def roots_own_files() -> list[Path]:
     for folder, folders, files in os.walk("/etc") if os.geteuid() == 0 and sys.platform == "linux" else ():
         for name in [*folders, *files]:
             with suppress(OSError):
-                if not Path(folder, name).lstat().st_mode & stat.S_IROTH:
+                if (facts := Path(folder, name).lstat()).st_size and not facts.st_mode & stat.S_IROTH:
                     found.append(Path(folder, name))
                     folders[:] = [each for each in folders if each != name]
     return found

@@ -1,8 +1,7 @@
 """Presents one claim's governed tools to pydantic-ai, which is left nothing to check, retry or refuse by itself."""
 
-import asyncio
 import contextlib
-from typing import Any, Self
+from typing import Any
 
 from pydantic_ai import RunContext, ToolDefinition
 from pydantic_ai.exceptions import ToolFailed
@@ -12,8 +11,6 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from agents_run.tools.governor import Governor
 from felix_broker.client.agent import Agent
 from felix_broker.core.errors import Refused, Unavailable
-
-_RELEASE_S = 3
 
 
 class _Unchecked:
@@ -37,30 +34,14 @@ class _WithStandIn(dict[str, ToolsetTool[Any]]):
 
 
 class ClaimToolset(AbstractToolset[Any]):
-    """Leaving it, as a pydantic-ai run does at its end, releases the leases that its tools took."""
-
     def __init__(self, governor: Governor, agent: Agent) -> None:
         self._governor = governor
         self._agent = agent
-        self._leases_before = set(agent.session.leases)
         self._grants: dict[str, list[str]] | None = None
-        self._entered = 0
 
     @property
     def id(self) -> str:
         return "felix"
-
-    async def __aenter__(self) -> Self:
-        self._entered += 1
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self._entered -= 1
-        if not self._entered:
-            taken = [lease for fence, lease in self._agent.session.leases.items() if fence not in self._leases_before]
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_RELEASE_S):
-                    await asyncio.gather(*map(self._agent.lease_release, taken), return_exceptions=True)
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         allowed = self._governor.allowed()

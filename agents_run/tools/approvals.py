@@ -31,6 +31,13 @@ class Approvals:
             note = f" Their note: {approval.note}" if approval.note else ""
             raise ToolError("user_aborted", f"{approval.decided_by} denied this call, so it was not made.{note}")
 
+    async def note_start(self, key: str, tool: str) -> None:
+        """An approval alone does not tell a later attempt whether the call was made: it may have come after a kill."""
+        await self._member.agent.task_extend(self._claim, note=_start_note(key, tool))
+
+    def had_started(self, key: str, tool: str) -> bool:
+        return any(each.note == _start_note(key, tool) for each in self._claim.previous_attempts)
+
     async def ask(self, call: Call, question: str, options: Sequence[str]) -> Approval:
         mask = self._masker.mask
         # The call may have needed an approval as well, under its own key.
@@ -53,3 +60,7 @@ class Approvals:
                     approval = await runtime.approval_get(approval.id, min(wait_s, limits.WAIT_S))
                 except Unavailable:
                     await asyncio.sleep(_RETRY_PAUSE_S)
+
+
+def _start_note(key: str, tool: str) -> str:
+    return f"Making the approved call {key[:12]} to {tool}."

@@ -27,4 +27,4 @@ class AskUser(ToolSet):
             answer = {"answer": approval.answer, "by": approval.decided_by}
             return to_json(answer | ({"note": approval.note} if approval.note else {}))
 
-        return [typed_tool("ask_user", _Question, ask, waits_for_a_person=True)]
+        return [typed_tool("ask_user", _Question, ask, waits_for_a_person=True, repeatable=True)]

@@ -34,10 +34,11 @@ class FelixTools(ToolSet):
         self._caller = _MaskedCaller(context)
 
     def tools(self, task: TaskContext) -> list[Tool]:
-        return [
-            Tool(each.name, each.description, each.schema, partial(self._run, each), each.action, check=each.parse)
-            for each in map(TOOLS.__getitem__, self.names)
-        ]
+        return [self._tool(TOOLS[name]) for name in self.names]
+
+    def _tool(self, each: Definition) -> Tool:
+        run, reads = partial(self._run, each), each.hints.get("readOnlyHint", False)
+        return Tool(each.name, each.description, each.schema, run, each.action, check=each.parse, repeatable=reads)
 
     async def caller(self) -> Caller:
         return self._caller

@@ -2,12 +2,13 @@
 
 import os
 import secrets
-import shutil
 import stat
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from agents_run.manifest.own_code import OwnCode
+from agents_run.sandbox.protected import HOSTS_SETTINGS
 from agents_run.tools.tool import ToolError
 from felix_broker.client.slots import home_folder
 from felix_broker.core.errors import Refused
@@ -21,6 +22,8 @@ class Folder:
         if not root.is_dir():
             raise Refused("invalid", f"workspace: {root} is not a folder. Create it, or name another in the manifest.")
         self.root = root
+        self.guards_hosts = False
+        """Whether the hosts' settings are read-only, as they are in a sandbox."""
         self._own_code = own_code
         self._home = home_folder().resolve()
 
@@ -36,7 +39,9 @@ class Folder:
         return path.relative_to(self.root).as_posix()
 
     def entries(self, folder: Path) -> list[Path]:
-        return sorted(each for each in folder.iterdir() if self._holds(Path(os.path.realpath(each))))
+        with self._opened(folder) as descriptor:
+            found = [folder / name for name in os.listdir(descriptor)]  # noqa: PTH208
+        return sorted(each for each in found if self._holds(Path(os.path.realpath(each))))
 
     def walk(self, start: Path) -> Iterator[Path]:
         """Folders come too, so that a caller can stop in time. Links to folders are not followed: they may loop."""
@@ -47,20 +52,30 @@ class Folder:
                 waiting += [each for each in reversed(self.entries(path)) if each.name not in _NOT_SEARCHED]
 
     def read(self, path: Path) -> str:
-        facts = path.stat()
-        if not stat.S_ISREG(facts.st_mode):
-            raise ToolError("invalid_arguments", f"{self.name(path)!r} is not a regular file.")
-        if facts.st_size > FILE_BYTES:
-            raise ToolError("invalid_arguments", f"{self.name(path)!r} is larger than {FILE_BYTES:,} bytes.")
         try:
-            return path.read_bytes().decode()
+            return self.read_bytes(path, FILE_BYTES).decode()
         except UnicodeDecodeError:
             raise ToolError("invalid_arguments", f"{self.name(path)!r} is not UTF-8 text.") from None
+
+    def read_bytes(self, path: Path, most: int) -> bytes:
+        target = Path(os.path.realpath(path))
+        if not self._holds(target):
+            raise ToolError("permission_denied", f"{self.name(path)!r} is outside the workspace.")
+        if not stat.S_ISREG(target.stat().st_mode):
+            raise ToolError("invalid_arguments", f"{self.name(path)!r} is not a regular file.")
+        with self._opened(target.parent) as folder:
+            descriptor = os.open(target.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        with os.fdopen(descriptor, "rb") as file:
+            if os.fstat(descriptor).st_size > most or len(data := file.read(most + 1) or b"") > most:
+                raise ToolError("invalid_arguments", f"{self.name(path)!r} is larger than {most:,} bytes.")
+        return data
 
     def check_writable(self, path: Path) -> None:
         # Git runs its hooks and obeys its config, which would carry a write beyond the workspace.
         if ".git" in self.name(path).lower().split("/"):
             raise ToolError("permission_denied", "Git's own files cannot be changed.")
+        if self.guards_hosts and self.name(path).lower().partition("/")[0] in HOSTS_SETTINGS:
+            raise ToolError("permission_denied", "The settings of hosts and editors cannot be changed.")
         if self._own_code.holds(path):
             reason = "is part of this swarm's manifest or of the code that it runs, which no agent may change"
             raise ToolError("permission_denied", f"{self.name(path)!r} {reason}.")
@@ -71,15 +86,37 @@ class Folder:
         """All or nothing, and a hard link to a file elsewhere is replaced, not written through."""
         if len(data := text.encode()) > FILE_BYTES:
             raise ToolError("invalid_arguments", f"A file may have at most {FILE_BYTES:,} bytes.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".felix-{secrets.token_hex(8)}")
+        draft = f".felix-{secrets.token_hex(8)}"
+        with self._opened(path.parent, make=True) as folder:
+            try:
+                with os.fdopen(
+                    os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb"
+                ) as file:
+                    file.write(data)
+                    with suppress(FileNotFoundError):
+                        os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path.name, dir_fd=folder).st_mode))
+                os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=folder)
+
+    @contextmanager
+    def _opened(self, folder: Path, *, make: bool = False) -> Iterator[int]:
+        """Follows no link. Between the check of a path and its use, a shell's job could put one in the place of a folder."""
+        descriptor = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            draft.write_bytes(data)
-            if path.exists():
-                shutil.copymode(path, draft)
-            draft.replace(path)
+            for name in folder.relative_to(self.root).parts:
+                if make:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=descriptor)
+                above, descriptor = (
+                    descriptor,
+                    os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor),
+                )
+                os.close(above)
+            yield descriptor
         finally:
-            draft.unlink(missing_ok=True)
+            os.close(descriptor)
 
     def _holds(self, path: Path) -> bool:
         # Without regard to case, as some file systems find the home.

@@ -7,14 +7,18 @@ import logging
 import time
 import traceback
 from collections import Counter, defaultdict, deque
+from collections.abc import Collection
 from typing import NamedTuple, Unpack
 
 from agents_run.manifest.member import Member
+from agents_run.sandbox.control import SandboxEnded
 from agents_run.tools.approvals import Approvals
+from agents_run.tools.attachments import image_in
 from agents_run.tools.outputs import PAGER, Outputs
 from agents_run.tools.secrets import Masker
 from agents_run.tools.selection import matches
 from agents_run.tools.tool import Call, Tool, ToolError
+from agents_run.worker.attempts import AttemptError, CannotWork, Crowded
 from felix_broker.client.answers import Claim
 from felix_broker.client.dicts import ToolCallFacts, ToolStep
 from felix_broker.core import limits
@@ -26,6 +30,10 @@ log = logging.getLogger("felix_agents.tools")
 _LABEL_CHARS = 120
 _FRAMES_SHOWN = 4
 _RETRY_PAUSE_S = 0.5
+_CUT_OFF = (
+    "The work on this task was interrupted at this call, which may or may not have had its effect. "
+    "It was not made again. Find out what happened before you repeat it."
+)
 
 
 class Outcome(NamedTuple):
@@ -44,8 +52,13 @@ class Governor:
         made: list[ToolStep],
         approvals: Approvals,
         masker: Masker,
+        in_doubt: Collection[str] = (),
     ) -> None:
-        """`made` is the tool calls that are already on the log for this task."""
+        """`made` is the tool calls that are already on the log for this task. `in_doubt` is the ids of those that an
+        earlier attempt was to make: the first of them that is not on the log may have been cut off halfway."""
+        self.images = {each.get("call", ""): shown for each in made if (shown := image_in(each.get("meta", {})))}
+        """What calls have given the model to look at, by their ids, oldest first."""
+        self._in_doubt = set(map(_label, in_doubt))
         self._member = member
         self._claim = claim
         self._approvals = approvals
@@ -75,13 +88,21 @@ class Governor:
         call = Call(unique, key, self._claim.task, arguments if isinstance(arguments, dict) else {})
         self._uses[call_id] += 1
         code, started = None, time.monotonic()
+        cut_off, self._in_doubt = call_id in self._in_doubt, set()
         try:
             tool = self._admit(name, listed)
             if not isinstance(arguments, dict):
                 raise ToolError("invalid_arguments", "The arguments must be one complete, valid JSON object.")
-            if name not in (PAGER, "ask_user") and matches(name, self._member.spec.approvals):
+            needs_approval = name not in (PAGER, "ask_user") and matches(name, self._member.spec.approvals)
+            if cut_off and not (tool.repeatable or tool.waits_for_a_person):
+                tool.check(arguments)
+                if not needs_approval or self._approvals.had_started(call.id, name):
+                    raise ToolError("unknown_outcome", _CUT_OFF)
+            if needs_approval:
                 tool.check(arguments)
                 await self._approvals.approve(call.id, name, shown)
+                if self._member.manifest.version == 2:
+                    await self._approvals.note_start(call.id, name)
                 started = time.monotonic()
             result = await self._run(tool, call)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
@@ -92,7 +113,10 @@ class Governor:
             result, code = str(failure), failure.code
         duration_ms = round((time.monotonic() - started) * 1000)
         if name != PAGER or code:
-            result = await self._outputs.shortened(self._clean(result), call)
+            keep_end = name in self._tools and self._tools[name].end_matters
+            result = await self._outputs.shortened(self._clean(result), call, keep_end=keep_end)
+        if image := image_in(call.meta):
+            self.images[call_id] = image
         await self._record(
             name, shown, result, call=call_id, code=code, duration_ms=duration_ms, meta=call.meta or None
         )
@@ -116,7 +140,7 @@ class Governor:
     async def _run(self, tool: Tool, call: Call) -> str:
         seconds = self._member.spec.limits.tool_seconds
         try:
-            async with asyncio.timeout(None if tool.waits_for_a_person else seconds) as limit:
+            async with asyncio.timeout(None if tool.waits_for_a_person or tool.times_itself else seconds) as limit:
                 return str(await tool.run(call))
         except TimeoutError as error:
             if not limit.expired():
@@ -170,7 +194,7 @@ def _as_tool_error(name: str, error: BaseException) -> ToolError:
             return error
         case Refused():
             return ToolError.from_broker(str(error))
-        case Unavailable():
+        case Unavailable() | SandboxEnded() | AttemptError() | CannotWork() | Crowded():
             return ToolError("transport_unavailable", str(error))
     # The error's own text may be a model's, with escapes for a terminal. The log has it.
     frames = "".join(traceback.format_tb(error.__traceback__, limit=-_FRAMES_SHOWN)).rstrip()

@@ -56,6 +56,7 @@ class McpTools(ToolSet):
                 context.mask(each.description or ""),
                 each.input_schema,
                 partial(self._run, each.name),
+                repeatable=bool(each.annotations and each.annotations.read_only_hint),
             )
             for each in listed
         ]

@@ -8,6 +8,7 @@ from felix_mcp.arguments import Arguments, Position
 
 PAGE_CHARS = 12_000
 PAGER = "output_page"
+_HEAD_CHARS = 4_000
 
 
 class _Page(Arguments):
@@ -24,17 +25,21 @@ class Outputs:
         self._refs = {meta["output"] for meta in earlier if "output" in meta}
 
     def pager(self) -> Tool:
-        return typed_tool(PAGER, _Page, self._read)
+        return typed_tool(PAGER, _Page, self._read, repeatable=True)
 
-    async def shortened(self, text: str, call: Call) -> str:
+    async def shortened(self, text: str, call: Call, *, keep_end: bool = False) -> str:
         if len(text) <= PAGE_CHARS:
             return text
         try:
             ref = call.meta["output"] = await self._agent.artifact_put(text)
         except (Refused, Unavailable) as error:
+            if keep_end:
+                return _ends(text, f"They could not be stored: {error}")
             return f"{text[:PAGE_CHARS]}\n[Cut short. The rest could not be stored: {error}]"
         self._refs.add(ref)
-        return _page(text, ref, 0)
+        return (
+            _ends(text, f"Call {PAGER} with ref={ref} and offset={_HEAD_CHARS}.") if keep_end else _page(text, ref, 0)
+        )
 
     async def _read(self, page: _Page, _: Call) -> str:
         if page.ref not in self._refs:
@@ -43,6 +48,11 @@ class Outputs:
         if page.offset >= len(text):
             raise ToolError("invalid_arguments", f"offset: the text has only {len(text):,} characters.")
         return _page(text, page.ref, page.offset)
+
+
+def _ends(text: str, advice: str) -> str:
+    gap = f"[{len(text) - PAGE_CHARS:,} characters are left out here. {advice}]"
+    return f"{text[:_HEAD_CHARS]}\n{gap}\n{text[_HEAD_CHARS - PAGE_CHARS :]}"
 
 
 def _page(text: str, ref: str, offset: int) -> str:

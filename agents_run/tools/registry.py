@@ -1,18 +1,24 @@
 """The sets of tools that a manifest can name, and how to add one. Built-in sets and plugins are added alike."""
 
+import math
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, cast
 
 from agents_run.manifest.registry import Registry
 from agents_run.manifest.schema import AgentSpec, Manifest
+from agents_run.sandbox.attempt import AttemptSandbox
 from agents_run.tools.tool import Call, Tool
+from agents_run.worker.claim_loop import Help
+from agents_run.worker.task_clock import TaskClock
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Approval, Claim
 from felix_broker.client.dicts import ToolStep
 
-BUILT_IN = {name: f"agents_run.tools.{name}" for name in ("felix", "workspace", "ask_user")}
+_BUILT_IN = ("felix", "workspace", "ask_user", "shell", "python", "terminal", "web", "browser", "delegate", "attach")
+BUILT_IN = {name: f"agents_run.tools.{name}" for name in _BUILT_IN}
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,12 @@ class TaskContext:
     """The task's tool calls that earlier attempts have logged."""
     ask: Callable[[Call, str, Sequence[str]], Awaitable[Approval]]
     """Puts a question and its options to a person. A call asks once, however often the task is resumed."""
+    cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
+    """Closed at the end of the attempt."""
+    sandbox: AttemptSandbox = field(default=cast("AttemptSandbox", None))
+    """Where its programs run."""
+    clock: TaskClock = field(default_factory=lambda: TaskClock(math.inf))
+    help_with: Help | None = None
 
 
 class ToolSet(Protocol):

@@ -57,6 +57,7 @@ class Masker(KeyMasker):
         for server in manifest.mcp_servers.values():
             self.add(server.env)
             secret.update(filter(None, [server.token_env]))
+        secret.update(filter(None, [manifest.web.key_env]))
         self.add(secret)
         for name in sorted(secret.difference(PROVIDER_KEYS)):
             if is_plain(value := os.environ.get(name, "").strip()) and len(value) >= _WORTH_A_WORD_CHARS:

@@ -32,6 +32,8 @@ def make_set(name: str, manifest: Manifest, namespace: Namespace) -> ToolSet:
             raise TypeError(f"`names` must be a list, as in [{made.names!r}]")
     except Exception as error:
         raise ValueError(f"the set {name} cannot be made: {type(error).__name__}: {error}") from None
+    if problem := getattr(made, "missing", lambda: None)() if make.__module__ in BUILT_IN.values() else None:
+        raise ValueError(problem)
     return made
 
 

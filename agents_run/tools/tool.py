@@ -18,6 +18,7 @@ Code = Literal[
     "transport_unavailable",
     "provider_error",
     "user_aborted",
+    "unknown_outcome",
     "internal",
 ]
 
@@ -68,6 +69,12 @@ class Tool:
     """Then `limits.tool_seconds` does not apply."""
     check: Callable[[dict[str, Any]], object] = id
     """Refuses bad arguments, so that nobody is asked to approve a call that cannot run."""
+    repeatable: bool = False
+    """It only reads, or doing it twice is as doing it once. So a call that was cut off is made again."""
+    times_itself: bool = False
+    """It keeps to `limits.tool_seconds` itself, so as to say how far it got, or it waits on other agents."""
+    end_matters: bool = False
+    """A result that is too long is shown without its middle, and not without its end."""
 
 
 def typed_tool(name: str, model: type[A], run: Callable[[A, Call], Awaitable[str]], **traits: Any) -> Tool:

@@ -1,40 +1,49 @@
 """An agent's sets of tools, open for as long as it works. Whatever they give passes through the governor."""
 
-import copy
 import inspect
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
-from typing import Any
-
-from pydantic_ai.toolsets import AbstractToolset
 
 from agents_run.manifest.member import Member
-from agents_run.tools.adapter import ClaimToolset
+from agents_run.sandbox.attempt import AttemptSandbox
+from agents_run.sandbox.site import Site
 from agents_run.tools.approvals import Approvals
+from agents_run.tools.client import tools_client
 from agents_run.tools.governor import Governor
 from agents_run.tools.registry import TaskContext, ToolContext, ToolSet
 from agents_run.tools.secrets import Masker
 from agents_run.tools.selection import make_set, problems
 from agents_run.tools.tool import Tool
 from agents_run.worker.attempts import CannotWork
+from agents_run.worker.reaper import Reaper
 from agents_run.worker.task_clock import TaskClock
 from felix_broker.client.answers import Claim
 from felix_broker.client.dicts import ModelStep, ToolStep
-from felix_broker.client.paths import lease_keys
 from felix_broker.core.errors import Refused, Unavailable
 
 
 class Toolbox:
-    def __init__(self, member: Member, sets: Mapping[str, ToolSet], masker: Masker) -> None:
-        self._member, self._sets, self._masker = member, sets, masker
+    def __init__(self, member: Member, sets: Mapping[str, ToolSet], masker: Masker, site: Site) -> None:
+        self._member, self._sets, self._masker, self._site = member, sets, masker, site
+        self.runs_programs = _any_has(sets, "runs_programs")
 
-    def for_claim(self, claim: Claim, steps: list[ModelStep | ToolStep], clock: TaskClock) -> AbstractToolset[Any]:
-        """`steps` is what `task_steps` gives. A call that is among them is answered from there."""
-        made = [step for step in steps if step["kind"] == "tool_call"]
-        approvals = Approvals(self._member, claim, clock, self._masker)
-        tools = [tool for name in self._sets for tool in self._tools(name, TaskContext(claim, made, approvals.ask))]
-        return ClaimToolset(Governor(self._member, claim, tools, made, approvals, self._masker), self._member.agent)
+    @asynccontextmanager
+    async def for_claim(
+        self, claim: Claim, steps: list[ModelStep | ToolStep], clock: TaskClock, unanswered: Collection[str]
+    ) -> AsyncIterator[Governor]:
+        """`steps` is what `task_steps` gives, and a call that is among them is answered from there. `unanswered` is the
+        ids of the calls in the model's last reply, if an earlier attempt got that.
+
+        At the end of the block its programs die, and the leases that its tools took are released.
+        """
+        member, made = self._member, [step for step in steps if step["kind"] == "tool_call"]
+        approvals = Approvals(member, claim, clock, self._masker)
+        sandbox = AttemptSandbox(self._site, member.agent, claim, clock, _any_has(self._sets, "is_a_shell"))
+        async with sandbox.lasting(), AsyncExitStack() as cleanup:
+            task = TaskContext(claim, made, approvals.ask, cleanup, sandbox, clock, member.help_with)
+            tools = [tool for name in self._sets for tool in self._tools(name, task)]
+            in_doubt = unanswered if member.manifest.version == 2 else ()
+            yield Governor(member, claim, tools, made, approvals, self._masker, in_doubt)
 
     def _tools(self, name: str, task: TaskContext) -> list[Tool]:
         given = self._sets[name].tools(task)
@@ -71,13 +80,15 @@ async def open_toolbox(member: Member, masker: Masker) -> AsyncIterator[Toolbox]
                 raise Refused("invalid", f"tools: the set {name} could not be opened: {cause}") from error
         for field, _, complaint in problems(member.spec, sets):
             raise Refused("invalid", f"{field}: {complaint}")
-        yield Toolbox(member, sets, masker)
+        reaper = member.reaper or (parts.enter_context(Reaper()) if _any_has(sets, "runs_programs") else None)
+        site = Site(member.manifest, member.spec, member.folder, member.file, reaper.folder if reaper else "")
+        yield Toolbox(member, sets, masker, site)
+
+
+def _any_has(sets: Mapping[str, ToolSet], trait: str) -> bool:
+    return any(getattr(each, trait, False) for each in sets.values())
 
 
 def _context(member: Member, masker: Masker) -> ToolContext:
-    workspace = (member.folder / member.manifest.workspace).resolve()
-    # The same connection and session.
-    client = copy.copy(member.agent)
-    client._load_texts = False
-    client.lease_keys = partial(lease_keys, folder=workspace)
-    return ToolContext(client, member.spec, member.manifest, member.folder, member.file, workspace, masker.mask)
+    client = tools_client(member)
+    return ToolContext(client, member.spec, member.manifest, member.folder, member.file, member.workspace, masker.mask)

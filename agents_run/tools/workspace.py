@@ -80,8 +80,10 @@ class WorkspaceTools(ToolSet):
     async def open(self, context: ToolContext) -> None:
         self._context = context
         self._folder = Folder(context.workspace, OwnCode(context.manifest, context.folder, context.file))
+        self._folder.guards_hosts = context.manifest.version == 2
 
     def tools(self, task: TaskContext) -> list[Tool]:
+        self._folder.guards_hosts |= task.sandbox.has_shell
         return _Workspace(self._folder, self._context, task).tools()
 
 
@@ -97,10 +99,10 @@ class _Workspace:
 
     def tools(self) -> list[Tool]:
         return [
-            _tool("list", _List, _in_thread(self._list)),
-            _tool("read", _Read, _in_thread(self._read)),
-            _tool("glob", _Glob, _in_thread(self._glob)),
-            _tool("grep", _Grep, _in_thread(self._grep)),
+            _tool("list", _List, _in_thread(self._list), repeatable=True),
+            _tool("read", _Read, _in_thread(self._read), repeatable=True),
+            _tool("glob", _Glob, _in_thread(self._glob), repeatable=True),
+            _tool("grep", _Grep, _in_thread(self._grep), repeatable=True),
             _tool("write", _Write, self._write, action="lease.take"),
             _tool("edit", _Edit, self._edit, action="lease.take"),
         ]

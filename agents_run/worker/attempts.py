@@ -1,9 +1,12 @@
 """How a handler ends an attempt at a task without a result."""
 
+import errno
 from collections.abc import Mapping
 from typing import Any, Self
 
 from felix_broker.core.errors import Refused
+
+_NO_ROOM = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM, errno.ENOSPC, errno.ETXTBSY)
 
 
 class AttemptError(Exception):
@@ -36,6 +39,10 @@ class BudgetOut(Exception):
 
 class Crowded(Exception):
     """This machine has no room for one more program. The task goes back, and the worker takes fewer at once."""
+
+
+def is_lack_of_room(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in _NO_ROOM
 
 
 class CannotWork(Exception):

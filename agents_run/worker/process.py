@@ -22,6 +22,8 @@ class Exit:
     stderr_tail: bytes = b""
     overflowed: bool = False
     timed_out: bool = False
+    notices: list[str] = field(default_factory=list)
+    """What its sandbox did to it."""
 
 
 class _Watcher(asyncio.SubprocessProtocol):

@@ -7,7 +7,7 @@ import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from starlette.requests import Request
 from starlette.types import Send
@@ -42,6 +42,10 @@ class ClaimKey:
     budget_out: BudgetOut | None = None
     """The latest refusal that a raise would mend."""
     calls: set[asyncio.Future[None]] = field(default_factory=set)
+
+    @property
+    def port(self) -> int:
+        return urlsplit(self.url).port or 0
 
     def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
         kept = {
