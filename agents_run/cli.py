@@ -1,9 +1,13 @@
 """The `agents-run` program."""
 
+import json
+from contextlib import nullcontext
 from typing import Any
 
 import click
 
+from agents_run.commands.reporting import json_option, reported
+from agents_run.commands.shell import shell
 from agents_run.commands.swarm import check, swarm
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused, Unavailable
@@ -17,7 +21,7 @@ class _Group(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Group, commands=[swarm, check], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Group, commands=[swarm, check, shell], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="felix-agents")
 def main() -> None:
     """Run a swarm from a manifest, or workers for one."""
@@ -35,9 +39,16 @@ def main() -> None:
     is_flag=True,
     help="Charge CMD's model calls to its task, through the broker, and let it act as the agent.",
 )
+@click.option("--sandbox", is_flag=True, help="Confine CMD to the current folder, with no network. Implies --proxy.")
+@click.option("--network", multiple=True, metavar="HOST", help="With --sandbox: a host that CMD may reach.")
+@click.option("--read", multiple=True, metavar="PATH", help="With --sandbox: a further file or folder to read.")
+@click.option("--write", multiple=True, metavar="PATH", help="With --sandbox: a further folder to write.")
+@click.option("--env", multiple=True, metavar="NAME", help="With --sandbox: a variable that CMD inherits.")
+@click.option("--memory", metavar="SIZE", help="With --sandbox: the most for each task. Default: 4G.")
+@json_option
 @click.argument("command", nargs=-1, required=True, metavar="-- CMD...")
 def exec_(
-    token_file: str | None, jobs: int, queue: str | None, until_idle: bool, proxy: bool, command: tuple[str, ...]
+    token_file: str | None, sandbox: bool, env: tuple[str, ...], as_json: bool, command: tuple[str, ...], **options: Any
 ) -> None:
     """Run CMD once for each task, with no shell.
 
@@ -52,8 +63,13 @@ def exec_(
     from agents_run.runner.command_worker import work
     from felix_broker.client.agent import find_token
 
+    allowed = {name: value for name in ("network", "read", "write", "memory") if (value := options.pop(name))}
+    if (allowed or env) and not sandbox:
+        raise click.UsageError(f"--{next(iter(allowed), 'env')} applies only with --sandbox.")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("felix_agents").setLevel(logging.INFO)
-    working = work(find_token(token_file), command, jobs=jobs, queue=queue, until_idle=until_idle, proxy=proxy)
-    with suppress(asyncio.CancelledError):
-        asyncio.run(until_signalled(working))
+    with reported(as_json) if as_json else nullcontext(), suppress(asyncio.CancelledError):
+        options |= {"sandbox": allowed if sandbox else None, "env": env, "token_file": token_file}
+        succeeded = asyncio.run(until_signalled(work(find_token(token_file), command, **options)))
+        if as_json:
+            click.echo(json.dumps({"succeeded": succeeded}))

@@ -18,6 +18,7 @@ from agents_tool.access import act_as_owner
 from agents_tool.commands import (
     agent,
     approval,
+    attachment,
     backup,
     board,
     budget,
@@ -71,6 +72,7 @@ _COMMANDS: list[click.Command] = [
     lease.group,
     message.group,
     approval.group,
+    attachment.group,
     budget.group,
     log.log,
 ]

@@ -1,5 +1,6 @@
 """The checks behind `agents-tool doctor`. They change nothing."""
 
+import asyncio
 import os
 import shlex
 import shutil
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from agents_run.sandbox.probe import enforcer, sandbox_problem
 from felix_broker.core.errors import Refused
 from felix_broker.core.limits import MIB
 from felix_broker.local import install
@@ -35,6 +37,7 @@ def examine(home: Home) -> list[Finding]:
         "server": lambda: _server(home),
         "stack": lambda: _stack(home),
         "disk": lambda: _disk(home),
+        "sandbox": _sandbox,
     }
     if os.environ.get("FELIX_TOKEN", "").strip() or os.environ.get("FELIX_TOKEN_FILE"):
         checks["token"] = lambda: _token(home)
@@ -98,6 +101,13 @@ def _disk(home: Home) -> _Verdict:
         return "ok", found
     mend = "Make room, or delete old runs with `agents-tool run delete RUN`."
     return "problem" if free < _TOO_LITTLE_BYTES else "warning", f"{found} {mend}"
+
+
+def _sandbox() -> _Verdict:
+    """Only a warning, since a broker needs none."""
+    if problem := asyncio.run(sandbox_problem()):
+        return "warning", f"No sandboxed agent can run on this machine. {problem}"
+    return "ok", f"In {enforcer()}, a hidden file, a write outside and a connection were all refused."
 
 
 def _token(home: Home) -> _Verdict:

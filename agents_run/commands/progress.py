@@ -11,6 +11,7 @@ from agents_run.runner.api import start_swarm
 from agents_run.runner.events import Event
 from agents_run.runner.notices import log
 from agents_run.runner.running import SwarmResult, can_resume
+from agents_run.tools.attachments import attachment_in
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Approval
 from felix_broker.core.errors import Refused, Unavailable
@@ -69,7 +70,13 @@ async def _tell_event(operator: Agent, event: Event) -> None:
         needs = {"microusd": record.get("microusd", 0), "tokens": record.get("tokens", 0)}
         if command := await raise_command(operator, f"task/{event.task}", needs):
             tell(f"    {command}")
-    elif event.kind in _KINDS_TOLD:
+    elif (
+        record["kind"] == "tool_call" and record["tool"] == "attach" and (file := attachment_in(record.get("meta", {})))
+    ):
+        tell(
+            f"  {event.agent} attached {file['name']}: {tool_command(operator, 'attachment get', str(record['offset']))}"
+        )
+    elif event.kind in _KINDS_TOLD or (record["kind"] == "refused" and record.get("command") == "sandbox_connect"):
         tell(f"  {event.sentence}")
 
 

@@ -8,18 +8,15 @@ from contextlib import contextmanager, redirect_stdout
 
 import click
 
-from felix_broker.core.errors import Refused, Unavailable
+from agents_run.commands.reporting import INTERRUPTED, json_option, reported, shown
 from felix_broker.core.inert import inert
-
-_INTERRUPTED = 130
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.command()
 @click.argument("file")
 @click.option("--run", metavar="RUN", help="The run to create or resume. Default: a new one, named after FILE.")
 @click.option("--input", "text", metavar="TEXT", help="What the swarm is asked. Default: the manifest's goal.")
-@_json_option
+@json_option
 def swarm(file: str, run: str | None, text: str | None, as_json: bool) -> None:
     """Run the manifest FILE to its end, or resume it.
 
@@ -32,28 +29,28 @@ def swarm(file: str, run: str | None, text: str | None, as_json: bool) -> None:
     from agents_run.commands.signals import until_signalled
 
     try:
-        with _reported(as_json), _printing_to_stderr():
+        with reported(as_json), _printing_to_stderr():
             outcome = asyncio.run(until_signalled(run_and_tell(file, text, run), lambda: tell("Stopping.")))
     except (KeyboardInterrupt, asyncio.CancelledError):
-        sys.exit(_INTERRUPTED)
+        sys.exit(INTERRUPTED)
     if as_json:
         click.echo(json.dumps(asdict(outcome)))
     else:
         output = outcome.output.removesuffix("\n")
-        click.echo(_shown(output) if sys.stdout.isatty() else output.encode())
+        click.echo(shown(output) if sys.stdout.isatty() else output.encode())
 
 
 @click.command()
 @click.argument("file")
-@_json_option
+@json_option
 def check(file: str, as_json: bool) -> None:
     """Check the manifest FILE. It needs no broker and no key, and imports the Python that FILE names."""
     from agents_run.runner.loading import load
 
-    with _reported(as_json), _printing_to_stderr(), load(file, isolate=False) as loaded:
+    with reported(as_json), _printing_to_stderr(), load(file, isolate=False) as loaded:
         manifest = loaded.manifest
     for warning in loaded.warnings:
-        click.echo(f"Warning: {warning}", err=True)
+        click.echo(inert(f"Warning: {warning}"), err=True)
     if as_json:
         fields = manifest.model_dump(mode="json", exclude_defaults=True)
         click.echo(json.dumps({"ok": True, "manifest": fields, "warnings": loaded.warnings}))
@@ -73,19 +70,3 @@ def _printing_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(stdout, 1)
         os.close(stdout)
-
-
-@contextmanager
-def _reported(as_json: bool) -> Iterator[None]:
-    try:
-        yield
-    except (Refused, Unavailable) as error:
-        refusal = error if isinstance(error, Refused) else Refused("unavailable", str(error))
-        if as_json:
-            fields = {"code": refusal.code, "message": refusal.message, "details": refusal.details}
-            click.echo(json.dumps({"error": fields}))
-        raise click.ClickException(_shown(refusal.message)) from None
-
-
-def _shown(text: str) -> str:
-    return "\n".join(inert(line.expandtabs(4)) for line in text.split("\n"))

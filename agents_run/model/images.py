@@ -1,4 +1,4 @@
-"""Shows a model the images that its tools have given. On the log each is stored once, and the conversation has its ref."""
+"""Shows a model the images that its tools have given. The log holds each once, outside the conversation."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -53,7 +53,7 @@ async def work(
         program = Program(command, parts.enter_context(Reaper()))
         if sandbox is not None:
             program.site, program.inherits = _site(command, sandbox, env, program.reaper), env
-            program.site.hidden += filter(None, [token_file and Path(token_file).expanduser()])
+            program.site.hidden += [Path(token_file).expanduser()] if token_file else []
             plan(program.site.policy([program.site.workspace]))
             await require_sandbox()
         if proxy or sandbox is not None:

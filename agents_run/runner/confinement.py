@@ -70,13 +70,13 @@ def warnings(manifest: Manifest, file: Path, shells: Collection[str]) -> Iterato
     writers = [name for name, site in running.items() if site.is_confined and _writes(site, file.parent.resolve())]
     if writers and named_python(manifest):
         yield (
-            f"{_listed(writers)} may write in the folder from which this manifest's Python is imported. The files that it "
-            "has now are read-only, but a new module there could run outside the sandbox. Set `workspace` to another folder."
+            f"{_listed(writers)} may write in the folder from which this manifest's Python is imported. Its files are "
+            "read-only, but a new module there could run outside the sandbox. Set `workspace` to another folder."
         )
     for name, site in running.items():
         for rule in Hosts(site.settings.network).rules:
             if rule.host == "localhost":
-                yield f"{name} cannot reach {rule}: a private address must be listed as that address, as in 127.0.0.1:8000."
+                yield f"{name} cannot reach {rule}: a private host is listed by its address, as in 127.0.0.1:8000."
 
 
 def _turns(granted: dict[str, list[Path]], manifest: Manifest, shells: Collection[str]) -> Iterator[str]:

@@ -17,7 +17,7 @@ class NotAllowed(Exception):
 
 
 async def addresses(hosts: Hosts, host: str, port: int) -> list[str]:
-    """Raises `NotAllowed` or `OSError`. A name that is not listed is not even looked up, since that would send it out."""
+    """Raises `NotAllowed` or `OSError`. A name that is not listed is not looked up, since that would send it out."""
     name = canonical(host)
     if name is None:
         raise NotAllowed(ascii(host[:100]), "is not a host")

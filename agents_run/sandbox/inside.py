@@ -1,8 +1,8 @@
 """The first process of a sandbox. It starts the others, holds them to their limits, and ends them all when it is left.
 
 Requests come from the runner, and are trusted. What goes back is three numbers and perhaps a descriptor, so the runner
-parses nothing from in here. This runs at every start, without site-packages. It imports the standard library's C modules
-and not their wrappers, which would take a fifth of the time that a sandbox costs.
+parses nothing from in here. This runs at every start, without site-packages. It imports the standard library's C
+modules and not their wrappers, which would take a fifth of the time that a sandbox costs.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -169,7 +169,7 @@ class _Supervisor:
             os._exit(127)
 
     def _set_limits(self) -> None:
-        """The kernel's own hold between two looks. Runtimes reserve more than they use, so memory's is only if asked."""
+        """These hold between two looks. Runtimes reserve far more than they use, so memory has one only if asked."""
         limits = {resource.RLIMIT_CORE: 0}
         if self._is_init and self._hard_memory:
             limits[resource.RLIMIT_DATA] = self._memory
@@ -244,7 +244,7 @@ def _kill(target: int, number: int) -> bool:
 
 def _about(pid: str, name: str) -> bytes:
     try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
+        with open(f"/proc/{pid}/{name}", "rb") as file:  # noqa: PTH123
             return file.read()
     except OSError:
         return b""

@@ -61,7 +61,7 @@ def protected_in(folder: Path) -> Iterator[Path]:
 def hold_place(path: Path, sandbox_folder: Path, stack: ExitStack) -> None:
     """Only what exists can be mounted read-only, so what is missing gets a placeholder, which git does not list.
 
-    Removing one would undo the mounts of every other sandbox on it, so each holds a shared lock, and the last removes it.
+    Removing one would undo the mounts of every other sandbox on it, so each holds a lock, and the last removes it.
     """
     while True:
         with suppress(FileExistsError):

@@ -29,7 +29,7 @@ _NATS_PORT = 4222
 
 class Site:
     def __init__(self, manifest: Manifest, spec: AgentSpec, folder: Path, file: Path | None, scratch: str = "") -> None:
-        """`folder` and `file` are the manifest's. `scratch` is for the private folders, and goes when this process does."""
+        """`folder` and `file` are the manifest's. `scratch` is a reaper's folder, for the private ones."""
         self.manifest, self.spec, self.folder, self._file = manifest, spec, folder, file
         self.workspace = (folder / manifest.workspace).resolve()
         self.is_confined = manifest.sandbox_of(spec) is not None

@@ -20,6 +20,13 @@ class Attachment(TypedDict):
     media_type: str
 
 
+class LoggedAttachment(Attachment):
+    id: int
+    """The offset of the call that attached it."""
+    agent: str
+    task: str
+
+
 async def store(agent: Agent, call: Call, name: str, data: bytes, *, shown: bool = False) -> Attachment:
     """If it is to be `shown`, the model gets to see it too."""
     ref = await agent.artifact_put(base64.b64encode(data).decode())
@@ -33,12 +40,20 @@ async def load(agent: Agent, attachment: Attachment) -> bytes:
     return base64.b64decode(await agent.artifact_get(attachment["ref"]))
 
 
+async def attachments_of(run: Agent) -> list[LoggedAttachment]:
+    return [
+        LoggedAttachment(id=record["offset"], agent=record["by"] or "", task=record.get("task", ""), **attachment)
+        async for record in run.log()
+        if record["kind"] == "tool_call" and (attachment := attachment_in(record.get("meta", {})))
+    ]
+
+
 def attachment_in(meta: Mapping[str, Any]) -> Attachment | None:
     """Any tool may put what it likes in `meta`."""
     given = meta.get("attachment")
     kinds = {"name": str, "ref": str, "bytes": int, "media_type": str}
     fits = isinstance(given, dict) and all(isinstance(given.get(name), kind) for name, kind in kinds.items())
-    return cast("Attachment", given) if fits else None
+    return cast("Attachment", {name: given[name] for name in kinds}) if given and fits else None
 
 
 def image_in(meta: Mapping[str, Any]) -> Attachment | None:

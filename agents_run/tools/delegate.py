@@ -29,8 +29,8 @@ _TITLE_CHARS = 200
 
 
 class _Delegate(Arguments):
-    """Give a task to another agent or queue, and wait for its result. It sees only `task`, so say all that it needs. With
-    wait false you get an id at once, for delegate_collect. While you wait your leases are released."""
+    """Give a task to another agent or queue, and wait for its result. It sees only `task`, so say all that it needs.
+    With wait false you get an id at once, for delegate_collect. While you wait your leases are released."""
 
     to: str
     task: Annotated[Text, Field(min_length=1)]
@@ -158,7 +158,7 @@ class _Delegator:
         return task
 
     def _patience_s(self, task: Task, wait_s: float | None) -> float:
-        """Perhaps no worker serves a queue outside the manifest, and leases that came with a claim cannot be given up."""
+        """A queue outside the manifest may have no worker, and leases that came with a claim cannot be given up."""
         own = self._context.spec.limits
         if task.status == "ready" and task.queue not in self._context.manifest.agents:
             return own.tool_seconds if wait_s is None else wait_s

@@ -102,7 +102,7 @@ class Folder:
 
     @contextmanager
     def _opened(self, folder: Path, *, make: bool = False) -> Iterator[int]:
-        """Follows no link. Between the check of a path and its use, a shell's job could put one in the place of a folder."""
+        """Follows no link. After a path is checked, a shell's job could put one in the place of a folder."""
         descriptor = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
         try:
             for name in folder.relative_to(self.root).parts:

@@ -16,7 +16,7 @@ import types
 
 def _run(code: str, name: str, scope: "dict[str, object]", loops: "list[object]") -> None:
     linecache.cache[name] = (len(code), None, code.splitlines(keepends=True), name)
-    body = compile(code, name, "exec", ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT).body  # type: ignore[attr-defined]
+    body = compile(code, name, "exec", ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT).body
     last = [body.pop()] if body and isinstance(body[-1], ast.Expr) else []
     for tree, mode in ((ast.Module(body, []), "exec"), (ast.Interactive(last), "single")):
         compiled = compile(tree, name, mode, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)

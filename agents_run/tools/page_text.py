@@ -82,13 +82,12 @@ def _hiding_selectors(sheet: Any) -> Iterator[str]:
         prelude = tinycss2.serialize(getattr(rule, "prelude", [])).strip()
         if rule.type == "qualified-rule" and _hides(rule.content):
             yield prelude
-        elif (
-            rule.type == "at-rule"
-            and rule.content
-            and (rule.lower_at_keyword != "media" or prelude in ("all", "screen"))
-        ):
-            if rule.lower_at_keyword in ("media", "layer", "supports"):
-                yield from _hiding_selectors(rule.content)
+        elif rule.type == "at-rule" and rule.content and _always_applies(rule.lower_at_keyword, prelude):
+            yield from _hiding_selectors(rule.content)
+
+
+def _always_applies(keyword: str, condition: str) -> bool:
+    return keyword in ("layer", "supports") or (keyword == "media" and condition in ("all", "screen"))
 
 
 def _hides(declarations: Any) -> bool:

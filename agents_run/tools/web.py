@@ -18,7 +18,7 @@ Address = Annotated[str, Field(min_length=1, max_length=8_000)]
 
 
 class _Search(Arguments):
-    """Search the web. Each result has a number, a title, an address and an excerpt. Cite what you use by its address."""
+    """Search the web. Each result has a number, a title, an address and an excerpt. Cite sources by their address."""
 
     query: Annotated[Text, Field(min_length=1, max_length=1_000)]
     count: Annotated[int, Field(ge=1, le=20)] = 5

@@ -64,7 +64,7 @@ def signal_group(group: int, number: signal.Signals) -> None:
 
 
 def remove_placeholder(path: Path) -> None:
-    """Unless some sandbox still holds it. A placeholder has the sticky bit, and a folder stays if it has been filled."""
+    """Unless some sandbox still holds it. A placeholder has the sticky bit, and one that was filled stays."""
     with suppress(OSError):
         held = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:

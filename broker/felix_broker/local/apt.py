@@ -1,19 +1,24 @@
-"""Unpacks nats-server from this machine's own apt mirror, without root and without touching apt's state."""
+"""Unpacks nats-server, or another program, from this machine's own apt mirror, without root and without touching apt's state."""
 
 import platform
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from felix_broker.local.binary import OLDEST, Binary, dotted, probe
+
+T = TypeVar("T")
 
 _STEP_S = 300
 
 
 class AptError(Exception):
-    """Why no server came of it."""
+    """Why no program came of it."""
 
 
 @dataclass(frozen=True)
@@ -34,22 +39,42 @@ def available() -> bool:
 
 def unpack(target: Path, suite: str | None = None) -> Binary:
     """Puts the build of `suite` at `target`, or with None that of the newest suite whose build runs here."""
+    archive, release = _this_machine()
+    suites = [suite] if suite else [*archive.suites, release]
+    return _from_any(suites, archive.component, lambda source: _unpack_from(source, target))
+
+
+def unpack_program(package: str, target: Path) -> None:
+    """Puts at `target` the program of that name, from a package in the main part of this machine's own release."""
+
+    def take(source: str) -> None:
+        with _unpacked(source, package, target.parent) as root:
+            if (program := next(root.glob(f"usr/*bin/{target.name}"), None)) is None:
+                raise AptError(f"{package} has no program {target.name}")
+            program.replace(target)
+
+    _from_any([_this_machine()[1]], "main", take)
+
+
+def _this_machine() -> tuple[_Archive, str]:
     try:
         system = platform.freedesktop_os_release()
     except OSError:
         raise AptError("this machine has no os-release file to name its release") from None
-    archive = UBUNTU if "UBUNTU_CODENAME" in system else DEBIAN
     release = system.get("UBUNTU_CODENAME") or system.get("DEBIAN_CODENAME") or system.get("VERSION_CODENAME", "sid")
-    mirrors = _mirrors(release)
-    failures = []
-    for candidate in [suite] if suite else [*archive.suites, release]:
+    return UBUNTU if "UBUNTU_CODENAME" in system else DEBIAN, release
+
+
+def _from_any(suites: list[str], component: str, take: Callable[[str], T]) -> T:
+    archive, release = _this_machine()
+    mirrors, failures = _mirrors(release), []
+    for suite in suites:
         for mirror in mirrors:
-            # The distribution's own keyring, so that a third party's repository cannot supply the server.
-            source = f"deb [signed-by={archive.keyring}] {mirror} {candidate} {archive.component}"
             try:
-                return _unpack_from(source, target)
+                # The distribution's own keyring, so that a third party's repository cannot supply the program.
+                return take(f"deb [signed-by={archive.keyring}] {mirror} {suite} {component}")
             except AptError as error:
-                failures.append(f"{candidate}: {error}")
+                failures.append(f"{suite}: {error}")
     raise AptError("; ".join(failures))
 
 
@@ -64,16 +89,22 @@ def _mirrors(release: str) -> list[str]:
     return list(dict.fromkeys(mirrors))
 
 
-def _unpack_from(source: str, target: Path) -> Binary:
+@contextmanager
+def _unpacked(source: str, package: str, beside: Path) -> Iterator[Path]:
     # Beside the target, since /tmp may forbid running programs and the last step must be a rename.
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".apt-") as folder:
+    with tempfile.TemporaryDirectory(dir=beside, prefix=".apt-") as folder:
         scratch = Path(folder)
         settings = _private_settings(scratch, source)
         _run("apt-get", "-c", settings, "update")
-        _run("apt-get", "-c", settings, "download", "nats-server", cwd=scratch)
-        for package in scratch.glob("*.deb"):
-            _run("dpkg-deb", "-x", package, scratch / "root")
-        binary = next(filter(None, map(probe, scratch.glob("root/usr/*bin/nats-server"))), None)
+        _run("apt-get", "-c", settings, "download", package, cwd=scratch)
+        for archive in scratch.glob("*.deb"):
+            _run("dpkg-deb", "-x", archive, scratch / "root")
+        yield scratch / "root"
+
+
+def _unpack_from(source: str, target: Path) -> Binary:
+    with _unpacked(source, "nats-server", target.parent) as root:
+        binary = next(filter(None, map(probe, root.glob("usr/*bin/nats-server"))), None)
         if binary is None:
             raise AptError("its build does not run on this machine")
         if binary.version < OLDEST:

@@ -1,6 +1,7 @@
 // One record, in words, field by field, and as it is stored.
 
 import { decisionPart } from "./approvals.js";
+import { attachmentPart } from "./attachment.js";
 import { h } from "./dom.js";
 import { date, dollars, duration, listed, number, preciseClock } from "./format.js";
 import { Composer } from "./messages_tab.js";
@@ -68,6 +69,7 @@ export function recordDetail(page, id) {
       offset !== player.offset && button("Go to this moment", () => player.seek(offset)),
       tone === "refusal" && button("What was it reading?", () => showInjection(page, record)),
     ),
+    attachmentPart(page, record),
     facts(fields.map(([name, value]) => [label(name), field(page, record, name, value)])),
     ...TEXTS.map((name) => textPart(page, name, record, name)),
     record.kind === "artifact_stored" && textPart(page, "Text", stored, "text"),
