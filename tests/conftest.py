@@ -31,9 +31,10 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session", autouse=True)
 def _away_from_the_developers_own_stack(tmp_path_factory):
-    """FELIX_NATS_SERVER stays, so that the whole suite can be run against another version."""
+    """The programs that are chosen stay, so that the whole suite can be run against other versions of them."""
+    chosen = ("FELIX_NATS_SERVER", "FELIX_BWRAP", "FELIX_BROWSER")
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("FELIX_") and name != "FELIX_NATS_SERVER"]:
+        for name in [name for name in os.environ if name.startswith("FELIX_") and name not in chosen]:
             patch.delenv(name)
         patch.setenv("FELIX_HOME", str(tmp_path_factory.mktemp("default-home")))
         yield

@@ -55,7 +55,7 @@ async def work(
             program.site, program.inherits = _site(command, sandbox, env, program.reaper), env
             program.site.hidden += [Path(token_file).expanduser()] if token_file else []
             plan(program.site.policy([program.site.workspace]))
-            await require_sandbox()
+            await require_sandbox(program.site.changeable)
         if proxy or sandbox is not None:
             from agents_run.spend.proxy.claim_keys import relay_to_gateway
 

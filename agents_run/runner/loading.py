@@ -53,6 +53,12 @@ class Loaded:
         )
 
     @property
+    def changeable(self) -> list[Path]:
+        """The folders that some agent may write."""
+        sites = [Site(self.manifest, spec, self.file.parent, self.file) for spec in self.manifest.agents.values()]
+        return [folder for site in sites for folder in site.changeable]
+
+    @property
     def warnings(self) -> list[str]:
         return list(confinement.warnings(self.manifest, self.file, self.shells))
 

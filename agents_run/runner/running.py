@@ -63,7 +63,7 @@ async def open_runner(
         manifest, specs = loaded.manifest, loaded.manifest.agents.values()
         open_files.require(agents=sum(spec.count for spec in specs), commands=any(spec.command for spec in specs))
         if loaded.needs_sandbox:
-            await require_sandbox()
+            await require_sandbox(loaded.changeable)
         if run is None:
             _require_keys(manifest)
             stem = "".join(each if each.isascii() and each.isalnum() else "-" for each in loaded.file.stem)

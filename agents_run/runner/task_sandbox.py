@@ -32,7 +32,7 @@ class Visit:
 
 @asynccontextmanager
 async def task_sandbox(run: str, task_id: str, file: str | None = None) -> AsyncIterator[Visit]:
-    """It has the agent's files and hosts, and neither its token nor the spend proxy. None of the manifest's Python runs."""
+    """It has the agent's files and hosts, but not its token or the spend proxy. The manifest's Python is not run."""
     async with connect_admin(await admin_token(None)) as admin:
         token = await admin.operator_token(run)
     async with connect(token, join=False) as operator:
@@ -47,9 +47,9 @@ async def task_sandbox(run: str, task_id: str, file: str | None = None) -> Async
         grants = [
             each for each in await operator.grant_list() if (each["agent"], each["action"]) == (name, "lease.take")
         ]
-    await require_sandbox()
     with Reaper() as reaper:
         site = Site(manifest, spec, path.parent, path, reaper.folder)
+        await require_sandbox(site.changeable)
         granted = granted_folders([pattern for each in grants for pattern in each["patterns"]], site.workspace)
         async with open_sandbox(site.policy([*filter(Path.exists, granted)]), reaper.folder, name=name) as sandbox:
             about = {"FELIX_RUN": run, "FELIX_TASK_ID": task.id, "FELIX_WORKSPACE": str(site.workspace)}

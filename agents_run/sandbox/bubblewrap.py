@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,10 +13,12 @@ import platformdirs
 
 from agents_run.sandbox import seccomp
 from agents_run.sandbox.layout import Layout
-from agents_run.sandbox.policy import Policy, real, within
+from agents_run.sandbox.policy import Policy, cannot_confine, real, within
 from agents_run.sandbox.toolchains import SYSTEM
 
 HOME, GIVEN, TEMPORARY = Path("/felix/home"), Path("/felix/given"), Path("/tmp")
+OWN = "own"
+"""TMPDIR is this folder in /tmp. In /tmp itself, the name that a program wants may be taken by the workspace's path."""
 INSTALL = "Install it: `sudo apt install bubblewrap`, `sudo dnf install bubblewrap` or `sudo pacman -S bubblewrap`."
 
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -36,11 +39,17 @@ def cached() -> Path:
     return platformdirs.user_cache_path("felix-agents") / "bwrap"
 
 
-def find() -> Path | None:
-    """`FELIX_BWRAP`, else the one on PATH, else the one that the tests have fetched."""
+def find(changeable: Iterable[Path] = ()) -> Path | None:
+    """`FELIX_BWRAP`, else the one on PATH, else the one that the tests have fetched. One in a folder that agents may
+    write is refused."""
     chosen = os.environ.get("FELIX_BWRAP", "").strip()
     found = shutil.which(chosen) if chosen else shutil.which("bwrap") or shutil.which(cached())
-    return Path(found).absolute() if found else None
+    if not found:
+        return None
+    program, folders = Path(found).absolute(), list(map(real, changeable))
+    if within(real(program.parent), folders) or within(real(program), folders):
+        raise cannot_confine(f"{program} is where an agent may write. Remove it, or set FELIX_BWRAP to the system's")
+    return program
 
 
 def remedy(said: str) -> str:
@@ -57,17 +66,8 @@ def command(program: Path, policy: Policy, layout: Layout, folder: Path, stack: 
     words += ["--as-pid-1", "--seccomp", rules.fileno(), *["--disable-userns"] * _can_disable_userns(program)]
     # Root could otherwise change the kernel's settings, which check only the user id.
     words += ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--bind", folder / "shm", "/dev/shm"]
-    words += [
-        "--bind",
-        folder / "tmp",
-        TEMPORARY,
-        "--bind",
-        folder / "home",
-        HOME,
-        "--ro-bind",
-        folder / "given",
-        GIVEN,
-    ]
+    words += ["--bind", folder / "tmp", TEMPORARY, "--bind", folder / "home", HOME]
+    words += ["--ro-bind", folder / "given", GIVEN]
     shown = layout.shown()
     # Beside a workspace under /tmp, a write would seem to succeed, and be lost with the private folder.
     below = [path.parts[2:] for path in [*shown, policy.cwd] if within(path, [TEMPORARY])]

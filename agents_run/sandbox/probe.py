@@ -4,6 +4,7 @@ import asyncio
 import socket
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from agents_run.sandbox import bubblewrap
@@ -35,7 +36,9 @@ _ALLOWED = "write in its workspace"
 _UNCONFINED = "To run an agent unconfined instead, give it `sandbox: false`, or leave out `--sandbox`."
 
 
-async def require_sandbox() -> None:
+async def require_sandbox(changeable: Iterable[Path]) -> None:
+    """`changeable` is the folders that agents may write."""
+    bubblewrap.find(changeable)
     if problem := await sandbox_problem():
         raise Refused(
             "sandbox_unavailable", f"The sandbox does not work here, so nothing was run. {problem}\n{_UNCONFINED}"
@@ -76,7 +79,7 @@ async def _trials() -> list[str]:
         if len(bytes(workspace)) < 90:
             local.bind(str(workspace / "socket"))
             local.listen()
-        async with open_sandbox(Policy(workspace, workspace, [workspace], [readable]), str(scratch)) as sandbox:
+        async with open_sandbox(Policy(workspace, None, [workspace], [readable]), str(scratch)) as sandbox:
             targets = map(str, (hidden, readable, listener.getsockname()[1]))
             ended = await run_in(sandbox, [str(PYTHON), "-I", "-S", "-c", _TRIALS, *targets], b"", baseline())
         if ended.code:

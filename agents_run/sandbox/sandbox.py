@@ -20,7 +20,7 @@ from agents_run.sandbox.dialing import NotAllowed, Streams, dial
 from agents_run.sandbox.doors import Door
 from agents_run.sandbox.environment import PROXY_VARIABLES
 from agents_run.sandbox.layout import Layout, plan
-from agents_run.sandbox.policy import MEMORY_BYTES, Policy, cannot_confine, real, within
+from agents_run.sandbox.policy import MEMORY_BYTES, Policy, real
 from agents_run.sandbox.protected import hold_place
 from felix_broker.core import limits
 
@@ -149,13 +149,8 @@ class Sandbox:
     def _bubblewrap(self, layout: Layout, files: ExitStack) -> tuple[list[str], int]:
         if not seccomp.is_supported():
             raise SandboxEnded(f"It works on x86-64 and ARM64, and this machine is {os.uname().machine}.")
-        if (program := bubblewrap.find()) is None:
+        if (program := bubblewrap.find([*filter(None, [self.policy.workspace]), *self.policy.writable])) is None:
             raise SandboxEnded(f"bubblewrap (`bwrap`) was not found. {bubblewrap.INSTALL}")
-        changeable = [*filter(None, [self.policy.workspace]), *map(real, self.policy.writable)]
-        if any(within(each, changeable) for each in (program, real(program))):
-            raise cannot_confine(
-                f"{program} is where an agent may write. Remove it, or set FELIX_BWRAP to the system's"
-            )
         for path in layout.protected:
             hold_place(path, self._folder, files)
         self._guarded = layout.protected
@@ -221,7 +216,7 @@ async def open_sandbox(
         private = tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True)
         stack.push_async_callback(asyncio.to_thread, private.cleanup)
         folder = real(Path(private.name))
-        for part in ("home", "tmp", "shm", "given"):
+        for part in ("home", "tmp", f"tmp/{bubblewrap.OWN}", "shm", "given"):
             (folder / part).mkdir()
         (folder / "home/.gitconfig").write_text(_GITCONFIG.format(name))
         sandbox = Sandbox(replace(policy, hidden=[*policy.hidden, Path(scratch)]), folder)
@@ -235,7 +230,7 @@ async def open_sandbox(
             # A loopback address that is listed whole has no doors, so only the proxy leads there.
             whole = any(not rule.port or rule.port < 1024 for rule in local)
             direct = [f"127.0.0.1:{door.port}" for door in ways] if whole else _LOOPBACK
-            sandbox.env = {"HOME": str(home), "TMPDIR": str(temporary), "NODE_USE_ENV_PROXY": "1"}
+            sandbox.env = {"HOME": str(home), "TMPDIR": str(temporary / bubblewrap.OWN), "NODE_USE_ENV_PROXY": "1"}
             sandbox.env |= dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{proxy.port}")
             sandbox.env |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(direct))
         yield sandbox

@@ -41,6 +41,10 @@ class Site:
         start = self.folder.resolve()
         return [plain(start / expand_user(name)) for name in names]
 
+    @property
+    def changeable(self) -> list[Path]:
+        return [self.workspace, *self.paths(self.settings.write)]
+
     async def granted(self, agent: Agent) -> list[Path]:
         """As the broker has them now, so that an operator's `grant` and `revoke` count from the next attempt."""
         return granted_folders((await agent.status())["grants"].get("lease.take", ()), self.workspace)

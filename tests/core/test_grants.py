@@ -60,6 +60,7 @@ ROWS = {
     "model_call_log": (MEMBERS, RUNTIME, {"reservation": "a reservation", "model": "m"}),
     "run_end": (OPERATORS, AGENT, {}),
     "run_show": (EVERYONE, AGENT, {}),
+    "sandbox_connect": (set(), BOTH, {"host": "example.org:443", "reason": "It is not listed."}),
     "spend_hold": (EVERYONE, RUNTIME, {"reservations": []}),
     "spend_reserve": (MEMBERS, RUNTIME, {"microusd": 1}),
     "spend_settle": (MEMBERS, RUNTIME, {"reservation": "a reservation"}),
