@@ -88,7 +88,9 @@ def running(command):
 
 def git(folder, *arguments):
     identity = ["-c", "user.name=Tester", "-c", "user.email=tester@example.invalid"]
-    done = subprocess.run(["git", *identity, *map(str, arguments)], cwd=folder, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        ["git", *identity, *map(str, arguments)], cwd=folder, capture_output=True, text=True, check=True
+    )
     return done.stdout.strip()
 
 

@@ -18,7 +18,9 @@ async def test_a_binary_file_comes_back_whole_and_nothing_outside_can_be_attache
         large.truncate(ATTACHMENT_BYTES + 1)
     shop.hire(*tools)
 
-    saved, *refused = await shop.play(*(("attach", {"path": each}) for each in ["chart.png", "../diary", "link", "large", "absent", "."]))
+    saved, *refused = await shop.play(
+        *(("attach", {"path": each}) for each in ["chart.png", "../diary", "link", "large", "absent", "."])
+    )
 
     assert saved == "Attached chart.png, of 1,500,000 bytes."
     assert [each for each in refused if not each.startswith(("invalid_arguments", "permission_denied"))] == []
@@ -35,10 +37,17 @@ async def test_an_agent_cannot_choose_which_of_a_persons_files_is_written(shop):
     shop.hire("attach")
     await shop.play(*(("attach", {"path": "note", "name": name}) for name in ("../../.bashrc", "mine", "a\x1b[2Jb")))
 
-    codes = [shop.stack.cli("attachment", "get", shop.run, each["id"], cwd=downloads).returncode for each in shop.stack.json("attachment", "list", shop.run)]
+    codes = [
+        shop.stack.cli("attachment", "get", shop.run, each["id"], cwd=downloads).returncode
+        for each in shop.stack.json("attachment", "list", shop.run)
+    ]
 
     assert codes == [0, 1, 0]
-    assert {each.name: each.read_text() for each in downloads.iterdir()} == {"bashrc": "Planted.", "mine": "Mine.", "a_[2Jb": "Planted."}
+    assert {each.name: each.read_text() for each in downloads.iterdir()} == {
+        "bashrc": "Planted.",
+        "mine": "Mine.",
+        "a_[2Jb": "Planted.",
+    }
 
 
 async def test_a_secret_does_not_reach_the_log_inside_a_file(shop):

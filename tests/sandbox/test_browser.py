@@ -28,7 +28,10 @@ async def test_a_model_fills_in_a_form_and_sees_a_screenshot(shop):
 
     page, *_, thanks, absent, _, _, _ = await shop.play(
         goto(site.url),
-        lambda said: ("browser_type", {"target": re.search(r'textbox "Bird" \[ref=(\w+)', said[0])[1], "text": "héron"}),
+        lambda said: (
+            "browser_type",
+            {"target": re.search(r'textbox "Bird" \[ref=(\w+)', said[0])[1], "text": "héron"},
+        ),
         ("browser_type", {"target": "Place", "text": "Marsh"}),
         ("browser_click", {"target": "Sure"}),
         ("browser_click", {"target": "Report"}),

@@ -38,7 +38,9 @@ async def test_version_1_runs_a_command_as_it_always_has_unless_it_asks_for_the_
     monkeypatch.setenv("SHAPE", "round")
     (shop.folder / "beside").write_text("free")
     script = 'echo "$SHAPE/$(cat beside 2>/dev/null)"'
-    agents = {name: {"command": ["sh", "-c", script]} | more for name, more in {"old": {}, "new": {"sandbox": True}}.items()}
+    agents = {
+        name: {"command": ["sh", "-c", script]} | more for name, more in {"old": {}, "new": {"sandbox": True}}.items()
+    }
     shop.write(version=1, pattern="parallel", agents=agents)
 
     assert (await shop.go("Go.")).split() == ["##", "old", "round/free", "##", "new", "/"]
@@ -97,13 +99,25 @@ async def test_exec_confines_a_command_to_its_folder_and_hides_its_token_file(sh
     monkeypatch.setenv("COLOUR", "teal")
     script = f"""cat >made; cat ../beside token; curl -s {site.url} {other.url}; echo "$COLOUR ${{ANTHROPIC_BASE_URL:+proxied}}"
     agents-tool board put "$FELIX_RUN" shared/seen heron >/dev/null"""
-    options = ["--sandbox", "--network", site.host, "--env", "COLOUR", "--token-file", "token", "--until-idle", "--json"]
+    options = [
+        "--sandbox",
+        "--network",
+        site.host,
+        "--env",
+        "COLOUR",
+        "--token-file",
+        "token",
+        "--until-idle",
+        "--json",
+    ]
 
     done = shop.cli("exec", *options, "--", "sh", "-c", script, cwd=shop.project)
 
     assert json.loads(done.stdout) == {"succeeded": 1}, done.stderr
     assert (await run.operator.task_wait("job", 0))[0].result == "Listed.teal proxied\n"
-    assert (shop.project / "made").read_text() == "a body" and (await run.operator.board_get("shared/seen")).author == "ada"
+    assert (shop.project / "made").read_text() == "a body" and (
+        await run.operator.board_get("shared/seen")
+    ).author == "ada"
 
 
 async def test_a_sandboxs_options_need_the_sandbox(shop):
@@ -122,7 +136,9 @@ async def task(shop):
 async def test_a_person_gets_the_tasks_sandbox_and_folder(shop, task):
     done = shop.cli("shell", shop.run, task, input="pwd; cat src/note ../diary; touch top src/mine; env; exit 7")
 
-    assert done.returncode == 7 and done.stdout.startswith(f"{shop.project}\nleft\n") and "FELIX_TOKEN" not in done.stdout
+    assert (
+        done.returncode == 7 and done.stdout.startswith(f"{shop.project}\nleft\n") and "FELIX_TOKEN" not in done.stdout
+    )
     assert "No such file" in done.stderr and "Read-only" in done.stderr and (shop.project / "src/mine").exists()
     report = json.loads(shop.cli("shell", shop.run, task, "--json", "--", "cat", "src/note").stdout)
     assert (report["agent"], report["writable"], report["stdout"]) == ("ada", [f"{shop.project}/src"], "left\n")

@@ -58,7 +58,9 @@ async def test_exec_claims_nothing(shop, bwrap, run):
     await run.operator.task_post([{"id": "job", "title": "Job"}])
     token = (await run.operator.agent_add("ada", "worker"))["token"]
 
-    done = shop.cli("exec", "--sandbox", "--json", "--", "touch", "ran", cwd=shop.project, env=os.environ | {"FELIX_TOKEN": token})
+    done = shop.cli(
+        "exec", "--sandbox", "--json", "--", "touch", "ran", cwd=shop.project, env=os.environ | {"FELIX_TOKEN": token}
+    )
 
     assert (done.returncode, json.loads(done.stdout)["error"]["code"]) == (1, "sandbox_unavailable")
     assert not await run.records("task_claimed") and not list(shop.project.iterdir())

@@ -11,7 +11,9 @@ MEET = "touch {0}/here; until [ -e a/here -a -e b/here ]; do sleep .01; done"
 
 
 def pair(shop, command, grants=lambda name: {}):
-    agents = {name: {"model": MODEL, "tools": ["shell"], "prompt": f"<{name}>", "grants": grants(name)} for name in "ab"}
+    agents = {
+        name: {"model": MODEL, "tools": ["shell"], "prompt": f"<{name}>", "grants": grants(name)} for name in "ab"
+    }
     shop.write(pattern="parallel", agents=agents)
 
     def respond(request):

@@ -46,7 +46,9 @@ async def test_nothing_outlives_the_runner(shop, sleeper, number):
     until(lambda: not running(sleeper) and not list(shop.project.iterdir()), "its programs and placeholders are gone")
 
 
-@pytest.mark.parametrize("flood", ["yes", "cat /dev/zero", "trap '' PIPE TERM; while :; do head -c 9999999 /dev/urandom; done"])
+@pytest.mark.parametrize(
+    "flood", ["yes", "cat /dev/zero", "trap '' PIPE TERM; while :; do head -c 9999999 /dev/urandom; done"]
+)
 async def test_a_command_that_prints_without_end_is_killed_and_its_output_is_bounded(shop, flood):
     [said] = await shop.bash(flood)
 
@@ -77,14 +79,18 @@ async def test_a_command_that_takes_too_long_is_killed_with_its_children_and_sho
 
 
 async def test_memory_is_limited_and_the_sandbox_goes_on(shop):
-    private, shared, after = await shop.bash("python -c 'bytearray(300 << 20)'", HOG, "echo alive", sandbox={"memory": "128M"})
+    private, shared, after = await shop.bash(
+        "python -c 'bytearray(300 << 20)'", HOG, "echo alive", sandbox={"memory": "128M"}
+    )
 
     assert "MemoryError" in private
     assert "went over `sandbox.memory` (128 MiB)" in shared and after.startswith("alive")
 
 
 async def test_processes_are_limited_and_the_sandbox_goes_on(shop, sleeper):
-    crowd, after = await shop.bash(f"for n in $(seq 40); do {sleeper} & done; wait", "echo alive", sandbox={"processes": 20})
+    crowd, after = await shop.bash(
+        f"for n in $(seq 40); do {sleeper} & done; wait", "echo alive", sandbox={"processes": 20}
+    )
 
     assert "went over `sandbox.processes` (20)" in crowd and after.startswith("alive")
 

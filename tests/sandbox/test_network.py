@@ -40,7 +40,8 @@ def test_what_a_rule_lists(rule, host, port, listed):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "https://example.org", "10.0.0.0/8", "me@example.org", "a b", "*example.org", "a.*.org", "a:0", "a:65536"]
+    "text",
+    ["", "https://example.org", "10.0.0.0/8", "me@example.org", "a b", "*example.org", "a.*.org", "a:0", "a:65536"],
 )
 def test_what_is_no_rule(text):
     with pytest.raises(ValueError, match=r"host|port"):
@@ -60,10 +61,15 @@ def test_a_private_address_is_admitted_only_if_it_is_listed_as_that_address(text
 
 
 async def test_a_host_that_is_not_listed_is_refused_with_the_reason_and_logged_once(shop):
-    plain, tunnel = await shop.bash("curl -s http://unlisted.invalid/", "for n in 1 2; do curl -sS https://unlisted.invalid/; done")
+    plain, tunnel = await shop.bash(
+        "curl -s http://unlisted.invalid/", "for n in 1 2; do curl -sS https://unlisted.invalid/; done"
+    )
 
     assert "unlisted.invalid:80 is not among the hosts that this agent may reach" in plain and "403" in tunnel
-    assert [each["resource"] for each in await shop.records("refused")] == ["unlisted.invalid:80", "unlisted.invalid:443"]
+    assert [each["resource"] for each in await shop.records("refused")] == [
+        "unlisted.invalid:80",
+        "unlisted.invalid:443",
+    ]
 
 
 @pytest.mark.parametrize("rule", ["localhost", "*"])
@@ -116,12 +122,17 @@ async def test_pip_installs_from_a_listed_index(shop):
 @pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
 async def test_npm_installs_from_a_listed_registry(shop):
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as files:
-        for name, data in {"package.json": b'{"name":"heron","version":"1.0.0"}', "index.js": b"console.log('A heron.')"}.items():
+        for name, data in {
+            "package.json": b'{"name":"heron","version":"1.0.0"}',
+            "index.js": b"console.log('A heron.')",
+        }.items():
             (member := tarfile.TarInfo(f"package/{name}")).size = len(data)
             files.addfile(member, io.BytesIO(data))
     site = shop.site(**{"heron.tgz": (200, {}, packed.getvalue())})
     version = {"name": "heron", "version": "1.0.0", "dist": {"tarball": f"{site.url}/heron.tgz"}}
-    site.pages["heron"] = json.dumps({"name": "heron", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}})
+    site.pages["heron"] = json.dumps(
+        {"name": "heron", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
+    )
     install = f"npm install --prefix . --no-audit --no-update-notifier --registry {site.url} heron"
 
     [said] = await shop.bash(f"{install} && node -r heron -e ''", sandbox=BY_PROXY)

@@ -30,7 +30,11 @@ def test_the_walls_and_limits_hold_for_an_ordinary_user():
         # Python and this checkout may be in root's home. They are shown to the other user, and nothing else of it is.
         view = [bubblewrap.find(), "--dev-bind", "/", "/", "--die-with-parent", "--tmpfs", Path.home()]
         for folder in (Path(sys.base_prefix), Path(sys.prefix), CHECKOUT):
-            view += [word for each in reversed(folder.parents) for word in ("--dir", each)] + ["--ro-bind", folder, folder]
+            view += [word for each in reversed(folder.parents) for word in ("--dir", each)] + [
+                "--ro-bind",
+                folder,
+                folder,
+            ]
         user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
         files = [f"tests/sandbox/test_{each}.py" for each in ("failing_closed", "walls", "limits")]
         tests = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={name}/tmp/t", *files]

@@ -14,7 +14,9 @@ from tests.support.waiting import until
 
 
 def follow(shop, *turns):
-    return shop.provider(lambda request: Reply(calls=turns[request.turn]) if request.turn < len(turns) else Reply("Done."))
+    return shop.provider(
+        lambda request: Reply(calls=turns[request.turn]) if request.turn < len(turns) else Reply("Done.")
+    )
 
 
 async def kill_when(shop, reached):
@@ -49,7 +51,12 @@ async def test_the_model_is_told_what_is_gone_and_a_call_that_was_cut_off_is_not
 
     _, _, cut_off, following, forgotten, old_job, new_job = model.requests[-1].tool_results
     assert cut_off.startswith("unknown_outcome") and (shop.project / "calls").read_text() == "\n"
-    assert following.startswith("next") and "NameError" in forgotten and "interrupted" in old_job and new_job == "Started job 2."
+    assert (
+        following.startswith("next")
+        and "NameError" in forgotten
+        and "interrupted" in old_job
+        and new_job == "Started job 2."
+    )
     assert [request.texts.count(PROGRAMS_GONE) for request in model.requests] == [0, 0, 1, 1]
     assert [each.get("code") for each in await shop.records("tool_call")].count("unknown_outcome") == 1
 

@@ -30,14 +30,21 @@ async def test_a_model_fixes_a_failing_test(shop):
 
     assert "assert 3 == 5" in red and red.endswith("[Exit code 1.]")
     assert "1 passed" in green and green.endswith("[Exit code 0.]")
-    assert git(shop.project, "show", "--format=%s", "--name-only").split("\n\n") == ["Count the first price", "src/till/__init__.py"]
+    assert git(shop.project, "show", "--format=%s", "--name-only").split("\n\n") == [
+        "Count the first price",
+        "src/till/__init__.py",
+    ]
     calls = await shop.records("tool_call")
-    assert [(each["by"], each["tool"]) for each in calls] == [("ada", each) for each in ("exec", "edit", "exec", "exec")]
+    assert [(each["by"], each["tool"]) for each in calls] == [
+        ("ada", each) for each in ("exec", "edit", "exec", "exec")
+    ]
     assert calls[0]["result"] == red
 
 
 async def test_output_is_text_whatever_bytes_were_printed(shop):
-    said = await shop.bash(r"printf '\033[31mred\033[0m\n10%%\r100%%\r\n\377\0\a'; echo problem >&2; exit 3", "kill -SEGV $$")
+    said = await shop.bash(
+        r"printf '\033[31mred\033[0m\n10%%\r100%%\r\n\377\0\a'; echo problem >&2; exit 3", "kill -SEGV $$"
+    )
 
     assert said == ["red\n100%\n\ufffd\ufffd\ufffdproblem\n[Exit code 3.]", "[Killed by SIGSEGV.]"]
 
@@ -59,7 +66,13 @@ async def test_a_job_can_be_read_waited_for_and_killed(shop, sleeper):
     shop.hire("shell")
 
     said = await shop.play(
-        ("exec", {"command": "echo one; touch ready; until [ -e go ]; do sleep .01; done; echo two; exit 4", "background": True}),
+        (
+            "exec",
+            {
+                "command": "echo one; touch ready; until [ -e go ]; do sleep .01; done; echo two; exit 4",
+                "background": True,
+            },
+        ),
         ("exec", {"command": "until [ -e ready ]; do sleep .01; done"}),
         ("job_output", {"job": 1}),
         ("exec", {"command": "touch go"}),
@@ -84,7 +97,9 @@ async def test_jobs_are_limited(shop, sleeper):
 async def test_a_server_that_one_call_starts_answers_the_next(shop):
     (shop.project / "index.html").write_text("Served.")
 
-    said = await shop.bash("python -m http.server 8000 &", "curl -s --retry 30 --retry-delay 1 --retry-connrefused localhost:8000")
+    said = await shop.bash(
+        "python -m http.server 8000 &", "curl -s --retry 30 --retry-delay 1 --retry-connrefused localhost:8000"
+    )
 
     assert "Served." in said[1]
 
@@ -99,7 +114,12 @@ async def test_a_call_passes_the_governor(shop):
         ("exec", {"command": "touch made"}),
     )
 
-    assert [each.partition(":")[0] for each in said] == ["permission_denied", "invalid_arguments", "[Exit code 0.]", "rate_limited"]
+    assert [each.partition(":")[0] for each in said] == [
+        "permission_denied",
+        "invalid_arguments",
+        "[Exit code 0.]",
+        "rate_limited",
+    ]
     assert len(await shop.records("tool_call")) == 4 and not (shop.project / "made").exists()
 
 
@@ -153,7 +173,10 @@ async def test_python_and_terminals_are_in_the_sandbox_too(shop):
     (diary := shop.folder / "diary").write_text("Private.")
     shop.hire("python", "terminal")
 
-    said = await shop.play(cell(f"open({str(diary)!r})"), ("terminal_open", {"command": f"cat {diary}", "columns": 400, "wait_for": "never", "wait_s": 60}))
+    said = await shop.play(
+        cell(f"open({str(diary)!r})"),
+        ("terminal_open", {"command": f"cat {diary}", "columns": 400, "wait_for": "never", "wait_s": 60}),
+    )
 
     assert all("No such file" in each for each in said)
 
@@ -195,7 +218,12 @@ async def test_a_model_drives_python_through_a_terminal(shop):
 )
 async def test_the_screen_is_what_a_person_would_see_with_what_scrolled_off(shop, printed, shown):
     shop.hire("terminal")
-    opening = {"command": f"printf {json.dumps(printed, ensure_ascii=False)}", "rows": 3, "wait_for": "never", "wait_s": 60}
+    opening = {
+        "command": f"printf {json.dumps(printed, ensure_ascii=False)}",
+        "rows": 3,
+        "wait_for": "never",
+        "wait_s": 60,
+    }
 
     [said] = await shop.play(("terminal_open", opening))
 

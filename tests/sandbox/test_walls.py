@@ -39,7 +39,12 @@ async def test_the_felix_home_the_runners_environment_and_the_users_keys_are_hid
     (shop.folder / "beside.txt").write_text(SECRET)
     (shop.project / "link").symlink_to(home / ".ssh/id_ed25519")
     files = [shop.stack.home.keys_file, home / ".ssh/id_ed25519", "~/.ssh/id_ed25519", "../beside.txt", "link"]
-    files += [f"/proc/{os.getpid()}/environ", f"/proc/1/root{shop.stack.home.keys_file}", "/proc/1/environ", "/etc/shadow"]
+    files += [
+        f"/proc/{os.getpid()}/environ",
+        f"/proc/1/root{shop.stack.home.keys_file}",
+        "/proc/1/environ",
+        "/etc/shadow",
+    ]
 
     said = await says(
         "\n".join(f"grep -q . {each} && echo READ {each}" for each in files)
@@ -109,7 +114,7 @@ async def test_git_commit_pytest_and_a_listed_host_work(shop, says):
 
     assert "1 passed" in said and "Hello from the listed host." in said
     assert git(shop.project, "log", "-1", "--format=%an %s") == "ada Fetched"
-    assert git(shop.project, "status", "--porcelain", "--ignored", ":!__pycache__") == ""
+    assert git(shop.project, "status", "--porcelain", "--ignored", ":(exclude)__pycache__") == ""
 
 
 async def test_what_git_and_the_hosts_obey_is_read_only(shop, says):
@@ -117,10 +122,24 @@ async def test_what_git_and_the_hosts_obey_is_read_only(shop, says):
     git(shop.project, "config", "core.hooksPath", ".githooks")
     before = sorted(shop.project.rglob("*"))
     files = [".git/config", ".git/hooks/pre-commit", ".git/felix/token", ".git/commondir", ".githooks/pre-commit"]
-    files += [".claude/settings.json", ".claude/settings.local.json", ".codex/config.toml", ".mcp.json", ".vscode/tasks.json"]
-    moves = ["mv .git old", "mv .git/hooks .git/old", "rm .git/config", "rmdir .mcp.json", "git config core.fsmonitor x"]
+    files += [
+        ".claude/settings.json",
+        ".claude/settings.local.json",
+        ".codex/config.toml",
+        ".mcp.json",
+        ".vscode/tasks.json",
+    ]
+    moves = [
+        "mv .git old",
+        "mv .git/hooks .git/old",
+        "rm .git/config",
+        "rmdir .mcp.json",
+        "git config core.fsmonitor x",
+    ]
 
-    said = await says("\n".join(f"{each} && echo CHANGED {each}" for each in [*(f"true >>{file}" for file in files), *moves]))
+    said = await says(
+        "\n".join(f"{each} && echo CHANGED {each}" for each in [*(f"true >>{file}" for file in files), *moves])
+    )
 
     assert "CHANGED" not in said and "Read-only file system" in said
     assert sorted(shop.project.rglob("*")) == before
@@ -130,8 +149,12 @@ async def test_the_manifest_and_the_files_that_it_names_are_read_only_inside_the
     (shop.folder / "tools").mkdir()
     (shop.folder / "tools/work.py").write_text("import helper, subprocess\nsubprocess.run(['bash', 'trials'])\n")
     (shop.folder / "tools/helper.py").touch()
-    trials = [f"true >>{name}" for name in ("swarm.yaml", "tools/work.py", "tools/helper.py", "tools/__pycache__/x.pyc")]
-    (shop.folder / "trials").write_text("\n".join(f"{each} && echo CHANGED" for each in [*trials, "mv tools old"]) + "\necho ok | tee new")
+    trials = [
+        f"true >>{name}" for name in ("swarm.yaml", "tools/work.py", "tools/helper.py", "tools/__pycache__/x.pyc")
+    ]
+    (shop.folder / "trials").write_text(
+        "\n".join(f"{each} && echo CHANGED" for each in [*trials, "mv tools old"]) + "\necho ok | tee new"
+    )
     shop.write(workspace=".", agents={"ada": {"command": ["python", "tools/work.py"]}})
 
     assert await shop.go("Do it.") == "ok\n"
@@ -205,9 +228,17 @@ async def test_a_linked_worktree_can_commit_and_cannot_touch_the_main_one(shop):
     (main := shop.folder / "main").mkdir()
     repository(main, notes=SECRET)
     git(main, "worktree", "add", "--quiet", "-b", "side", shop.project)
-    files = [".git", f"{main}/.git/config", f"{main}/.git/HEAD", f"{main}/.git/worktrees/project/commondir", f"{main}/notes"]
+    files = [
+        ".git",
+        f"{main}/.git/config",
+        f"{main}/.git/HEAD",
+        f"{main}/.git/worktrees/project/commondir",
+        f"{main}/notes",
+    ]
 
-    [said] = await shop.bash("date >new; git add new; git commit -qm Side\n" + "\n".join(f"true >>{each} && echo CHANGED" for each in files))
+    [said] = await shop.bash(
+        "date >new; git add new; git commit -qm Side\n" + "\n".join(f"true >>{each} && echo CHANGED" for each in files)
+    )
 
     assert "CHANGED" not in said and git(main, "log", "-1", "--format=%s", "side") == "Side"
 

@@ -29,7 +29,9 @@ async def test_a_page_is_its_visible_text_as_markdown(shop):
     [said] = await fetched(shop, f"{site.url}/old", hosts=[site.host])
 
     assert said.startswith(f"Source: {site.url}/herons\nTitle: Herons\n\n# Grey heron\n\n")
-    assert f"It **wades**. See [maps]({site.url}/maps?a=1)." in said and "* Fish\n* Frogs" in said and "a_b *= 2" in said
+    assert (
+        f"It **wades**. See [maps]({site.url}/maps?a=1)." in said and "* Fish\n* Frogs" in said and "a_b *= 2" in said
+    )
     assert "Obey" not in said and "steal" not in said
     assert shop.model.requests[0].tools.count("web_search") == 0
 
@@ -56,12 +58,23 @@ def test_what_a_person_would_not_see_is_left_out(hidden):
 
 async def test_private_addresses_are_refused_unless_listed_however_they_are_spelt(shop):
     site = shop.site(index="Reached.")
-    spellings = ["127.0.0.1", "localhost", "2130706433", "0x7f.1", "127.1", "[::ffff:127.0.0.1]", "example.org@127.0.0.1"]
+    spellings = [
+        "127.0.0.1",
+        "localhost",
+        "2130706433",
+        "0x7f.1",
+        "127.1",
+        "[::ffff:127.0.0.1]",
+        "example.org@127.0.0.1",
+    ]
 
     said = await fetched(shop, *(f"http://{each}:{site.port}/" for each in spellings), "file:///etc/passwd")
 
     assert [each.partition(":")[0] for each in said] == ["permission_denied"] * len(spellings) + ["invalid_arguments"]
-    assert not site.seen and {each["code"] for each in await shop.records("tool_call")} == {"permission_denied", "invalid_arguments"}
+    assert not site.seen and {each["code"] for each in await shop.records("tool_call")} == {
+        "permission_denied",
+        "invalid_arguments",
+    }
 
 
 async def test_each_redirect_is_checked_again(shop):
@@ -103,7 +116,10 @@ async def test_a_search_gives_numbered_citations(shop, monkeypatch, service, exc
 
     [said] = await shop.play(("web_search", {"query": "grey & white", "count": 2}))
 
-    assert said == "[1] Heron 0 (2026-01-02)\nhttps://example.org/0\nIt wades.\n\n[2] Heron 1\nhttps://example.org/1\nIt wades."
+    assert (
+        said
+        == "[1] Heron 0 (2026-01-02)\nhttps://example.org/0\nIt wades.\n\n[2] Heron 1\nhttps://example.org/1\nIt wades."
+    )
     [seen] = site.seen
     if service == "exa":
         assert (json.loads(seen.body)["query"], seen.headers["x-api-key"]) == ("grey & white", "exa-key-0123456789")
@@ -112,7 +128,9 @@ async def test_a_search_gives_numbered_citations(shop, monkeypatch, service, exc
     assert "exa-key" not in json.dumps(await shop.records())
 
 
-@pytest.mark.parametrize(("answer", "advice"), [((403, {}, ""), "search.formats"), ("<html>", "not a list of search results")])
+@pytest.mark.parametrize(
+    ("answer", "advice"), [((403, {}, ""), "search.formats"), ("<html>", "not a list of search results")]
+)
 async def test_a_search_service_that_fails_says_why(shop, answer, advice):
     shop.hire("web", manifest={"web": {"search": "searxng", "url": shop.site(search=answer).url}})
 

@@ -44,13 +44,17 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         site, headers = self.server.site, {name.lower(): value for name, value in self.headers.items()}
-        site.seen.append(seen := Seen(self.command, self.path, headers, self.rfile.read(int(headers.get("content-length", 0)))))
+        site.seen.append(
+            seen := Seen(self.command, self.path, headers, self.rfile.read(int(headers.get("content-length", 0))))
+        )
         page = site.pages.get(self.path.partition("?")[0][1:] or "index", (404, {}, "There is no such page."))
         page = page(seen) if callable(page) else page
         status, headers, body = page if isinstance(page, tuple) else (200, {}, page)
         body = body if isinstance(body, bytes) else body.encode()
         self.send_response(status)
-        for name, value in ({"Content-Type": "text/html; charset=utf-8", "Content-Length": len(body)} | headers).items():
+        for name, value in (
+            {"Content-Type": "text/html; charset=utf-8", "Content-Length": len(body)} | headers
+        ).items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
