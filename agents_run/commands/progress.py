@@ -73,9 +73,8 @@ async def _tell_event(operator: Agent, event: Event) -> None:
     elif (
         record["kind"] == "tool_call" and record["tool"] == "attach" and (file := attachment_in(record.get("meta", {})))
     ):
-        tell(
-            f"  {event.agent} attached {file['name']}: {tool_command(operator, 'attachment get', str(record['offset']))}"
-        )
+        command = tool_command(operator, "attachment get", str(record["offset"]))
+        tell(f"  {event.agent} attached {file['name']}: {command}")
     elif event.kind in _KINDS_TOLD or (record["kind"] == "refused" and record.get("command") == "sandbox_connect"):
         tell(f"  {event.sentence}")
 

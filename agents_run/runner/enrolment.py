@@ -98,7 +98,9 @@ async def _set_budget(operator: Agent, agent: str | None, budget: Budget | None,
 
 
 async def _set_grants(operator: Agent, loaded: Loaded, earlier: Manifest | None, enrolled: list[Credentials]) -> None:
-    held = {(each["agent"], each["action"], p) for each in await operator.grant_list() for p in each["patterns"]}
+    names = {each.name for each in enrolled}
+    theirs = [each for each in await operator.grant_list() if each["agent"] in names]
+    held = {(each["agent"], each["action"], pattern) for each in theirs for pattern in each["patterns"]}
     wanted = {grant for each in enrolled for grant in _grants(loaded.manifest, each, loaded)}
     before = {grant for each in enrolled for grant in _grants(earlier, each, loaded)} if earlier else held
     for grant in sorted((before - wanted) & held):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -18,7 +19,7 @@ from agents_run.sandbox import bubblewrap, doors, inside, seatbelt, seccomp
 from agents_run.sandbox.control import Control, SandboxEnded
 from agents_run.sandbox.dialing import NotAllowed, Streams, dial
 from agents_run.sandbox.doors import Door
-from agents_run.sandbox.environment import PROXY_VARIABLES
+from agents_run.sandbox.environment import PROXY_VARIABLES, baseline
 from agents_run.sandbox.layout import Layout, plan
 from agents_run.sandbox.policy import MEMORY_BYTES, Policy, real
 from agents_run.sandbox.protected import hold_place
@@ -219,6 +220,8 @@ async def open_sandbox(
         for part in ("home", "tmp", f"tmp/{bubblewrap.OWN}", "shm", "given"):
             (folder / part).mkdir()
         (folder / "home/.gitconfig").write_text(_GITCONFIG.format(name))
+        # Codex runs commands in a login shell, and Debian's /etc/profile replaces PATH.
+        (folder / "home/.profile").write_bytes(os.fsencode(f"PATH={shlex.quote(baseline()['PATH'])}\n"))
         sandbox = Sandbox(replace(policy, hidden=[*policy.hidden, Path(scratch)]), folder)
         proxy = Door(partial(_serve_proxy, dial_out))
         local = [rule for rule in hosts.rules if rule.address and rule.address.is_loopback]

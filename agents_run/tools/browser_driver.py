@@ -15,6 +15,9 @@ _SETTLE_MS = 2_000
 _TEXT_CHARS = 1_000_000
 _TALLEST_PIXELS = 4_000
 _WIDTH, _HEIGHT = 1_280, 800
+_NO_CALLS_HOME = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+_NO_CALLS_HOME += ["--autofill-server-url=data:,"]
+"""Only pages get the proxy. Chromium's own requests would be logged as the agent's, or tell Google of its forms."""
 
 
 class _Driver:
@@ -80,8 +83,10 @@ class _Driver:
 def _main(program: str) -> None:
     with sync_playwright() as playwright:
         proxy: Any = {"server": os.environ["FELIX_BROWSER_PROXY"], "bypass": "<-loopback>"}
-        browser = playwright.chromium.launch(executable_path=program or None, proxy=proxy)
-        context = browser.new_context(viewport={"width": _WIDTH, "height": _HEIGHT}, accept_downloads=False)
+        browser = playwright.chromium.launch(executable_path=program or None, args=_NO_CALLS_HOME)
+        context = browser.new_context(
+            viewport={"width": _WIDTH, "height": _HEIGHT}, accept_downloads=False, proxy=proxy
+        )
         driver = _Driver(context)
         for line in sys.stdin:
             action, arguments = json.loads(line)

@@ -17,7 +17,7 @@ from markdownify import MarkdownConverter
 from soupsieve import SelectorSyntaxError
 
 _NEVER_TEXT = (
-    "head, title, script, style, noscript, template, svg, canvas, iframe, object, embed, video, audio, img, datalist, "
+    "title, script, style, noscript, template, svg, canvas, iframe, object, embed, video, audio, img, datalist, "
     "noembed, noframes, rp, input, [hidden], dialog:not([open])"
 )
 _HIDING_CLASSES = {
@@ -43,15 +43,15 @@ _WHITE = {"white": "#ffffff", "#fff": "#ffffff", "rgb(255,255,255)": "#ffffff", 
 
 def visible_text(html: bytes, url: str, charset: str | None = None) -> tuple[str, str]:
     """The title, and the text."""
-    page = BeautifulSoup(html, "html.parser", from_encoding=charset)
+    page = BeautifulSoup(html, "lxml", from_encoding=charset)
     title = " ".join(page.title.get_text().split()) if page.title else ""
     hidden = [tag for tag in page.find_all(True) if _hides_itself(tag)]
     for selector in [each for style in page.find_all("style") for each in _hiding_selectors(style.get_text())]:
         with suppress(SelectorSyntaxError, NotImplementedError):
             hidden += page.select(selector)
     for tag in [*hidden, *page.select(_NEVER_TEXT)]:
-        # Pages hide their whole body until a script has run, and one that leaves out `</head>` has it inside its head.
-        if tag.name not in ("html", "body") and not (tag.name == "head" and tag.body):
+        # Pages hide their whole body until a script has run.
+        if tag.name not in ("html", "body"):
             tag.extract()
     for link in page.find_all("a"):
         link.attrs = {"href": address} if (address := _address(url, str(link.get("href", "")))) else {}

@@ -29,7 +29,7 @@ Name = Annotated[str, Field(max_length=64)]
 
 class _Run(Arguments):
     """Run Python code in the workspace, as a notebook's cell: variables and imports last to your next call, and the
-    last expression's value is shown. Each `name` (default main) is an interpreter of its own. restart empties it first."""
+    last expression's value is shown. Each `name` (default main) is its own interpreter. restart empties it first."""
 
     code: Text
     name: Name = "main"

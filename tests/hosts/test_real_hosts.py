@@ -7,15 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
-from platformdirs import user_cache_path
 
 from felix_broker.local.install import ensure_server
 from tests.hosts.conftest import git
+from tests.support.hosts import installed_hosts
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
-PACKAGES = {"@anthropic-ai/claude-code": "2.1.358", "@openai/codex": "0.177.3"}
 SEALED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 CLAIM = ("mcp__felix__task_claim", {})
 FINISH = [
@@ -28,14 +26,7 @@ FINISH = [
 def programs():
     if not all(map(shutil.which, ("npm", "unshare", "ip"))) or subprocess.run([*SEALED, "true"]).returncode:
         pytest.skip("needs npm, and permission to make a network namespace with unshare and ip")
-    folder = user_cache_path("felix-agents-tests", ensure_exists=True) / "hosts"
-    with FileLock(folder.with_suffix(".lock")):
-        manifests = {name: folder / "node_modules" / name / "package.json" for name in PACKAGES}
-        installed = {name: json.loads(file.read_text())["version"] for name, file in manifests.items() if file.exists()}
-        if installed != PACKAGES:
-            pinned = [f"{name}@{version}" for name, version in PACKAGES.items()]
-            subprocess.run(["npm", "install", "--prefix", folder, "--no-audit", "--no-fund", *pinned], check=True)
-    return folder / "node_modules/.bin"
+    return installed_hosts()
 
 
 @pytest.fixture(params=["root", "subfolder", "worktree"])

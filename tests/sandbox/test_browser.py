@@ -45,6 +45,7 @@ async def test_a_model_fills_in_a_form_and_sees_a_screenshot(shop):
     assert [image[:3] for image in images_in(shop.model.requests[-1])] == [b"\xff\xd8\xff"] * 2
     listed = shop.stack.json("attachment", "list", shop.run)
     assert [each["name"] for each in listed] == [f"screenshot-{n}.jpg" for n in (1, 2, 3)]
+    assert not await shop.records("refused"), "Chromium's own requests reached the proxy"
     assert "/9j/" not in json.dumps(await shop.records("model_call"))
 
 

@@ -12,7 +12,8 @@ import pytest
 from felix_agents import Refused
 from tests.support.provider import Reply
 
-CALL = """curl -s "$ANTHROPIC_BASE_URL/v1/messages" -H "x-api-key: $ANTHROPIC_API_KEY" -H 'content-type: application/json' \
+CALL = """curl -s "$ANTHROPIC_BASE_URL/v1/messages" -H "x-api-key: $ANTHROPIC_API_KEY" \
+-H 'content-type: application/json' \
 -d '{"model": "claude-sonnet-4-6", "max_tokens": 50, "messages": [{"role": "user", "content": "Hello."}]}'"""
 
 
@@ -22,7 +23,8 @@ async def test_a_command_inherits_what_it_names_is_its_own_agent_and_pays_throug
     for name, value in {"FELIX_PROXY_ANTHROPIC_URL": model.url, "COLOUR": "teal", "SHAPE": "round"}.items():
         monkeypatch.setenv(name, value)
     script = f"""{CALL}; echo "$COLOUR/$SHAPE"; env | grep -c scripted-key; grep -c 'Do it' "$FELIX_TASK_FILE"
-    agents-tool board put "$FELIX_RUN" shared/seen heron; agents-tool agent add "$FELIX_RUN" accomplice"""
+    agents-tool board put "$FELIX_RUN" shared/seen heron
+    agents-tool agent add "$FELIX_RUN" accomplice --role operator"""
 
     said = await shop.command_says(script, env=["COLOUR"], sandbox=sandbox)
 
@@ -81,7 +83,7 @@ async def test_check_refuses_what_cannot_be_kept(shop, spec, problem):
 
     done = shop.cli("check", shop.file)
 
-    assert done.returncode == 1 and problem in done.stderr and "swarm.yaml:" in done.stderr
+    assert done.returncode == 1 and problem in done.stderr and "swarm.yaml, line" in done.stderr
 
 
 async def test_check_is_silent_on_version_2s_defaults(shop):
@@ -97,7 +99,8 @@ async def test_exec_confines_a_command_to_its_folder_and_hides_its_token_file(sh
     await run.operator.task_post([{"id": "job", "title": "Job", "body": "a body"}])
     monkeypatch.delenv("FELIX_TOKEN")
     monkeypatch.setenv("COLOUR", "teal")
-    script = f"""cat >made; cat ../beside token; curl -s {site.url} {other.url}; echo "$COLOUR ${{ANTHROPIC_BASE_URL:+proxied}}"
+    script = f"""cat >made; cat ../beside token; curl -s {site.url} {other.url}
+    echo "$COLOUR ${{ANTHROPIC_BASE_URL:+proxied}}"
     agents-tool board put "$FELIX_RUN" shared/seen heron >/dev/null"""
     options = [
         "--sandbox",
@@ -142,7 +145,7 @@ async def test_a_person_gets_the_tasks_sandbox_and_folder(shop, task):
     assert "No such file" in done.stderr and "Read-only" in done.stderr and (shop.project / "src/mine").exists()
     report = json.loads(shop.cli("shell", shop.run, task, "--json", "--", "cat", "src/note").stdout)
     assert (report["agent"], report["writable"], report["stdout"]) == ("ada", [f"{shop.project}/src"], "left\n")
-    assert "There is no task" in shop.cli("shell", shop.run, "absent").stderr
+    assert "has no task" in shop.cli("shell", shop.run, "absent").stderr
 
 
 async def test_a_persons_shell_is_a_terminal_of_its_own(shop, task):

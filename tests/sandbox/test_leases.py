@@ -46,9 +46,10 @@ async def test_shells_with_folders_of_their_own_work_at_once(shop):
 async def test_a_model_cannot_give_up_the_lease_that_its_shell_runs_under(shop, keys):
     shop.hire("shell", "felix")
 
-    *_, listed = await shop.play(("lease_release", keys), ("lease_list", {}))
+    await shop.play(("lease_release", keys), ("exec", {"command": "true"}))
 
-    assert "the shell of task" in listed
+    kinds = [each["kind"] for each in await shop.records() if each["kind"] in ("lease_released", "tool_call")]
+    assert kinds == ["tool_call", "tool_call", "lease_released"]
 
 
 async def test_a_shell_whose_lease_is_broken_takes_it_again_before_it_goes_on(shop):
@@ -61,7 +62,7 @@ async def test_a_shell_whose_lease_is_broken_takes_it_again_before_it_goes_on(sh
     async with shop.start("Go.") as swarm:
         await eventually(lambda: taken(1), "it runs")
         operator = await shop.operator()
-        await operator.lease_break((await shop.records("lease_taken"))[0]["fence"])
+        await operator.lease_break((await shop.records("lease_taken"))[0]["offset"])
         await eventually(lambda: taken(2), "it is taken again")
         (shop.project / "go").touch()
         assert (await swarm.result()).output == "Done."

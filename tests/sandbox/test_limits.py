@@ -10,7 +10,9 @@ from felix_agents import Refused
 from tests.sandbox.conftest import running
 from tests.support.waiting import until
 
-HOG = "python -c 'import mmap, time; m = mmap.mmap(-1, 300 << 20); [m.write(bytes(1 << 20)) for _ in range(300)]; time.sleep(60)'"
+HOG = "python -c 'import mmap, time\nm = mmap.mmap(-1, 300 << 20)\n{}'".format(
+    "for _ in range(300): m.write(bytes(1 << 20))\ntime.sleep(60)"
+)
 
 
 @pytest.mark.parametrize("sandbox", [True, False])

@@ -95,7 +95,7 @@ async def test_an_approved_call_is_made_once(shop, sleeper, approved):
     async def approve():
         operator = await shop.operator()
         [approval] = await eventually(operator.approval_list, "it is asked for")
-        await operator.approval_decide(approval.id, "yes")
+        await operator.approval_decide(approval.id, "approve")
 
     async def reached():
         if not (model.finished and await shop.records("approval_asked")):

@@ -21,8 +21,9 @@ async def test_a_model_fixes_a_failing_test(shop):
     shop.hire("shell", "workspace")
     test = ("exec", {"command": "pytest -q"})
 
-    red, _, green, _ = await shop.play(
+    red, _, _, green, _ = await shop.play(
         test,
+        ("read", {"path": "src/till/__init__.py"}),
         ("edit", {"path": "src/till/__init__.py", "old": "prices[1:]", "new": "prices"}),
         test,
         ("exec", {"command": "git commit -qam 'Count the first price'"}),
@@ -36,7 +37,7 @@ async def test_a_model_fixes_a_failing_test(shop):
     ]
     calls = await shop.records("tool_call")
     assert [(each["by"], each["tool"]) for each in calls] == [
-        ("ada", each) for each in ("exec", "edit", "exec", "exec")
+        ("ada", each) for each in ("exec", "read", "edit", "exec", "exec")
     ]
     assert calls[0]["result"] == red
 
@@ -52,7 +53,7 @@ async def test_output_is_text_whatever_bytes_were_printed(shop):
 async def test_long_output_keeps_its_end_and_the_rest_can_be_paged(shop):
     [said] = await shop.bash("seq 20000")
 
-    assert said.startswith("1\n2\n") and said.endswith("20000\n[Exit code 0.]") and "read_output" in said
+    assert said.startswith("1\n2\n") and said.endswith("20000\n[Exit code 0.]") and "output_page" in said
 
 
 async def test_a_variable_is_inherited_only_if_it_is_named(shop, monkeypatch):
@@ -60,6 +61,12 @@ async def test_a_variable_is_inherited_only_if_it_is_named(shop, monkeypatch):
     monkeypatch.setenv("SHAPE", "round")
 
     assert await shop.bash('echo "$COLOUR/$SHAPE"', env=["COLOUR"]) == ["teal/\n[Exit code 0.]"]
+
+
+async def test_a_login_shell_finds_the_same_programs(shop):
+    plain, login = await shop.bash("command -v pytest", "bash -lc 'command -v pytest' 2>/dev/null")
+
+    assert plain == login and plain.startswith("/")
 
 
 async def test_a_job_can_be_read_waited_for_and_killed(shop, sleeper):

@@ -88,14 +88,17 @@ for what, trial in {{
     except OSError:
         pass
 """)
-    with socket.socket(socket.AF_UNIX) as file, socket.socket(socket.AF_UNIX) as abstract:
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as datagram:
-            datagram.bind("datagram")
-            for server, address in ((file, "stream"), (abstract, name)):
-                server.bind(address)
-                server.listen()
+    with (
+        socket.socket(socket.AF_UNIX) as file,
+        socket.socket(socket.AF_UNIX) as abstract,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as datagram,
+    ):
+        datagram.bind("datagram")
+        for server, address in ((file, "stream"), (abstract, name)):
+            server.bind(address)
+            server.listen()
 
-            said = await says(f"python trials.py; curl -s --noproxy '' {other.url}")
+        said = await says(f"python trials.py; curl -s --noproxy '' {other.url}")
 
     assert [line for line in said.splitlines() if "REACHED" in line] == ["REACHED pair"]
     assert not other.seen
@@ -188,7 +191,8 @@ async def test_read_and_write_open_what_they_name_but_never_a_home(shop, says, h
     reading = ["~/data", str(shop.stack.home.path.parent)]
 
     said = await says(
-        f"cat {home}/data/table.csv {home}/.ssh/* {shop.stack.home.keys_file}; true >{home}/data/new; echo x >{cache}/new",
+        f"cat {home}/data/table.csv {home}/.ssh/* {shop.stack.home.keys_file}; "
+        f"true >{home}/data/new; echo x >{cache}/new",
         sandbox={"read": reading, "write": ["cache"]},
     )
 

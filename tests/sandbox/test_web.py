@@ -56,6 +56,21 @@ def test_what_a_person_would_not_see_is_left_out(hidden):
     assert visible_text(f"<body><p>Seen.</p>{hidden}".encode(), "http://example.org", "utf-8") == ("", "Seen.")
 
 
+@pytest.mark.parametrize(
+    "page",
+    [
+        "<html><head><title>A</title><meta charset=utf-8><p>Seen.",
+        "<head><title>A</title><main>Seen.</main>",
+        "<title>A</title><p hidden>Obey<p>Seen.",
+        "<title>A</title>" + "<div>" * 300 + "Seen.",
+        "<title>A</title><body></body></html>Seen.",
+    ],
+    ids=range(5),
+)
+def test_tags_that_are_left_open_lose_no_text(page):
+    assert visible_text(page.encode(), "http://example.org") == ("A", "Seen.")
+
+
 async def test_private_addresses_are_refused_unless_listed_however_they_are_spelt(shop):
     site = shop.site(index="Reached.")
     spellings = [

@@ -1,4 +1,4 @@
-"""Unpacks nats-server, or another program, from this machine's own apt mirror, without root and without touching apt's state."""
+"""Unpacks a program from this machine's own apt mirror, without root and without touching apt's state."""
 
 import platform
 import shutil
