@@ -3,7 +3,21 @@ from collections.abc import AsyncIterator, Callable
 import click
 import uvloop
 
-from benchmarks import crowd, failover, flood, growth, hooks, leases, mcp_start, proxy, runs, shapes, viewer, watchers
+from benchmarks import (
+    crowd,
+    failover,
+    flood,
+    growth,
+    hooks,
+    leases,
+    mcp_start,
+    proxy,
+    runs,
+    sandbox,
+    shapes,
+    viewer,
+    watchers,
+)
 from benchmarks.peers import compare
 from benchmarks.stack import fresh_stack
 from felix_broker.local.home import Home
@@ -33,7 +47,7 @@ def _add(name: str, summary: str | None, measure: Callable[[Home], AsyncIterator
             uvloop.run(report(home))
 
 
-for module in (crowd, flood, growth, hooks, leases, mcp_start, runs, shapes, viewer, watchers):
+for module in (crowd, flood, growth, hooks, leases, mcp_start, runs, sandbox, shapes, viewer, watchers):
     _add(module.__name__.rpartition(".")[2].replace("_", "-"), module.__doc__, module.measure)
 
 

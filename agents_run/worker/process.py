@@ -5,6 +5,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 from agents_run.worker.reaper import Reaper, signal_group
 from felix_broker.core import limits
@@ -79,8 +80,7 @@ async def run_process(
         reaper.forget_the_dead()
         raise cancellation or failure
     transport, watcher = spawning.result()
-    group, feed = transport.get_pid(), transport.get_pipe_transport(0)
-    assert isinstance(feed, asyncio.WriteTransport)
+    group, feed = transport.get_pid(), cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
     try:
         if cancellation is not None:
             raise cancellation

@@ -8,6 +8,7 @@ import os
 import shutil
 import ssl
 import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -52,6 +53,22 @@ async def test_the_containers_configuration_serves_an_invite_with_tls_throughout
 
     assert read_token(token).url == layout["nats_url"]
     assert (running["http_url"][:8], running["nats_url"][:6]) == ("https://", "tls://")
+
+
+async def test_a_sandboxed_command_reaches_a_broker_that_speaks_tls(idle_stack, start_nodes, new_run, tmp_path):
+    stack, home = idle_stack, idle_stack.home
+    start_nodes(stack.json("init", home.path, "--tls", "--hosts=localhost", "--ports=0"))
+    stack.json("up", "--port", 0, *certificate(home.path / "gateway"))
+    run = await new_run(stack)
+    await run.operator.task_post([{"title": "Job"}])
+    (project := tmp_path / "project").mkdir()
+    worker = [sys.executable, "-m", "agents_run", "exec", "--sandbox", "--until-idle", "--"]
+    command = [*worker, sys.executable, "-m", "agents_tool", "board", "put", run.name, "shared/seen", "heron"]
+
+    env = stack.env | {"FELIX_TOKEN": await run.token("ada")}
+    done = await asyncio.to_thread(subprocess.run, command, cwd=project, env=env, capture_output=True, text=True)
+
+    assert (await run.operator.board_get("shared/seen")).value == "heron", done.stderr
 
 
 async def test_your_own_certificate_is_used_and_trusted_only_when_told(idle_stack, start_nodes, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Downloads SmolLM2-135M-Instruct and writes it as GGUF. Needs gguf, numpy and huggingface_hub.
+"""Downloads SmolLM2-360M-Instruct and writes it as GGUF. Needs gguf, numpy and huggingface_hub.
 
 python smollm_to_gguf.py smol.gguf
 """
@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 
 
 def fetch(name):
-    return Path(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name)).read_bytes()
+    return Path(hf_hub_download("HuggingFaceTB/SmolLM2-360M-Instruct", name)).read_bytes()
 
 
 def tensors(data):

@@ -5,12 +5,14 @@ import re
 import socket
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
 
 from agents_run.worker.worker import AttemptError
 from tests.models.rig import Rig
+from tests.swarm.conftest import bench  # noqa: F401
 from tests.support.waiting import until
 
 SERVER, MODEL = os.environ.get("LLAMA_SERVER"), os.environ.get("LLAMA_MODEL")
@@ -27,10 +29,11 @@ def counted(url):
 
 
 @pytest.fixture
-def url():
+def url(request):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} -c 2048 -t 1 -np 1 --jinja --metrics --temp 0".split()
+    options += getattr(request, "param", [])
     with subprocess.Popen([SERVER, "-m", MODEL, *options]) as server:
         try:
             until(lambda: counted(f"http://127.0.0.1:{port}"), "llama-server answers")
@@ -39,6 +42,7 @@ def url():
             server.kill()
 
 
+@pytest.mark.parametrize("api", ["openai", "anthropic"])
 async def test_the_logs_token_counts_equal_the_servers(run, api, url, tmp_path, monkeypatch):
     monkeypatch.setenv("LLAMA_KEY", "any-key-will-do")
     base_url = url + ("/v1" if api == "openai" else "")
@@ -56,3 +60,16 @@ async def test_the_logs_token_counts_equal_the_servers(run, api, url, tmp_path, 
     assert logged == counted(url)
     for reserved, settled in zip(await run.records("spend_reserved"), await run.records("spend_settled"), strict=True):
         assert not settled["estimate"] and 0 < settled["tokens"] <= reserved["tokens"]
+
+
+@pytest.mark.parametrize("url", [["--chat-template-file", Path(__file__).with_name("tools.jinja")]], indirect=True)
+async def test_a_real_model_runs_a_command_in_the_sandbox(bench, url, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("LLAMA_KEY", "any-key-will-do")
+    bench.file.with_name("bird.txt").write_text("heron\n")
+    spec = {"model": "openai:smol", "base_url": f"{url}/v1", "api_key_env": "LLAMA_KEY", "tools": ["shell"]}
+    bench.write(version=2, agents={"ada": spec | {"limits": {"max_tokens": 100, "turns": 4}}})
+
+    answer = await bench.go("Run the command: cat bird.txt")
+
+    call = (await bench.records("tool_call"))[0]
+    assert (call["tool"], call["result"]) == ("exec", "heron\n[Exit code 0.]") and "heron" in answer

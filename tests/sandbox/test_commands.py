@@ -1,5 +1,6 @@
 """Command agents in version 2, `exec --sandbox` and `agents-run shell`."""
 
+import asyncio
 import json
 import os
 import pty
@@ -8,8 +9,10 @@ import subprocess
 import sys
 
 import pytest
+import uvloop
 
 from felix_agents import Refused
+from tests.sandbox.conftest import MODEL
 from tests.support.provider import Reply
 
 CALL = """curl -s "$ANTHROPIC_BASE_URL/v1/messages" -H "x-api-key: $ANTHROPIC_API_KEY" \
@@ -47,6 +50,17 @@ async def test_version_1_runs_a_command_as_it_always_has_unless_it_asks_for_the_
 
     assert (await shop.go("Go.")).split() == ["##", "old", "round/free", "##", "new", "/"]
     assert "Version 1 runs a command with no sandbox, so old can" in shop.cli("check", shop.file).stderr
+
+
+async def test_a_swarm_runs_on_uvloop_as_in_a_web_app(shop):
+    commands = {name: {"command": ["echo", name], "sandbox": name == "inside"} for name in ("plain", "inside")}
+    shop.write(pattern="parallel", agents=commands | {"ada": {"model": MODEL, "tools": ["shell", "terminal"]}})
+    calls = [("exec", {"command": "echo shell"}), ("terminal_open", {"command": "echo tty", "wait_for": "tty"})]
+    shop.provider(lambda request: Reply(" ".join(request.tool_results)) if request.turn else Reply(calls=calls))
+
+    said = (await asyncio.to_thread(uvloop.run, shop.go("Go."))).split()
+
+    assert [said.count(word) for word in ("plain", "inside", "shell", "tty")] == [2, 2, 1, 1]
 
 
 async def test_a_program_that_the_sandbox_hides_says_how_to_show_it(shop):

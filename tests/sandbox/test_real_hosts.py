@@ -104,4 +104,4 @@ async def test_a_host_works_with_the_model_that_it_chooses_itself(shop, host, mo
     model = serve(shop, monkeypatch, following())
 
     assert await shop.go("Mend the till.") == "Mended."
-    assert [each["model"] for each in await shop.records("model_call")] == [model.requests[0].model]
+    assert [each["model"].partition(":")[2] for each in await shop.records("model_call")] == [model.requests[0].model]
