@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../docs/manifest.schema.json
-# Three plain programs work on one text at once. No model and no key:
+# Three plain programs work on one text at once, each in a sandbox. No model and no key:
 #   agents-run swarm examples/commands.yaml --input "the quick brown fox"
-version: 1
+version: 2
 goal: Shout a text, count its words and find the longest
 pattern: parallel
 

@@ -1,8 +1,8 @@
 # yaml-language-server: $schema=../docs/manifest.schema.json
 # A question fans out to four researchers, and a critic scores the answer. Needs OPENAI_API_KEY.
-# They answer from what the model knows. To let them search, add a server under `mcp_servers` and name it in `tools`.
+# They answer from what the model knows. To let them search, add `web: {search: exa}` and give them `tools: [web]`.
 #   agents-run swarm examples/research.yaml --input "When is a log better than a queue?"
-version: 1
+version: 2
 goal: Answer a question from several sides, and say what is uncertain
 budget: 2.50
 pattern: plan_execute

@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../docs/manifest.schema.json
 # A lead splits up a repository, three reviewers read it, and the lead writes the report. Needs ANTHROPIC_API_KEY.
 #   agents-run swarm examples/review.yaml --input "Review the error handling in broker/felix_broker/client"
-version: 1
+version: 2
 goal: Review this repository for bugs that its users would meet
 budget: 5.00
 workspace: ..  # from this file's folder

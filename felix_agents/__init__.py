@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from agents_run.runner.api import RunningSwarm, run_swarm, start_swarm
     from agents_run.runner.events import Event
     from agents_run.runner.running import SwarmResult
-    from agents_run.tools.functions import current_call, function_tool
+    from agents_run.tools.functions import current_call, function_tool, repeatable
     from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, tool_set
     from agents_run.tools.tool import Call, Tool, ToolError
     from agents_run.worker.worker import AttemptError, Worker
@@ -81,5 +81,6 @@ __all__ = [
     "TaskExtended", "TaskFailed", "TaskFinished", "TaskMoved", "TaskOutcome", "TaskPosted", "TaskRequeued", "TaskSpec",
     "TaskStatus", "TaskStuck", "TaskUnfunded", "TasksCompleted", "Teammate", "Tool", "ToolCall", "ToolCallFacts",
     "ToolContext", "ToolError", "ToolSet", "ToolStep", "Unavailable", "Verification", "ViewsCredential", "Worker",
-    "connect", "connect_admin", "current_call", "function_tool", "pattern", "run_swarm", "start_swarm", "tool_set",
+    "connect", "connect_admin", "current_call", "function_tool", "pattern", "repeatable", "run_swarm", "start_swarm",
+    "tool_set",
 ]

@@ -64,7 +64,7 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
 def follow_the_schema(request):
     """A model that calls its first tool once, and gives a critic's verdict if one is asked for."""
     arguments = {"in_stock": {"tea": "assam"}, "order": {"tea": "assam"}, "jot": {"text": "Broken."}}
-    arguments["ask_user"] = {"question": "Which bird?"}
+    arguments |= {"ask_user": {"question": "Which bird?"}, "exec": {"command": "python3 check.py"}}
     tool = request.tools[0] if request.tools and not request.turn else None
     if tool and (tool != "ask_user" or "Ask me" in request.texts[0]):
         return Reply(calls=[(tool, arguments[tool])])
@@ -79,6 +79,7 @@ def follow_the_schema(request):
         ("start/first-workers", ["done 6", "counter finished more"]),
         ("how-to/run-from-python", ["110 tokens", "Which bird?", "A heron"]),
         ("how-to/add-tools", ["1 x assam", "Noted."]),
+        ("how-to/sandbox", ["AssertionError", "fixer used exec", "check.py\ntill.py", '"writable"']),
         ("how-to/write-a-pattern", ["PASS IT ON"]),
     ],
 )

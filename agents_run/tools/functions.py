@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -15,6 +15,15 @@ from agents_run.tools.tool import Call, Tool, ToolError
 
 _PROBLEMS_SHOWN = 5
 _current = ContextVar[Call]("tool call")
+_REPEATABLE = "_felix_repeatable"
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def repeatable(function: F) -> F:
+    """Marks a function that only reads, or that is safe to call twice. If a kill cuts it off, it is called again."""
+    setattr(function, _REPEATABLE, True)
+    return function
 
 
 def current_call() -> Call:
@@ -51,7 +60,8 @@ def function_tool(function: Callable[..., object], name: str | None = None) -> T
             _current.reset(token)
         return result if isinstance(result, str) else to_json(result, fallback=str, bytes_mode="base64").decode()
 
-    return Tool(name or function.__name__, schema.description or "", schema.json_schema, run, check=check)
+    name, again = name or function.__name__, getattr(function, _REPEATABLE, False)
+    return Tool(name, schema.description or "", schema.json_schema, run, check=check, repeatable=again)
 
 
 def _awaitable(function: Callable[..., object]) -> Callable[..., Any]:

@@ -1,6 +1,6 @@
 # pip install ./examples/plugin
 # agents-run swarm examples/plugin/panel.yaml --input "Is a tomato a fruit or a vegetable?"
-version: 1
+version: 2
 budget: 0.50
 pattern: vote
 options: {choices: [fruit, vegetable]}

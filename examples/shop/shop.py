@@ -6,17 +6,19 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from felix_agents import current_call
+from felix_agents import current_call, repeatable
 
 Item = Literal["tea", "coffee", "cocoa"]
 PRICES = {"tea": 3.0, "coffee": 4.5, "cocoa": 4.0}
 
 
+@repeatable
 def price(item: Item) -> float:
     """Look up what one packet costs, in dollars."""
     return PRICES[item]
 
 
+@repeatable
 def order(item: Item, packets: Annotated[int, Field(ge=1, le=20)] = 1) -> str:
     """Place an order.
 

@@ -1,5 +1,5 @@
 # agents-run swarm examples/shop/shop.yaml --input "Buy ten dollars' worth of tea"
-version: 1
+version: 2
 budget: 0.25
 agents:
   buyer:

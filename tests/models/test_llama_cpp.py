@@ -12,8 +12,8 @@ import pytest
 
 from agents_run.worker.worker import AttemptError
 from tests.models.rig import Rig
-from tests.swarm.conftest import bench  # noqa: F401
 from tests.support.waiting import until
+from tests.swarm.conftest import bench  # noqa: F401
 
 SERVER, MODEL = os.environ.get("LLAMA_SERVER"), os.environ.get("LLAMA_MODEL")
 

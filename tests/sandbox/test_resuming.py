@@ -86,6 +86,27 @@ async def test_a_call_that_only_reads_is_made_again(shop):
     assert await shop.go() == "Done." and model.requests[-1].tool_results[0].endswith("A heron.")
 
 
+@pytest.mark.parametrize(("mark", "calls"), [("", 1), ("@repeatable", 2)])
+async def test_a_function_is_called_again_only_if_it_is_marked_repeatable(shop, mark, calls):
+    notes = shop.folder / "calls"
+    (shop.folder / "slow.py").write_text(f"""
+import pathlib, time
+from felix_agents import repeatable
+{mark}
+def slow():
+    notes = pathlib.Path({str(notes)!r})
+    first = not notes.exists()
+    with notes.open("a") as opened:
+        opened.write("x")
+    time.sleep(600 * first)
+""")
+    shop.hire("slow.py:slow")
+    follow(shop, [("slow", {})])
+    await kill_when(shop, lambda: asyncio.to_thread(lambda: notes.exists() and notes.read_text()))
+
+    assert await shop.go() == "Done." and notes.read_text() == "x" * calls
+
+
 @pytest.mark.parametrize("approved", ["before the kill", "after the kill"])
 async def test_an_approved_call_is_made_once(shop, sleeper, approved):
     shop.hire("shell", approvals=["exec"])
