@@ -24,7 +24,7 @@ _MODULES = (
 
 # fmt: off
 if TYPE_CHECKING:
-    from agents_run.manifest.schema import AgentSpec, Budget, Limits, Manifest, McpServer, Price
+    from agents_run.manifest.schema import AgentSpec, Budget, Limits, Manifest, McpServer, Price, SandboxSpec, Web
     from agents_run.patterns.registry import AgentName, Options, PostOptions, Swarm, pattern
     from agents_run.runner.api import RunningSwarm, run_swarm, start_swarm
     from agents_run.runner.events import Event
@@ -76,11 +76,11 @@ __all__ = [
     "Limits", "LogRecord", "LoggedCall", "MailRead", "Manifest", "McpServer", "Message", "MessageSent", "ModelCall",
     "ModelCallFacts", "ModelStep", "NewInvite", "NewRun", "OpenQuestion", "Options", "OwnerChanged", "Page",
     "PostOptions", "PreviousAttempt", "Price", "Refused", "Reservation", "Revocation", "RunCreated", "RunDeletion",
-    "RunEnded", "RunEnding", "RunImported", "RunListing", "RunSummary", "RunningSwarm", "Sent", "Session", "Settlement",
-    "SpendReserved", "SpendSettled", "Swarm", "SwarmResult", "Task", "TaskClaimed", "TaskContext", "TaskDead",
-    "TaskExtended", "TaskFailed", "TaskFinished", "TaskMoved", "TaskOutcome", "TaskPosted", "TaskRequeued", "TaskSpec",
-    "TaskStatus", "TaskStuck", "TaskUnfunded", "TasksCompleted", "Teammate", "Tool", "ToolCall", "ToolCallFacts",
-    "ToolContext", "ToolError", "ToolSet", "ToolStep", "Unavailable", "Verification", "ViewsCredential", "Worker",
-    "connect", "connect_admin", "current_call", "function_tool", "pattern", "repeatable", "run_swarm", "start_swarm",
-    "tool_set",
+    "RunEnded", "RunEnding", "RunImported", "RunListing", "RunSummary", "RunningSwarm", "SandboxSpec", "Sent",
+    "Session", "Settlement", "SpendReserved", "SpendSettled", "Swarm", "SwarmResult", "Task", "TaskClaimed",
+    "TaskContext", "TaskDead", "TaskExtended", "TaskFailed", "TaskFinished", "TaskMoved", "TaskOutcome", "TaskPosted",
+    "TaskRequeued", "TaskSpec", "TaskStatus", "TaskStuck", "TaskUnfunded", "TasksCompleted", "Teammate", "Tool",
+    "ToolCall", "ToolCallFacts", "ToolContext", "ToolError", "ToolSet", "ToolStep", "Unavailable", "Verification",
+    "ViewsCredential", "Web", "Worker", "connect", "connect_admin", "current_call", "function_tool", "pattern",
+    "repeatable", "run_swarm", "start_swarm", "tool_set",
 ]

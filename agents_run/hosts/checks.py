@@ -27,3 +27,15 @@ def missing_host_keys(spec: AgentSpec, manifest: Manifest) -> list[str]:
     provider = HOSTS[spec.host or ""].provider.upper()
     usable = from_environment(f"{provider}_API_KEY") or from_environment(f"FELIX_PROXY_{provider}_URL")
     return [f"{provider}_API_KEY"] if manifest.is_proxied(spec) and not usable else []
+
+
+def price_warning(spec: AgentSpec, manifest: Manifest) -> str | None:
+    """Only a warning, since the host may turn the name into another. A bare word such as `sonnet` surely is one."""
+    model = str(spec.settings.get("model", ""))
+    in_money = any(each and each.usd is not None for each in (manifest.budget, spec.budget))
+    if "-" not in model or not in_money or not manifest.is_proxied(spec):
+        return None
+    from agents_run.spend.prices import Prices
+
+    prices = Prices(manifest.prices)
+    return None if prices.known(HOSTS[spec.host or ""].provider, model) else prices.missing(model)

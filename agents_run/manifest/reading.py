@@ -26,6 +26,11 @@ _REASONS = {
     "list_type": "it must be a list, such as [a, b]",
     "string_type": "it must be text. Put quotes around text that holds `: ` or starts with { or [",
 }
+_LISTS = {
+    "command": "such as [pytest, -q]: the program, and then each argument",
+    "env": "such as [CI]: the names of variables, whose values come from your environment",
+    "network": 'such as [example.org], or ["*"] for every public host',
+}
 
 
 class Source:
@@ -66,6 +71,8 @@ class Source:
                 reason = str(each.get("ctx", {}).get("error") or _REASONS.get(each["type"], each["msg"]))
                 if each["type"] == "string_pattern_mismatch" and each["loc"][-1] == "history":
                     reason = "it must be full_replay, windowed:N or summarizing:N"
+                if each["type"] == "list_type" and each["loc"] and (about := _LISTS.get(str(each["loc"][-1]))):
+                    reason = f"it must be a list, {about}"
                 if each["type"] != "missing" or not misspelt:
                     self.complain((*place, *(part for part in each["loc"] if part != "[key]")), reason)
         self.require_sound()

@@ -117,6 +117,10 @@ class SandboxSpec(Part):
     """For all its processes together, such as `512M`. By default `4G`."""
     processes: Positive = 512
     """How many may run at once."""
+    lease: bool = False
+    """Whether a command leases all that it may write in the workspace, as a host and a model's shell always do."""
+    unix_sockets: bool = False
+    """Whether it may use Unix sockets, on Linux. It can then reach any that is in a folder that it sees."""
 
 
 def _sandbox(value: Any, _: Callable[[Any], Any]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from agents_run.manifest.schema import AgentSpec, Manifest
-from agents_run.runner.confinement import variable_problem
+from agents_run.runner.confinement import unreachable, variable_problem
 from agents_run.runner.program import Program
 from agents_run.sandbox.layout import plan
 from agents_run.sandbox.probe import require_sandbox
@@ -75,4 +75,6 @@ def _site(command: Sequence[str], sandbox: dict[str, Any], env: Sequence[str], r
     for name in env:
         if problem := variable_problem(name, spec, manifest):
             raise Refused("invalid", f"--env: {problem}.")
+    for problem in unreachable(sandbox.get("network", ())):
+        raise Refused("invalid", f"--network {problem}.")
     return Site(manifest, spec, Path.cwd(), None, reaper.folder)

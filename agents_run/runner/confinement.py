@@ -1,9 +1,11 @@
 """What `check` has to say of how far a manifest's agents are confined."""
 
-from collections.abc import Collection, Iterator
+import sys
+from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
 
+from agents_run.hosts.checks import price_warning
 from agents_run.manifest.network import Hosts
 from agents_run.manifest.own_code import named_python
 from agents_run.manifest.reading import Place, Source
@@ -74,9 +76,21 @@ def warnings(manifest: Manifest, file: Path, shells: Collection[str]) -> Iterato
             "read-only, but a new module there could run outside the sandbox. Set `workspace` to another folder."
         )
     for name, site in running.items():
-        for rule in Hosts(site.settings.network).rules:
-            if rule.host == "localhost":
-                yield f"{name} cannot reach {rule}: a private host is listed by its address, as in 127.0.0.1:8000."
+        for problem in unreachable(site.settings.network):
+            yield f"{name} cannot reach {problem}."
+        if site.is_confined and (site.workspace / ".venv").resolve() == Path(sys.prefix).resolve() and name in shells:
+            yield (
+                f"{name} cannot install packages in the workspace's .venv. Felix runs from it, so it is read-only. "
+                "If it must, install Felix elsewhere, as `pipx` does."
+            )
+        if site.spec.host and (unpriced := price_warning(site.spec, manifest)):
+            yield f"{name}: {unpriced}"
+
+
+def unreachable(network: Sequence[str]) -> Iterator[str]:
+    for rule in Hosts(network).rules:
+        if rule.host == "localhost":
+            yield f"{rule}: a private host is listed by its address, as in 127.0.0.1:{rule.port or 8000}"
 
 
 def _turns(granted: dict[str, list[Path]], manifest: Manifest, shells: Collection[str]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from agents_run.model.skills import read_skill
 from agents_run.runner.program import reason, run_confined, task_environment
 from agents_run.sandbox.attempt import AttemptSandbox
 from agents_run.sandbox.doors import same_port
-from agents_run.sandbox.environment import baseline
+from agents_run.sandbox.environment import baseline, for_a_shell
 from agents_run.sandbox.site import Site
 from agents_run.tools.client import tools_client
 from agents_run.tools.secrets import Masker
@@ -38,7 +38,9 @@ async def host_handler(
 
     async def handle(claim: Claim) -> str:
         instructions = mask(f"{system_prompt(member, skills, claim)}\n\n{_MAY_HAVE_BEGUN}")
-        env, ways, issued = baseline(spec.env) | task_environment(claim, agent), [same_port(tools.port)], None
+        # Unconfined, a program that the host had put in the `.venv` would be run in its place, past its permissions.
+        inherited = for_a_shell(spec.env, site.workspace) if site.is_confined else baseline(spec.env)
+        env, ways, issued = inherited | task_environment(claim, agent), [same_port(tools.port)], None
         async with AsyncExitStack() as parts:
             env[TOOLS_KEY] = parts.enter_context(tools.key())
             if claim_keys is not None:

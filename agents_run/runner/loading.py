@@ -10,7 +10,7 @@ from agents_run.hosts.checks import check_host
 from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.own_code import named_python
 from agents_run.manifest.reading import Place, Source, field_name
-from agents_run.manifest.schema import AgentSpec, Manifest
+from agents_run.manifest.schema import AgentSpec, Manifest, SandboxSpec
 from agents_run.patterns.registry import Options, Pattern, find_pattern
 from agents_run.runner import confinement
 from agents_run.sandbox.site import Site
@@ -71,7 +71,8 @@ def _has(spec: AgentSpec, sets: Mapping[str, ToolSet], trait: str) -> bool:
 
 
 def _has_shell(spec: AgentSpec, sets: Mapping[str, ToolSet]) -> bool:
-    return bool(spec.host) or _has(spec, sets, "is_a_shell")
+    leases = bool(spec.command) and isinstance(spec.sandbox, SandboxSpec) and spec.sandbox.lease
+    return leases or bool(spec.host) or _has(spec, sets, "is_a_shell")
 
 
 @contextmanager
@@ -91,6 +92,8 @@ def _checked(source: Source, manifest: Manifest, path: Path, namespace: Namespac
     _check_prices(source, manifest)
     if manifest.web.search == "searxng" and not manifest.web.url:
         source.complain(("web", "search"), "give the address of your SearXNG as `url`")
+    if (manifest.web.url or manifest.web.key_env) and not manifest.web.search:
+        source.complain(("web",), "`url` and `key_env` are a search service's. Name it, as in `search: searxng`")
     if not (folder / manifest.workspace).is_dir():
         source.complain(("workspace",), f"{folder / manifest.workspace} is not a folder")
     for index, plugin in enumerate(manifest.plugins):
@@ -156,7 +159,8 @@ def _check_agent(
     if spec.proxy and spec.command is None and spec.host is None:
         source.complain((*place, "proxy"), "it applies only to an agent with a `command` or a `host`. Remove it")
     if sum(each is not None for each in (spec.model, spec.host, spec.command, spec.function)) != 1:
-        source.complain(place, "give exactly one of `model`, `host`, `command` and `function`")
+        hint = ". A host's model goes in `settings: {model: NAME}`" if spec.host and spec.model else ""
+        source.complain(place, f"give exactly one of `model`, `host`, `command` and `function`{hint}")
         return
     if spec.model is not None:
         sets |= _check_model(source, place, spec, manifest, namespace)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agents_run.sandbox.attempt import AttemptSandbox
 from agents_run.sandbox.commands import run_in
 from agents_run.sandbox.control import SandboxEnded
 from agents_run.sandbox.doors import Door, same_port
@@ -19,6 +20,7 @@ from agents_run.worker.attempts import AttemptError, CannotWork, Crowded, is_lac
 from agents_run.worker.process import STDERR_TAIL_BYTES, Exit, run_process
 from agents_run.worker.reaper import Reaper
 from agents_run.worker.startable import cannot_start
+from agents_run.worker.task_clock import TaskClock
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Claim
 from felix_broker.core import limits
@@ -66,10 +68,10 @@ class Program:
                 ended = await self._run(claim, stdin, env)
             else:
                 broker = BrokerDoors(agent)
-                async with self.site.open(agent, await self.site.granted(agent), [*ways, *broker.doors]) as sandbox:
-                    env |= broker.environment(sandbox) | {"FELIX_TASK_FILE": sandbox.give("task.json", _whole(claim))}
-                    env["FELIX_WORKSPACE"] = str(self.site.workspace)
-                    ended = await run_confined(sandbox, self.command, stdin, env, self.seconds)
+                sandbox = await _open(self.site, agent, claim, [*ways, *broker.doors], parts)
+                env |= broker.environment(sandbox) | {"FELIX_TASK_FILE": sandbox.give("task.json", _whole(claim))}
+                env["FELIX_WORKSPACE"] = str(self.site.workspace)
+                ended = await run_confined(sandbox, self.command, stdin, env, self.seconds)
         if ended.code == 0 and not (ended.timed_out or ended.overflowed):
             return ended.stdout.decode(errors="replace")
         failure = AttemptError(reason("The command", ended, self.seconds, agent.masker.mask))
@@ -90,6 +92,14 @@ class Program:
             raise _not_started(self.command[0], error, f"{error.strerror}.") from None
         finally:
             file.unlink(missing_ok=True)
+
+
+async def _open(site: Site, agent: Agent, claim: Claim, ways: Sequence[Door], parts: AsyncExitStack) -> Sandbox:
+    if not site.settings.lease:
+        return await parts.enter_async_context(site.open(agent, await site.granted(agent), ways))
+    attempt = AttemptSandbox(site, agent, claim, TaskClock(site.spec.limits.seconds), has_shell=True, ways=ways)
+    await parts.enter_async_context(attempt.lasting())
+    return await attempt.get()
 
 
 async def run_confined(

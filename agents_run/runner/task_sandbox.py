@@ -60,8 +60,7 @@ async def _manifest_file(operator: Agent) -> str:
     entry = await operator.board_get(FILE)
     if entry.value is None or entry.author != OPERATOR:
         problem = f"The run {operator.identity.run} was not started from a manifest with a sandbox."
-    elif not Path(entry.value).is_file():
-        problem = f"The run's manifest was {entry.value}, which is not on this machine."
-    else:
-        return entry.value
-    raise Refused("not_found", f"{problem} Name one with --manifest.")
+        raise Refused("not_found", f"{problem} --manifest can name one with an agent called as the task's queue is.")
+    if not Path(entry.value).is_file():
+        raise Refused("not_found", f"The run's manifest was {entry.value}, which is not here. Name it with --manifest.")
+    return entry.value

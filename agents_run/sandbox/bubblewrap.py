@@ -19,7 +19,7 @@ from agents_run.sandbox.toolchains import SYSTEM
 HOME, GIVEN, TEMPORARY = Path("/felix/home"), Path("/felix/given"), Path("/tmp")
 OWN = "own"
 """TMPDIR is this folder in /tmp. In /tmp itself, the name that a program wants may be taken by the workspace's path."""
-INSTALL = "Install it: `sudo apt install bubblewrap`, `sudo dnf install bubblewrap` or `sudo pacman -S bubblewrap`."
+_INSTALL = "Install it: `sudo apt install bubblewrap`, `sudo dnf install bubblewrap` or `sudo pacman -S bubblewrap`."
 
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _APPARMOR_SIGNS = ("setting up uid map", "RTM_NEWADDR")
@@ -50,6 +50,11 @@ def find(changeable: Iterable[Path] = ()) -> Path | None:
     if within(real(program.parent), folders) or within(real(program), folders):
         raise cannot_confine(f"{program} is where an agent may write. Remove it, or set FELIX_BWRAP to the system's")
     return program
+
+
+def missing() -> str:
+    chosen = os.environ.get("FELIX_BWRAP", "").strip()
+    return f"bubblewrap (`bwrap`) was not found{f' at FELIX_BWRAP, which is {chosen!r}' * bool(chosen)}. {_INSTALL}"
 
 
 def remedy(said: str) -> str:

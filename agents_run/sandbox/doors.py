@@ -40,10 +40,14 @@ async def splice(one: Streams, other: Streams) -> None:
     """Copies both ways until both have ended, or one breaks. It closes `other`."""
 
     async def copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
-        while data := await source.read(_CHUNK_BYTES):
+        while True:
+            data = await source.read(_CHUNK_BYTES)
+            if sink.is_closing():
+                raise ConnectionResetError  # uvloop would raise RuntimeError
+            if not data:
+                return sink.write_eof()
             sink.write(data)
             await sink.drain()
-        sink.write_eof()
 
     try:
         async with asyncio.TaskGroup() as both:

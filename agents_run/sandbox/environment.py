@@ -22,3 +22,11 @@ def baseline(names: Iterable[str] = ()) -> dict[str, str]:
         env["RUSTUP_HOME"] = str(rustup)
     wanted = (*_HARMLESS, *TRUST_VARIABLES, *ROOT_VARIABLES, *names)
     return env | {name: os.environ[name] for name in wanted if name in os.environ}
+
+
+def for_a_shell(names: Iterable[str], workspace: Path) -> dict[str, str]:
+    """As if the workspace's `.venv` were active, even one that the agent has yet to make."""
+    env = baseline(names)
+    if (workspace / ".venv").is_dir():
+        env["VIRTUAL_ENV"] = str(workspace / ".venv")
+    return env | {"PATH": f"{workspace}/.venv/bin{os.pathsep}{env['PATH']}"}

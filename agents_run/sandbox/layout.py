@@ -91,7 +91,7 @@ def _check(path: Path, changeable: list[Path], secrets: list[Path]) -> None:
     if within(plain(path), changeable) and real(path) != plain(path):
         raise cannot_confine(f"{path} is a link that an agent could turn elsewhere. Name what it leads to")
     if not path.exists():
-        raise cannot_confine(f"{path} does not exist")
+        raise cannot_confine(f"{path} does not exist. Make it, or leave it out")
 
 
 def _token_file() -> Path | None:

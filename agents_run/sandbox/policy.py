@@ -28,7 +28,7 @@ class Policy:
     memory_bytes: int | None = None
     processes: int = 512
     unix_sockets: bool = False
-    """Only for a sandbox that sees no folder of the user's."""
+    """With it, any socket in a folder that it sees can be reached."""
     confined: bool = True
     """Without it, programs run as the user, and only end with the attempt."""
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agents_run.sandbox.policy import plain, real
-from agents_run.worker.reaper import PLACEHOLDERS, remove_placeholder
+from agents_run.worker.reaper import KEEPER, KEEPER_TEXT, PLACEHOLDERS, remove_placeholder
 from felix_broker.client.paths import expand_user
 
 HOSTS_SETTINGS = (".claude", ".codex", ".cursor", ".gemini", ".vscode", ".mcp.json")
@@ -75,6 +75,9 @@ def hold_place(path: Path, sandbox_folder: Path, stack: ExitStack) -> None:
             if os.path.samestat(os.fstat(held), path.lstat()):
                 (notes := sandbox_folder / PLACEHOLDERS).mkdir(exist_ok=True)
                 (notes / str(held)).symlink_to(path)
+                if path.parent.name != ".git":
+                    with suppress(OSError), (path / KEEPER).open("xb", buffering=0) as keeper:
+                        keeper.write(KEEPER_TEXT)
                 stack.push(trial.pop_all())
                 return
 

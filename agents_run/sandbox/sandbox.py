@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shlex
 import signal
 import socket
 import subprocess
@@ -19,7 +18,7 @@ from agents_run.sandbox import bubblewrap, doors, inside, seatbelt, seccomp
 from agents_run.sandbox.control import Control, SandboxEnded
 from agents_run.sandbox.dialing import NotAllowed, Streams, dial
 from agents_run.sandbox.doors import Door
-from agents_run.sandbox.environment import PROXY_VARIABLES, baseline
+from agents_run.sandbox.environment import PROXY_VARIABLES
 from agents_run.sandbox.layout import Layout, plan
 from agents_run.sandbox.policy import MEMORY_BYTES, Policy, real
 from agents_run.sandbox.protected import hold_place
@@ -111,7 +110,8 @@ class Sandbox:
         return None
 
     def _launch(self, command: Sequence[str], env: Mapping[str, str]) -> dict[str, object]:
-        return {"command": list(command), "env": {**env, **self.env}, "cwd": str(self.policy.cwd)}
+        path = {"FELIX_PATH": env.get("PATH", "")} if self.policy.confined else {}
+        return {"command": list(command), "env": {**env, **self.env, **path}, "cwd": str(self.policy.cwd)}
 
     async def _socket(self, address: str) -> socket.socket:
         if not self.has_own_network:
@@ -151,7 +151,7 @@ class Sandbox:
         if not seccomp.is_supported():
             raise SandboxEnded(f"It works on x86-64 and ARM64, and this machine is {os.uname().machine}.")
         if (program := bubblewrap.find([*filter(None, [self.policy.workspace]), *self.policy.writable])) is None:
-            raise SandboxEnded(f"bubblewrap (`bwrap`) was not found. {bubblewrap.INSTALL}")
+            raise SandboxEnded(bubblewrap.missing())
         for path in layout.protected:
             hold_place(path, self._folder, files)
         self._guarded = layout.protected
@@ -221,7 +221,7 @@ async def open_sandbox(
             (folder / part).mkdir()
         (folder / "home/.gitconfig").write_text(_GITCONFIG.format(name))
         # Codex runs commands in a login shell, and Debian's /etc/profile replaces PATH.
-        (folder / "home/.profile").write_bytes(os.fsencode(f"PATH={shlex.quote(baseline()['PATH'])}\n"))
+        (folder / "home/.profile").write_text("PATH=${FELIX_PATH:-$PATH}\n")
         sandbox = Sandbox(replace(policy, hidden=[*policy.hidden, Path(scratch)]), folder)
         proxy = Door(partial(_serve_proxy, dial_out))
         local = [rule for rule in hosts.rules if rule.address and rule.address.is_loopback]

@@ -64,6 +64,7 @@ class Site:
             network=self.settings.network,
             memory_bytes=self.settings.memory,
             processes=self.settings.processes,
+            unix_sockets=self.settings.unix_sockets,
             confined=self.is_confined,
         )
 

@@ -12,12 +12,17 @@ from agents_run.sandbox.environment import baseline
 from agents_run.tools.attachments import ATTACHMENT_BYTES, store
 from agents_run.tools.folder import Folder
 from agents_run.tools.programs import NoNul
-from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, tool_set
+from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, attempt_of, tool_set
 from agents_run.tools.tool import Call, Tool, ToolError, typed_tool
 from felix_mcp.arguments import Arguments
 
 _NAME_CHARS = 200
-_READ = 'test -f "$1" || { echo "there is no such file" >&2; exit 1; }; exec head -c "$2" <"$1"'
+_READ = """
+case $1 in "~/"*) set -- "$HOME/${1#??}" "$2";; esac
+test -d "$1" && { echo "it is a folder. Pack it into one file first" >&2; exit 1; }
+test -f "$1" || { echo "there is no such file" >&2; exit 1; }
+exec head -c "$2" <"$1"
+"""
 
 
 class _Attach(Arguments):
@@ -39,7 +44,9 @@ class AttachTool(ToolSet):
     def tools(self, task: TaskContext) -> list[Tool]:
         async def attach(asked: _Attach, call: Call) -> str:
             data = await (
-                self._from_sandbox(task, asked.path) if task.sandbox.has_shell else self._from_workspace(asked.path)
+                self._from_sandbox(task, asked.path)
+                if attempt_of(task).sandbox.has_shell
+                else self._from_workspace(asked.path)
             )
             cleaned = await asyncio.to_thread(self._without_secrets, data)
             last = PurePosixPath(self._context.mask(asked.name or asked.path).replace("\\", "/")).name
@@ -58,7 +65,7 @@ class AttachTool(ToolSet):
     async def _from_sandbox(self, task: TaskContext, path: str) -> bytes:
         """Read inside, so that it can be whatever the agent's shell can read, and nothing else."""
         command = ["sh", "-c", _READ, "sh", path, str(ATTACHMENT_BYTES + 1)]
-        ended = await run_in(await task.sandbox.get(), command, b"", baseline())
+        ended = await run_in(await attempt_of(task).sandbox.get(), command, b"", baseline())
         if ended.code:
             raise ToolError("invalid_arguments", f"path: {ended.stderr_tail.decode(errors='replace').strip()}.")
         if len(ended.stdout) > ATTACHMENT_BYTES:

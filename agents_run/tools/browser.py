@@ -22,7 +22,7 @@ from agents_run.sandbox.sandbox import open_sandbox
 from agents_run.sandbox.site import reporter
 from agents_run.tools.attachments import store
 from agents_run.tools.fetching import web_address
-from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, tool_set
+from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, attempt_of, tool_set
 from agents_run.tools.tool import Call, Tool, ToolError, typed_tool
 from agents_run.tools.web import Address, hosts_for
 from felix_broker.core import limits
@@ -50,9 +50,11 @@ class _Read(Arguments):
 
 
 class _Click(Arguments):
-    """Click an element, given by its ref, its label or text, or a CSS selector. Then read the page."""
+    """Click an element, given by its ref, its label or text, or a CSS selector. Then read the page. A dialog that
+    opens is cancelled, unless confirm is set."""
 
     target: Target
+    confirm: bool = False
 
 
 class _Type(Arguments):
@@ -81,9 +83,13 @@ class BrowserTools(ToolSet):
     async def open(self, context: ToolContext) -> None:
         self._context = context
         if _chromium() is None:
-            raise Refused(
-                "invalid", f"tools: the set browser found no Chromium. {_INSTALL}, or set FELIX_BROWSER to one."
+            chosen = os.environ.get("FELIX_BROWSER", "").strip()
+            mend = (
+                f"FELIX_BROWSER is {chosen!r}, which is no program"
+                if chosen
+                else f"{_INSTALL}, or set FELIX_BROWSER to one"
             )
+            raise Refused("invalid", f"tools: the set browser found no Chromium. {mend}.")
 
     def tools(self, task: TaskContext) -> list[Tool]:
         browser = _Browser(self._context, task)
@@ -170,7 +176,7 @@ class _Browser:
 
     async def _start(self) -> None:
         parts = self._parts = AsyncExitStack()
-        site, program = self._task.sandbox.site, _chromium() or ""
+        site, program = attempt_of(self._task).sandbox.site, _chromium() or ""
         policy = Policy(
             cwd=Path("/"),
             readable=[real(Path(program)).parent if program else _playwrights_folder()],
@@ -204,10 +210,11 @@ class _Browser:
         self._said = (self._said + data)[-_STDERR_BYTES:]
 
     async def _report(self, refusal: NotAllowed) -> None:
-        self._refusals[refusal.target] = str(refusal)
+        is_local = refusal.target.startswith(("localhost:", "127.0.0.1:")) and attempt_of(self._task).sandbox.has_shell
+        self._refusals[refusal.target] = f"{refusal}{' Nothing that you started listens there.' * is_local}"
         await self._log_refusal(refusal)
 
     async def _own_server(self, host: str, port: int) -> Streams | None:
         """`localhost` is the agent's own sandbox, where its shell may have started what it wants to look at."""
-        shells = self._task.sandbox.current
+        shells = attempt_of(self._task).sandbox.current
         return await shells.connect_inside(host, port) if shells else None

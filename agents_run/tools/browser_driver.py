@@ -8,10 +8,11 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from playwright.sync_api import BrowserContext, Error, Locator, Page, sync_playwright
+from playwright.sync_api import BrowserContext, Dialog, Error, Locator, Page, sync_playwright
 
 _FIND_MS = 5_000
 _SETTLE_MS = 2_000
+_DIALOGS = 5
 _TEXT_CHARS = 1_000_000
 _TALLEST_PIXELS = 4_000
 _WIDTH, _HEIGHT = 1_280, 800
@@ -23,6 +24,8 @@ _NO_CALLS_HOME += ["--autofill-server-url=data:,"]
 class _Driver:
     def __init__(self, context: BrowserContext) -> None:
         self._context = context
+        self._accepting, self._dialogs = False, list[str]()
+        context.on("dialog", self._answer)
 
     @property
     def _page(self) -> Page:
@@ -35,11 +38,16 @@ class _Driver:
 
     def read(self) -> dict[str, Any]:
         page = self._page
-        return {"url": page.url, "title": page.title(), "text": page.aria_snapshot(mode="ai")[:_TEXT_CHARS]}
+        outline, dialogs, self._dialogs = page.aria_snapshot(mode="ai")[:_TEXT_CHARS], self._dialogs, []
+        return {"url": page.url, "title": page.title(), "text": "\n".join([*dialogs, outline])}
 
-    def click(self, target: str) -> dict[str, Any]:
-        self._find(target).click(timeout=_FIND_MS)
-        return self._settled()
+    def click(self, target: str, confirm: bool) -> dict[str, Any]:
+        self._accepting = confirm
+        try:
+            self._find(target).click(timeout=_FIND_MS)
+            return self._settled()
+        finally:
+            self._accepting = False
 
     def type(self, target: str, text: str, submit: bool) -> dict[str, Any]:
         field = self._find(target)
@@ -55,6 +63,13 @@ class _Driver:
         clip: Any = {"x": 0, "y": 0, "width": _WIDTH, "height": _TALLEST_PIXELS if full_page else _HEIGHT}
         picture = self._page.screenshot(full_page=full_page, clip=clip, type="jpeg", quality=80)
         return {"url": self._page.url, "image": base64.b64encode(picture).decode()}
+
+    def _answer(self, dialog: Dialog) -> None:
+        accepted = self._accepting or dialog.type in ("alert", "beforeunload")
+        outcome = "was accepted" if accepted else "was cancelled. To accept it, click again with confirm"
+        self._dialogs = [*self._dialogs, f"[A dialog said {dialog.message[:500]!r}, and {outcome}.]"][-_DIALOGS:]
+        with suppress(Error):
+            (dialog.accept if accepted else dialog.dismiss)()
 
     def _settled(self) -> dict[str, Any]:
         with suppress(Error):

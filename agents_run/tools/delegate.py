@@ -12,12 +12,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, tool_set
+from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, attempt_of, tool_set
 from agents_run.tools.tool import Call, Tool, ToolError, typed_tool
 from felix_broker.client.answers import Claim, Task
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused, Unavailable
-from felix_broker.core.names import suggest
 from felix_mcp.arguments import Arguments, Seconds, Text
 
 DEPTH = 3
@@ -77,7 +76,7 @@ class DelegateTools(ToolSet):
 
 class _Delegator:
     def __init__(self, context: ToolContext, task: TaskContext) -> None:
-        self._context, self._agent, self._task = context, context.agent, task
+        self._context, self._agent, self._task = context, context.agent, attempt_of(task)
         self._depth = depth_of(task.claim.task)
         self._given = {each.get("meta", {}).get("delegated") for each in task.calls if each["tool"] == "delegate"}
 
@@ -99,8 +98,8 @@ class _Delegator:
             await self._agent.task_post([spec])
         except Refused as refusal:
             if refusal.code == "denied":
-                hint = suggest(asked.to, self._context.manifest.agents)
-                raise ToolError("permission_denied", f"You may not delegate to {asked.to!r}.{hint}") from None
+                granted = ", ".join((await self._agent.status())["grants"].get("task.post", ())) or "nobody"
+                raise ToolError("permission_denied", f"You may delegate to {granted}, not to {asked.to!r}.") from None
             raise
         self._given.add(task_id)
         call.meta["delegated"] = task_id

@@ -55,6 +55,8 @@ def visible_text(html: bytes, url: str, charset: str | None = None) -> tuple[str
             tag.extract()
     for link in page.find_all("a"):
         link.attrs = {"href": address} if (address := _address(url, str(link.get("href", "")))) else {}
+    for control in page.find_all(["button", "label", "option", "select", "textarea"]):
+        control.insert_after(" ")
     text = MarkdownConverter(heading_style="ATX", escape_underscores=False, escape_asterisks=False).convert_soup(page)
     return _UNPRINTED.sub("", title), re.sub(r"\n\s*\n", "\n\n", _UNPRINTED.sub("", text)).strip()
 

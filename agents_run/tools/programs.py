@@ -11,10 +11,10 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator
 
-from agents_run.sandbox.environment import baseline
+from agents_run.sandbox.environment import for_a_shell
 from agents_run.sandbox.pipes import Tap
 from agents_run.sandbox.sandbox import Process, Sandbox
-from agents_run.tools.registry import TaskContext, ToolContext, ToolSet
+from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, attempt_of
 from agents_run.tools.tool import ToolError
 from felix_broker.core import limits
 from felix_mcp.arguments import Text
@@ -49,7 +49,11 @@ class ProgramSet(ToolSet):
 
 
 def environment(context: ToolContext) -> dict[str, str]:
-    return _QUIET | {"PYTHONUNBUFFERED": "1", "GIT_TERMINAL_PROMPT": "0"} | baseline(context.spec.env)
+    return (
+        _QUIET
+        | {"PYTHONUNBUFFERED": "1", "GIT_TERMINAL_PROMPT": "0"}
+        | for_a_shell(context.spec.env, context.workspace)
+    )
 
 
 def shell() -> str:
@@ -87,7 +91,7 @@ class Running:
         cls, task: TaskContext, context: ToolContext, command: Sequence[str], stdin: int | None = None, *more: int
     ) -> Self:
         """With no `stdin`, a read gives the end of the file at once. `more` become its descriptors from 3 up."""
-        sandbox = await task.sandbox.get()
+        sandbox = await attempt_of(task).sandbox.get()
         output, sink = os.pipe()
         running = cls(sandbox, output)
         try:

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from agents_run.sandbox.pipes import Tap, write_all
 from agents_run.tools.programs import ProgramSet, Running
-from agents_run.tools.registry import TaskContext, ToolContext, tool_set
+from agents_run.tools.registry import TaskContext, ToolContext, attempt_of, tool_set
 from agents_run.tools.tool import Call, Tool, ToolError, typed_tool
 from felix_mcp.arguments import Arguments, Text
 
@@ -102,7 +102,7 @@ class _Notebook:
         self._open: dict[str, _Interpreter] = {}
 
     async def run(self, asked: _Run, _: Call) -> str:
-        await self._task.sandbox.get()
+        await attempt_of(self._task).sandbox.get()
         died = asked.name in self._open and self._open[asked.name].has_ended and not asked.restart
         if asked.restart or died:
             await self._end(asked.name)

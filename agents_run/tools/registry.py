@@ -1,11 +1,10 @@
 """The sets of tools that a manifest can name, and how to add one. Built-in sets and plugins are added alike."""
 
-import math
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, TypeVar, cast
+from typing import Protocol, TypeVar
 
 from agents_run.manifest.registry import Registry
 from agents_run.manifest.schema import AgentSpec, Manifest
@@ -49,10 +48,20 @@ class TaskContext:
     """Puts a question and its options to a person. A call asks once, however often the task is resumed."""
     cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
     """Closed at the end of the attempt."""
-    sandbox: AttemptSandbox = field(default=cast("AttemptSandbox", None))
-    """Where its programs run."""
-    clock: TaskClock = field(default_factory=lambda: TaskClock(math.inf))
-    help_with: Help | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt(TaskContext):
+    """What every set is really given. These further fields are not public."""
+
+    sandbox: AttemptSandbox
+    clock: TaskClock
+    help_with: Help | None
+
+
+def attempt_of(task: TaskContext) -> Attempt:
+    assert isinstance(task, Attempt)
+    return task
 
 
 class ToolSet(Protocol):

@@ -66,5 +66,6 @@ def problems(spec: AgentSpec, sets: Mapping[str, ToolSet]) -> Iterator[tuple[str
     for field in ("allow", "deny", "approvals"):
         for index, glob in enumerate(getattr(spec, field)):
             if not any(matches(name, [glob]) for name in names):
-                hint = " Name its tools, not the set." if glob in spec.tools else suggest(glob, names)
+                own = ", ".join(sets[glob].names or ()) if glob in spec.tools else None
+                hint = f" Name its tools, not the set. They are {own}." if own else suggest(glob, names)
                 yield field, index, f"{glob!r} matches no tool.{hint}"

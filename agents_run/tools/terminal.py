@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field
 from agents_run.sandbox.pipes import Tap, write_all
 from agents_run.sandbox.sandbox import Process, Sandbox
 from agents_run.tools.programs import OUTPUT_BYTES, TOO_MUCH, NoNul, ProgramSet, ending, environment, not_started, shell
-from agents_run.tools.registry import TaskContext, ToolContext, tool_set
+from agents_run.tools.registry import TaskContext, ToolContext, attempt_of, tool_set
 from agents_run.tools.tool import Call, Tool, ToolError, typed_tool
 from felix_broker.core import limits
 from felix_mcp.arguments import Arguments, AsList, Seconds, Text
@@ -182,7 +182,10 @@ class _Terminals:
     async def open(self, asked: _Open, call: Call) -> str:
         if len(self._open) >= TERMINALS:
             raise ToolError("rate_limited", f"At most {TERMINALS} terminals may be open. Close one first.")
-        sandbox, command = await self._task.sandbox.get(), [shell(), *(("-c", asked.command) if asked.command else ())]
+        sandbox, command = (
+            await attempt_of(self._task).sandbox.get(),
+            [shell(), *(("-c", asked.command) if asked.command else ())],
+        )
         try:
             env = environment(self._context) | {"TERM": "linux"}
             process, master = await sandbox.spawn_in_terminal(command, env, asked.rows, asked.columns)
@@ -195,7 +198,7 @@ class _Terminals:
 
     async def write(self, asked: _Write, _: Call) -> str:
         terminal = self._terminal(asked.terminal)
-        await self._task.sandbox.get()
+        await attempt_of(self._task).sandbox.get()
         if terminal.process.exited.done():
             raise ToolError(
                 "invalid_arguments", f"Its program has ended. {terminal.state()} Close it, and open another."

@@ -10,7 +10,7 @@ from agents_run.sandbox.site import Site
 from agents_run.tools.approvals import Approvals
 from agents_run.tools.client import tools_client
 from agents_run.tools.governor import Governor
-from agents_run.tools.registry import TaskContext, ToolContext, ToolSet
+from agents_run.tools.registry import Attempt, TaskContext, ToolContext, ToolSet
 from agents_run.tools.secrets import Masker
 from agents_run.tools.selection import make_set, problems
 from agents_run.tools.tool import Tool
@@ -40,7 +40,9 @@ class Toolbox:
         approvals = Approvals(member, claim, clock, self._masker)
         sandbox = AttemptSandbox(self._site, member.agent, claim, clock, _any_has(self._sets, "is_a_shell"))
         async with sandbox.lasting(), AsyncExitStack() as cleanup:
-            task = TaskContext(claim, made, approvals.ask, cleanup, sandbox, clock, member.help_with)
+            task = Attempt(
+                claim, made, approvals.ask, cleanup, sandbox=sandbox, clock=clock, help_with=member.help_with
+            )
             tools = [tool for name in self._sets for tool in self._tools(name, task)]
             in_doubt = unanswered if member.manifest.version == 2 else ()
             yield Governor(member, claim, tools, made, approvals, self._masker, in_doubt)

@@ -14,7 +14,7 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from agents_run.manifest.own_code import OwnCode
 from agents_run.tools.folder import Folder
-from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, tool_set
+from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, attempt_of, tool_set
 from agents_run.tools.secrets import MASK
 from agents_run.tools.tool import A, Call, Tool, ToolError, typed_tool
 from felix_broker.core import globs
@@ -83,7 +83,7 @@ class WorkspaceTools(ToolSet):
         self._folder.guards_hosts = context.manifest.version == 2
 
     def tools(self, task: TaskContext) -> list[Tool]:
-        self._folder.guards_hosts |= task.sandbox.has_shell
+        self._folder.guards_hosts |= attempt_of(task).sandbox.has_shell
         return _Workspace(self._folder, self._context, task).tools()
 
 

@@ -17,6 +17,9 @@ from typing import Self
 
 PLACEHOLDERS = "placeholders"
 """In a sandbox's folder: a link to each placeholder that it uses."""
+KEEPER, KEEPER_TEXT = ".gitignore", b"# Felix removes this when its sandboxes have ended.\n/.gitignore\n"
+"""In a placeholder folder. `git clean` and `git stash -u` leave a folder that holds an ignored file, and would fail on
+an empty one that is mounted."""
 
 
 class Reaper:
@@ -71,6 +74,9 @@ def remove_placeholder(path: Path) -> None:
             fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
             facts = os.fstat(held)
             if facts.st_mode & stat.S_ISVTX and os.path.samestat(facts, path.lstat()):
+                with suppress(OSError):
+                    if (path / KEEPER).read_bytes() == KEEPER_TEXT:
+                        (path / KEEPER).unlink()
                 (path.rmdir if stat.S_ISDIR(facts.st_mode) else path.unlink)()
         finally:
             os.close(held)

@@ -1,5 +1,6 @@
 """Which agent holds a command's leases. Each needs a session, so commands that run at once cannot share an agent."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -25,6 +26,12 @@ async def open_holder(run: str, tenant: str | None) -> AsyncIterator[Agent]:
             async with open_run(run, tenant) as operator:
                 invite = await _invite(operator)
             token = await parts.enter_async_context(take_slot(invite, http_url=operator.identity.http_url))
+        elif (name := read_token(token).name) == os.environ.get("FELIX_AGENT", "").strip():
+            raise Refused(
+                "conflict",
+                f"This command works on a task of {name}, whose one session its runner holds, so it can take no lease. "
+                "Post the task with the leases that it needs, or in a manifest give it `sandbox: {lease: true}`.",
+            )
         yield await parts.enter_async_context(connect(token))
 
 

@@ -60,3 +60,13 @@ async def test_a_secret_does_not_reach_the_log_inside_a_file(shop):
     assert "masked" in text and binary.startswith("permission_denied")
     saved = shop.stack.cli("attachment", "get", shop.run, "text", "--out", "-").stdout
     assert saved.startswith("key = ") and "0123456789" not in saved
+
+
+async def test_a_file_in_the_shells_home_can_be_attached(shop):
+    shop.hire("shell", "attach")
+
+    _, file, folder = await shop.play(
+        ("exec", {"command": "echo hi >~/note"}), ("attach", {"path": "~/note"}), ("attach", {"path": "~/"})
+    )
+
+    assert file == "Attached note, of 3 bytes." and "it is a folder" in folder

@@ -90,3 +90,15 @@ async def test_the_browser_sees_a_server_that_the_agents_shell_started(shop):
     )
 
     assert 'heading "Work in progress"' in said
+
+
+async def test_a_dialog_is_shown_and_is_accepted_only_if_the_model_says_so(shop):
+    site = shop.site(index="<button id=b onclick=\"this.innerText = confirm('Delete it?')\">Delete</button>")
+    shop.hire("browser", manifest={"web": {"hosts": [site.host]}})
+
+    _, cancelled, accepted = await shop.play(
+        goto(site.url), ("browser_click", {"target": "#b"}), ("browser_click", {"target": "#b", "confirm": True})
+    )
+
+    assert "'Delete it?', and was cancelled" in cancelled and 'button "false"' in cancelled
+    assert "was accepted" in accepted and 'button "true"' in accepted

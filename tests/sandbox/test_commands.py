@@ -87,6 +87,10 @@ async def test_a_program_that_the_sandbox_hides_says_how_to_show_it(shop):
         ({"env": ["FELIX_TOKEN"]}, "the runner's own"),
         ({"grants": {"lease.take": ["src/*.py"]}}, "only whole folders"),
         ({"host": "codex"}, "exactly one of"),
+        ({"command": None, "host": "codex", "model": "gpt-4.1"}, "`settings: {model: NAME}`"),
+        ({"command": "pytest -q"}, "the program, and then each argument"),
+        ({"env": {"CI": 1}}, "the names of variables"),
+        ({"sandbox": {"network": True}}, "every public host"),
         ({"command": None, "function": "os:getcwd", "sandbox": True}, "make it a `command`"),
         ({"command": None, "host": "codex", "settings": {"temperature": 1}}, "`model` and `args`"),
         ({"command": None, "host": "codex", "tools": ["shell"]}, "only to an agent with a `model`"),
@@ -98,6 +102,37 @@ async def test_check_refuses_what_cannot_be_kept(shop, spec, problem):
     done = shop.cli("check", shop.file)
 
     assert done.returncode == 1 and problem in done.stderr and "swarm.yaml, line" in done.stderr
+
+
+@pytest.mark.parametrize(("model", "warned"), [("my-model", True), ("gpt-4.1", False), ("alias", False)])
+async def test_check_warns_of_a_hosts_model_that_a_budget_would_refuse(shop, monkeypatch, model, warned):
+    (programs := shop.folder / "bin").mkdir()
+    (programs / "codex").touch(0o755)
+    monkeypatch.setenv("PATH", f"{programs}{os.pathsep}{os.environ['PATH']}")
+    shop.write(budget=1, agents={"ada": {"host": "codex", "settings": {"model": model}}})
+
+    warnings = json.loads(shop.cli("check", shop.file, "--json").stdout)["warnings"]
+
+    assert ["no known price" in each for each in warnings] == [True] * warned
+
+
+async def test_check_warns_that_the_environment_that_runs_felix_is_read_only(shop):
+    (shop.project / ".venv").symlink_to(sys.prefix)
+    shop.hire("shell")
+
+    assert "Felix runs from it" in shop.cli("check", shop.file).stderr
+
+
+async def test_lease_run_in_a_command_says_at_once_why_it_cannot_work(shop):
+    assert "Post the task with the leases" in await shop.command_says('agents-tool lease run "$FELIX_RUN" a -- true')
+
+
+async def test_exec_says_how_to_list_this_machine(shop, run, monkeypatch):
+    monkeypatch.setenv("FELIX_TOKEN", await run.token("ada"))
+
+    done = shop.cli("exec", "--sandbox", "--network", "localhost:81", "--until-idle", "--", "cat", cwd=shop.project)
+
+    assert done.returncode == 1 and "as in 127.0.0.1:81" in done.stderr
 
 
 async def test_check_is_silent_on_version_2s_defaults(shop):

@@ -50,7 +50,11 @@ async def test_a_failure_comes_back_with_its_reason_and_grants_say_to_whom(shop)
 
     failed, denied = await shop.play(give("press", "print"), give("loud", "shout"))
 
-    assert "is dead" in failed and "No ink." in failed and denied.startswith("permission_denied")
+    assert (
+        "is dead" in failed
+        and "No ink." in failed
+        and denied == "permission_denied: You may delegate to press, not to 'loud'."
+    )
     assert [each["command"] for each in await shop.records("refused")] == ["task_post"]
 
 

@@ -35,6 +35,17 @@ async def test_two_shells_in_one_workspace_take_turns(shop):
     assert "a and b will take turns" in shop.cli("check", shop.file).stderr
 
 
+async def test_commands_take_turns_if_they_ask_to(shop):
+    (shop.project / "count").write_text("0")
+    command = ["sh", "-c", f'cd "$FELIX_WORKSPACE"; {ADD_ONE}']
+    shop.write(pattern="parallel", agents={"a": {"command": command, "count": 3, "sandbox": {"lease": True}}})
+
+    await shop.go("Add one.")
+
+    assert (shop.project / "count").read_text() == "3\n" and len(await shop.records("lease_taken")) == 3
+    assert "will take turns" in shop.cli("check", shop.file).stderr
+
+
 async def test_shells_with_folders_of_their_own_work_at_once(shop):
     pair(shop, MEET, lambda name: {"lease.take": [f"{name}/**"]})
 

@@ -69,6 +69,36 @@ async def test_a_login_shell_finds_the_same_programs(shop):
     assert plain == login and plain.startswith("/")
 
 
+async def test_the_workspaces_own_environment_comes_first_once_there_is_one(shop):
+    said = await shop.bash("python -m venv --without-pip .venv", 'echo "$(command -v python) $VIRTUAL_ENV"')
+
+    assert said[1].startswith(f"{shop.project}/.venv/bin/python {shop.project}/.venv\n")
+
+
+async def test_placeholders_are_in_the_way_of_no_everyday_git_command(shop):
+    repository(shop.project, notes="One.\n")
+    shop.hire("shell")
+    work = "echo Two. >>notes; touch new; git stash -qu && git stash pop -q && git clean -qfd && git status -s"
+
+    first, _, second = await shop.play(
+        ("exec", {"command": work}),
+        lambda _: git(shop.project, "clean", "-fd") or ("exec", {"command": "git add -A && git commit -qm Two"}),
+        ("exec", {"command": "git ls-files"}),
+    )
+
+    assert first == " M notes\n[Exit code 0.]" and second == "notes\n[Exit code 0.]"
+    assert sorted(each.name for each in shop.project.iterdir()) == [".git", "notes"]
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+async def test_unix_sockets_can_be_allowed(shop, allowed):
+    manager = "python -c 'import multiprocessing as m; print(m.Manager().list([42]))'"
+
+    [said] = await shop.bash(manager, sandbox={"unix_sockets": allowed})
+
+    assert said.startswith("[42]") if allowed else "Operation not permitted" in said
+
+
 async def test_a_job_can_be_read_waited_for_and_killed(shop, sleeper):
     shop.hire("shell")
 

@@ -160,3 +160,13 @@ async def test_a_missing_search_key_stops_the_run_before_it_spends(shop, monkeyp
         await shop.play()
 
     assert not shop.model.requests
+
+
+@pytest.mark.parametrize(
+    ("web", "problem"), [({"search": "searxng"}, "as `url`"), ({"url": "http://example.org"}, "`search: searxng`")]
+)
+async def test_half_a_search_service_is_refused(shop, web, problem):
+    shop.hire("web", manifest={"web": web})
+
+    with pytest.raises(Refused, match=problem):
+        await shop.play()

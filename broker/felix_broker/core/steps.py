@@ -113,7 +113,7 @@ def tool_call_log(turn: Turn, command: LogToolCall) -> Decision:
 @decides(None, tokens=("agent", "runtime"))
 def sandbox_connect(turn: Turn, command: Connect) -> Decision:
     """A connection that a sandbox has turned away. Being refused here too is what puts it on the log."""
-    raise Refused("denied", command.reason, {"resource": command.host})
+    raise Refused("denied", f"{command.reason.removesuffix('.')}.", {"resource": command.host})
 
 
 @decides("task.claim", "reads", tokens=("runtime",))
