@@ -182,10 +182,8 @@ class _Terminals:
     async def open(self, asked: _Open, call: Call) -> str:
         if len(self._open) >= TERMINALS:
             raise ToolError("rate_limited", f"At most {TERMINALS} terminals may be open. Close one first.")
-        sandbox, command = (
-            await attempt_of(self._task).sandbox.get(),
-            [shell(), *(("-c", asked.command) if asked.command else ())],
-        )
+        sandbox = await attempt_of(self._task).sandbox.get()
+        command = [shell(), *(("-c", asked.command) if asked.command else ())]
         try:
             env = environment(self._context) | {"TERM": "linux"}
             process, master = await sandbox.spawn_in_terminal(command, env, asked.rows, asked.columns)

@@ -26,7 +26,7 @@ async def open_holder(run: str, tenant: str | None) -> AsyncIterator[Agent]:
             async with open_run(run, tenant) as operator:
                 invite = await _invite(operator)
             token = await parts.enter_async_context(take_slot(invite, http_url=operator.identity.http_url))
-        elif (name := read_token(token).name) == os.environ.get("FELIX_AGENT", "").strip():
+        elif "FELIX_TASK_ID" in os.environ and (name := read_token(token).name) == os.environ.get("FELIX_AGENT"):
             raise Refused(
                 "conflict",
                 f"This command works on a task of {name}, whose one session its runner holds, so it can take no lease. "
