@@ -32,8 +32,7 @@ def missing_host_keys(spec: AgentSpec, manifest: Manifest) -> list[str]:
 def price_warning(spec: AgentSpec, manifest: Manifest) -> str | None:
     """Only a warning, since the host may turn the name into another. A bare word such as `sonnet` surely is one."""
     model = str(spec.settings.get("model", ""))
-    in_money = any(each and each.usd is not None for each in (manifest.budget, spec.budget))
-    if "-" not in model or not in_money or not manifest.is_proxied(spec):
+    if "-" not in model or not manifest.has_money_budget(spec) or not manifest.is_proxied(spec):
         return None
     from agents_run.spend.prices import Prices
 

@@ -223,6 +223,9 @@ class Manifest(Part):
             return None
         return spec.sandbox if isinstance(spec.sandbox, SandboxSpec) else SandboxSpec()
 
+    def has_money_budget(self, spec: AgentSpec) -> bool:
+        return any(budget and budget.usd is not None for budget in (self.budget, spec.budget))
+
     def is_proxied(self, spec: AgentSpec) -> bool:
         if "proxy" in spec.model_fields_set or not (spec.command or spec.host):
             return spec.proxy

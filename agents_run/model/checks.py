@@ -65,8 +65,7 @@ def _installed(module: str) -> bool:
 def _check_cost(spec: AgentSpec, manifest: Manifest) -> list[str]:
     (provider, name), prices = split_model(spec), Prices(manifest.prices)
     settings, problems = read_settings(spec)
-    has_money_budget = any(budget and budget.usd is not None for budget in (manifest.budget, spec.budget))
-    if has_money_budget and not prices.known(provider, name):
+    if manifest.has_money_budget(spec) and not prices.known(provider, name):
         problems.append(prices.missing(name))
     for setting in TIERS:
         if is_premium(tier := settings.get(setting)) and prices.rates(provider, name, tier=tier) is None:

@@ -14,7 +14,7 @@ from agents_run.manifest.schema import AgentSpec, Manifest, SandboxSpec
 from agents_run.patterns.registry import Options, Pattern, find_pattern
 from agents_run.runner import confinement
 from agents_run.sandbox.site import Site
-from agents_run.tools.registry import ToolSet
+from agents_run.tools.registry import ToolSet, any_has
 from agents_run.worker.startable import start_problem
 from felix_broker.core import limits
 from felix_broker.core.commands import parse
@@ -67,7 +67,7 @@ class Loaded:
 
 
 def _has(spec: AgentSpec, sets: Mapping[str, ToolSet], trait: str) -> bool:
-    return any(getattr(sets.get(name), trait, False) for name in spec.tools)
+    return any_has(map(sets.get, spec.tools), trait)
 
 
 def _has_shell(spec: AgentSpec, sets: Mapping[str, ToolSet]) -> bool:

@@ -4,13 +4,11 @@ import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from agents_run.sandbox.pipes import Tap, write_all
 from agents_run.sandbox.sandbox import Sandbox
-from agents_run.worker.process import STDERR_TAIL_BYTES, TERMINATE_S, Exit
-from felix_broker.core import limits
-
-_DRAIN_S = 1
+from agents_run.worker.process import DRAIN_S, TERMINATE_S, Exit
 
 
 async def run_in(
@@ -19,23 +17,13 @@ async def run_in(
     """If this is cancelled or time is up, the command gets SIGTERM and a moment to act on it before SIGKILL."""
     ended, overflowed = Exit(), asyncio.get_running_loop().create_future()
 
-    def take_stdout(data: bytes) -> None:
-        if len(ended.stdout) + len(data) <= limits.ARTIFACT_BYTES:
-            ended.stdout += data
-        elif not ended.overflowed:
-            ended.overflowed = True
-            overflowed.set_result(None)
-
-    def take_stderr(data: bytes) -> None:
-        ended.stderr_tail = (ended.stderr_tail + data)[-STDERR_TAIL_BYTES:]
-
     with ExitStack() as ours:
         with ExitStack() as theirs:
             source, feed = os.pipe()
             theirs.callback(os.close, source)
             feeding = ours.enter_context(os.fdopen(feed, "wb", buffering=0))
             taps, sinks = [], []
-            for take in (take_stdout, take_stderr):
+            for take in (partial(ended.take_stdout, overflowed=overflowed), ended.take_stderr):
                 reading, sink = os.pipe()
                 theirs.callback(os.close, sink)
                 taps.append(Tap(reading, take))
@@ -48,7 +36,7 @@ async def run_in(
             done, _ = await asyncio.wait([process.exited, overflowed], timeout=seconds, return_when="FIRST_COMPLETED")
             ended.timed_out = not done
             if process.exited.done():
-                await asyncio.wait([tap.closed for tap in taps], timeout=_DRAIN_S)
+                await asyncio.wait([tap.closed for tap in taps], timeout=DRAIN_S)
         finally:
             writing.cancel()
             await asyncio.wait([writing])

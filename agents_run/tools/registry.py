@@ -83,6 +83,11 @@ class ToolSet(Protocol):
         return
 
 
+def any_has(sets: Iterable[ToolSet | None], trait: str) -> bool:
+    """Built-in sets have traits, such as `is_a_shell`, that are no part of the protocol."""
+    return any(getattr(each, trait, False) for each in sets)
+
+
 F = TypeVar("F", bound=Callable[[], ToolSet])
 
 tool_sets = Registry[Callable[[], ToolSet]]("set of tools", "sets", "felix_agents.tools", BUILT_IN)

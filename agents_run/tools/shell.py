@@ -8,13 +8,13 @@ from pydantic import Field
 from agents_run.tools.programs import NoNul, ProgramSet, Running, shell
 from agents_run.tools.registry import TaskContext, ToolContext, tool_set
 from agents_run.tools.tool import Call, Tool, ToolError, typed_tool
+from agents_run.worker.process import TERMINATE_S
 from felix_mcp.arguments import Arguments, Seconds
 
 JOBS = 16
 """That run at once."""
 _LINGERING = 32
 """Finished commands whose children still hold their output open. Past that, the oldest's get SIGPIPE."""
-_TERMINATE_S = 2
 
 
 class _Exec(Arguments):
@@ -77,7 +77,7 @@ class _Shell:
         self._keep_draining(running)
         seconds = min(asked.timeout_s or self._most_s, self._most_s)
         if not (await asyncio.wait([running.process.exited], timeout=seconds))[0]:
-            await running.kill("timeout", _TERMINATE_S)
+            await running.kill("timeout", TERMINATE_S)
             advice = f"No call may take over {self._most_s:,} s: run a longer one with background."
             raise ToolError("timeout", f"The command was killed after {seconds:g} s. {advice}\n{running.unread()}")
         return f"{running.unread()}[{running.state()}]"
@@ -89,7 +89,7 @@ class _Shell:
 
     async def kill(self, asked: _JobKill, _: Call) -> str:
         job = self._job(asked.job)
-        await job.kill("you stopped it", _TERMINATE_S)
+        await job.kill("you stopped it", TERMINATE_S)
         return f"{job.unread()}[{job.state()}]"
 
     def _job(self, number: int) -> Running:

@@ -10,7 +10,7 @@ from agents_run.sandbox.site import Site
 from agents_run.tools.approvals import Approvals
 from agents_run.tools.client import tools_client
 from agents_run.tools.governor import Governor
-from agents_run.tools.registry import Attempt, TaskContext, ToolContext, ToolSet
+from agents_run.tools.registry import Attempt, TaskContext, ToolContext, ToolSet, any_has
 from agents_run.tools.secrets import Masker
 from agents_run.tools.selection import make_set, problems
 from agents_run.tools.tool import Tool
@@ -25,7 +25,7 @@ from felix_broker.core.errors import Refused, Unavailable
 class Toolbox:
     def __init__(self, member: Member, sets: Mapping[str, ToolSet], masker: Masker, site: Site) -> None:
         self._member, self._sets, self._masker, self._site = member, sets, masker, site
-        self.runs_programs = _any_has(sets, "runs_programs")
+        self.runs_programs = any_has(sets.values(), "runs_programs")
 
     @asynccontextmanager
     async def for_claim(
@@ -38,7 +38,7 @@ class Toolbox:
         """
         member, made = self._member, [step for step in steps if step["kind"] == "tool_call"]
         approvals = Approvals(member, claim, clock, self._masker)
-        sandbox = AttemptSandbox(self._site, member.agent, claim, clock, _any_has(self._sets, "is_a_shell"))
+        sandbox = AttemptSandbox(self._site, member.agent, claim, clock, any_has(self._sets.values(), "is_a_shell"))
         async with sandbox.lasting(), AsyncExitStack() as cleanup:
             task = Attempt(
                 claim, made, approvals.ask, cleanup, sandbox=sandbox, clock=clock, help_with=member.help_with
@@ -82,13 +82,9 @@ async def open_toolbox(member: Member, masker: Masker) -> AsyncIterator[Toolbox]
                 raise Refused("invalid", f"tools: the set {name} could not be opened: {cause}") from error
         for field, _, complaint in problems(member.spec, sets):
             raise Refused("invalid", f"{field}: {complaint}")
-        reaper = member.reaper or (parts.enter_context(Reaper()) if _any_has(sets, "runs_programs") else None)
+        reaper = member.reaper or (parts.enter_context(Reaper()) if any_has(sets.values(), "runs_programs") else None)
         site = Site(member.manifest, member.spec, member.folder, member.file, reaper.folder if reaper else "")
         yield Toolbox(member, sets, masker, site)
-
-
-def _any_has(sets: Mapping[str, ToolSet], trait: str) -> bool:
-    return any(getattr(each, trait, False) for each in sets.values())
 
 
 def _context(member: Member, masker: Masker) -> ToolContext:

@@ -12,7 +12,7 @@ from felix_broker.core import limits
 
 STDERR_TAIL_BYTES = 32 * limits.KIB
 TERMINATE_S = 2
-_DRAIN_S = 1
+DRAIN_S = 1
 
 
 @dataclass(slots=True)
@@ -25,6 +25,16 @@ class Exit:
     timed_out: bool = False
     notices: list[str] = field(default_factory=list)
     """What its sandbox did to it."""
+
+    def take_stdout(self, data: bytes, overflowed: "asyncio.Future[None]") -> None:
+        if len(self.stdout) + len(data) <= limits.ARTIFACT_BYTES:
+            self.stdout += data
+        elif not self.overflowed:
+            self.overflowed = True
+            overflowed.set_result(None)
+
+    def take_stderr(self, data: bytes) -> None:
+        self.stderr_tail = (self.stderr_tail + data)[-STDERR_TAIL_BYTES:]
 
 
 class _Watcher(asyncio.SubprocessProtocol):
@@ -39,12 +49,9 @@ class _Watcher(asyncio.SubprocessProtocol):
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 2:
-            self.exit.stderr_tail = (self.exit.stderr_tail + data)[-STDERR_TAIL_BYTES:]
-        elif len(self.exit.stdout) + len(data) <= limits.ARTIFACT_BYTES:
-            self.exit.stdout += data
-        elif not self.exit.overflowed:
-            self.exit.overflowed = True
-            self.overflowed.set_result(None)
+            self.exit.take_stderr(data)
+        else:
+            self.exit.take_stdout(data, self.overflowed)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd in self.closed:
@@ -90,7 +97,7 @@ async def run_process(
         ended, _ = await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         watcher.exit.timed_out = not ended
         if watcher.exited.done():
-            await asyncio.wait(watcher.closed.values(), timeout=_DRAIN_S)
+            await asyncio.wait(watcher.closed.values(), timeout=DRAIN_S)
     finally:
         try:
             if not watcher.exited.done():
@@ -101,7 +108,7 @@ async def run_process(
             reaper.forget(group)
             if feed.get_write_buffer_size():
                 feed.abort()
-            await asyncio.wait([watcher.exited], timeout=_DRAIN_S)
+            await asyncio.wait([watcher.exited], timeout=DRAIN_S)
             transport.close()
     watcher.exit.code = transport.get_returncode() or 0
     return watcher.exit
