@@ -87,8 +87,11 @@ class ClaimLoop:
         If this worker has been stopped, the waiting task is handed back, since what it waits for may never be done.
         """
         if self._claiming is None or self._claiming.done():
-            self._jobs[waiting.fence].interrupted = True
-            raise asyncio.CancelledError
+            job = self._jobs[waiting.fence]
+            job.interrupted = True
+            # Merely raised, the cancellation would pass for the tool's own error, and be logged as its result.
+            job.task.cancel()
+            await asyncio.Future()
         if claim := await pick():
             self._start(claim)
             await asyncio.wait([self._jobs[claim.fence].task])

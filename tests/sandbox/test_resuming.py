@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from agents_run.model.conversation import PROGRAMS_GONE
-from tests.sandbox.conftest import running
+from felix_agents import Refused
+from tests.sandbox.conftest import MODEL, running
 from tests.sandbox.test_delegate import give, team
 from tests.support.provider import Reply
 from tests.support.run import eventually
@@ -141,3 +142,23 @@ async def test_a_delegated_task_is_found_again_and_not_posted_twice(shop, sleepe
 
     assert await shop.go() == "Done." and model.requests[-1].tool_results == ["slow\n"]
     assert len(await shop.records("task_posted")) == 2
+
+
+async def test_a_budget_that_runs_out_in_a_delegate_stops_every_shell_and_the_run_goes_on_after_a_raise(shop, sleeper):
+    bob = {"model": MODEL, "tools": ["shell"], "prompt": "You are Bob.", "budget": 0.0001}
+    team(shop, ["delegate", "shell"], bob=bob)
+    script = [("exec", {"command": f"echo >>calls; {sleeper} &"}), give("bob", "Answer.")]
+
+    def respond(request):
+        if "You are Bob." in request.system:
+            return Reply("From Bob.")
+        return Reply(request.tool_results[-1]) if request.turn else Reply(calls=script)
+
+    shop.provider(respond)
+    with pytest.raises(Refused, match="budget"):
+        await shop.go("Go.")
+    assert not running(sleeper)
+
+    await (await shop.operator()).budget_set(1_000_000, agent="bob")
+
+    assert await shop.go() == "From Bob." and (shop.project / "calls").read_text() == "\n"
