@@ -14,7 +14,7 @@ async def test_keys_and_tokens_are_masked_by_every_way_to_the_log_and_nothing_el
     long = f"{'.' * 5_000}{token} sk-ant-api03-{'x7Kq2Rm9Zb' * 9} {run.stack.home.admin_token('default')} {text}"
 
     ids = await agent.task_post([{"title": text, "body": long, "meta": {KEY: [text]}}] * 2)
-    first, second = await agent.task_claim_many(2)
+    first, second = [await agent.task_claim(task=each) for each in ids]
     await agent.task_extend(first, note=text)
     await agent.lease_take("a.txt", reason=text)
     await agent.board_put("k", long)
