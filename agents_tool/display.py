@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from agents_tool.durations import format_duration
 from agents_tool.output import Part, Styled, print_table, say, say_block
+from felix_broker.core.durations import format_duration
 from felix_broker.core.money import UNITS, spoken
 from felix_broker.core.wording import counted, excerpt
 
@@ -161,6 +161,9 @@ def show_task(task: Fields, identity: "Identity") -> None:
     if "why" in task:
         _field("Why", task["why"])
     _field("Queue", f"{task['queue']}, {task['priority']} priority, up to {counted(task['max_attempts'], 'attempt')}")
+    for name, label in (("assignee", "For"), ("redo_of", "Redo of"), ("redone_as", "Redo"), ("updated_by", "Edited")):
+        if name in task:
+            _field(label, "by " * (name == "updated_by"), task[name])
     if task["after"]:
         _field("After", ", ".join(task["after"]))
     if task.get("leases"):
@@ -268,10 +271,10 @@ def _status(task: Fields) -> Styled:
 
 def _note(task: Fields) -> str:
     if "agent" in task:
-        return f"by {task['agent']}"
+        return f"by {task['agent']}" + (f", sent back as {task['redone_as']}" if "redone_as" in task else "")
     if task["status"] == "dead" and task.get("attempts"):
         return excerpt(_attempt(task["attempts"][-1]))
-    return str(task.get("why", ""))
+    return str(task.get("why", f"for {task['assignee']}" if "assignee" in task else ""))
 
 
 def _attempt(attempt: Fields) -> str:

@@ -6,8 +6,8 @@ from typing import Any, ParamSpec
 
 import click
 
-from agents_tool.durations import parse_duration_s
 from agents_tool.output import json_option
+from felix_broker.core.durations import parse_duration_s
 from felix_broker.core.money import parse_dollars
 
 P = ParamSpec("P")
@@ -26,7 +26,7 @@ def usd(text: str) -> int:
     return parse_dollars(text)
 
 
-def text_or_file(name: str, text: str | None, file: str | None) -> str:
+def text_or_file(name: str, text: str | None, file: str | None, option: str = "--file") -> str:
     """Call it outside the event loop, where Ctrl-C would not interrupt a read of stdin."""
     from agents_run.files.text import read_verbatim
 
@@ -34,7 +34,7 @@ def text_or_file(name: str, text: str | None, file: str | None) -> str:
         return text
     if file is not None and text is None:
         return read_verbatim(file)
-    raise click.UsageError(f"Give either a {name} or --file.")
+    raise click.UsageError(f"Give either a {name} or {option}.")
 
 
 run_argument = click.argument("run")

@@ -42,8 +42,8 @@ if TYPE_CHECKING:
         Acknowledged, AgentStatus, AgentSummary, AgentTokens, ApprovalAnswer, Attempt, BudgetLeft, BudgetStatus,
         Deadline, FileConflict, Grant, HeldClaim, HeldLease, InviteSummary, LoggedCall, ModelCallFacts, ModelStep,
         NewInvite, NewRun, OpenQuestion, Revocation, RunDeletion, RunEnding, RunListing, RunSummary, Settlement,
-        TaskOutcome, TaskSpec, TaskStatus, TasksCompleted, Teammate, ToolCallFacts, ToolStep, Verification,
-        ViewsCredential,
+        TaskOutcome, TaskRedo, TaskSpec, TaskStatus, TaskUpdate, TasksCompleted, Teammate, ToolCallFacts, ToolStep,
+        Verification, ViewsCredential, Waiting,
     )
     from felix_broker.client.masking import KeyMasker
     from felix_broker.client.session import Session
@@ -53,7 +53,7 @@ if TYPE_CHECKING:
         BoardConflict, BoardDeleted, BoardPut, BudgetSet, ClaimEnded, CommandRefused, GrantChanged, InviteAdded,
         InviteRevoked, LeaseConflict, LeaseEnded, LeaseTaken, LogRecord, MailRead, MessageSent, ModelCall, OwnerChanged,
         RunCreated, RunEnded, RunImported, SpendReserved, SpendSettled, TaskClaimed, TaskDead, TaskExtended, TaskFailed,
-        TaskFinished, TaskMoved, TaskPosted, TaskRequeued, TaskStuck, TaskUnfunded, ToolCall,
+        TaskFinished, TaskMoved, TaskPosted, TaskRelinked, TaskRequeued, TaskStuck, TaskUnfunded, TaskUpdated, ToolCall,
     )
 else:
     # Out of mypy's sight, or it would accept any name.
@@ -79,8 +79,8 @@ __all__ = [
     "RunEnded", "RunEnding", "RunImported", "RunListing", "RunSummary", "RunningSwarm", "SandboxSpec", "Sent",
     "Session", "Settlement", "SpendReserved", "SpendSettled", "Swarm", "SwarmResult", "Task", "TaskClaimed",
     "TaskContext", "TaskDead", "TaskExtended", "TaskFailed", "TaskFinished", "TaskMoved", "TaskOutcome", "TaskPosted",
-    "TaskRequeued", "TaskSpec", "TaskStatus", "TaskStuck", "TaskUnfunded", "TasksCompleted", "Teammate", "Tool",
-    "ToolCall", "ToolCallFacts", "ToolContext", "ToolError", "ToolSet", "ToolStep", "Unavailable", "Verification",
-    "ViewsCredential", "Web", "Worker", "connect", "connect_admin", "current_call", "function_tool", "pattern",
-    "repeatable", "run_swarm", "start_swarm", "tool_set",
+    "TaskRedo", "TaskRelinked", "TaskRequeued", "TaskSpec", "TaskStatus", "TaskStuck", "TaskUnfunded", "TaskUpdate",
+    "TaskUpdated", "TasksCompleted", "Teammate", "Tool", "ToolCall", "ToolCallFacts", "ToolContext", "ToolError",
+    "ToolSet", "ToolStep", "Unavailable", "Verification", "ViewsCredential", "Waiting", "Web", "Worker", "connect",
+    "connect_admin", "current_call", "function_tool", "pattern", "repeatable", "run_swarm", "start_swarm", "tool_set",
 ]

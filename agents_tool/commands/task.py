@@ -1,4 +1,4 @@
-"""`task post`, `list`, `show`, `cancel`, `requeue` and `wait`."""
+"""`task list`, `show`, `cancel`, `requeue`, `update`, `redo` and `wait`."""
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -8,109 +8,25 @@ import click
 
 from agents_tool import display
 from agents_tool.access import open_run
-from agents_tool.options import (
-    asynchronous,
-    budget_option,
-    budget_tokens_option,
-    duration,
-    on_broker,
-    run_argument,
-    tenant_option,
-)
+from agents_tool.commands.task_post import post
+from agents_tool.options import asynchronous, duration, on_broker, run_argument, tenant_option, text_or_file
 from agents_tool.output import json_option, print_json, say, warn
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import PRIORITIES, STATUSES
-from felix_broker.core.wording import counted
+from felix_broker.core.wording import counted, listed
 
 if TYPE_CHECKING:
-    from agents_tool.task_files.specs import Batch
     from felix_broker.client.agent import Agent
     from felix_broker.client.answers import Task
     from felix_broker.client.dicts import TaskOutcome
 
-_IDS_NAMED = 10
 _WAIT_SLICE_S = 60
 
 
-@click.group("task")
+@click.group("task", commands=[post])
 def group() -> None:
-    """Post, inspect, cancel and requeue tasks."""
-
-
-@group.command()
-@run_argument
-@click.argument("title", required=False)
-@click.option("--file", "-f", metavar="F", help="Post the tasks in F, or in stdin for -.")
-@click.option(
-    "--format",
-    "file_format",
-    type=click.Choice(["json", "jsonl", "yaml", "lines"], case_sensitive=False),
-    help="How to read F.  [default: by its extension, else its first line]",
-)
-@click.option("--body", help="What the worker is given.")
-@click.option("--body-file", metavar="F", help="Take the body from F, or from stdin for -.")
-@click.option("--id", metavar="ID", help="Posting the same id and content again changes nothing.")
-@click.option("--queue", metavar="NAME", help="[default: default]")
-@click.option("--priority", type=click.Choice(PRIORITIES, case_sensitive=False), help="[default: normal]")
-@click.option("--after", multiple=True, metavar="ID", help="A task that must be done first. May be repeated.")
-@click.option(
-    "--lease", "leases", multiple=True, metavar="PATH", help="A path or glob that its claim holds. May be repeated."
-)
-@budget_option
-@budget_tokens_option
-@click.option("--max-attempts", type=int, metavar="N", help="[default: 3]")
-@click.option("--timeout", "timeout_s", type=duration, help="For each attempt.  [default: 1h]")
-@tenant_option
-@json_option
-def post(
-    run: str,
-    file: str | None,
-    file_format: str | None,
-    body_file: str | None,
-    tenant: str | None,
-    as_json: bool,
-    **options: Any,
-) -> None:
-    """Post one task, or a file of them.
-
-    F is JSON, JSON Lines, YAML or one title a line. The other options then fill in what its tasks leave out. A mistake
-    anywhere in F posts nothing.
-    """
-    from agents_run.files.text import read_verbatim
-    from agents_tool.task_files import reading, specs
-
-    fields = {name: value for name, value in options.items() if value not in (None, ())}
-    if (file is None) == ("title" not in fields):
-        raise click.UsageError(f"After the run, here {run!r}, give either a TITLE or --file.")
-    if file is not None and "id" in fields:
-        raise click.UsageError("--id names one task. With --file, put each id in the file.")
-    if file is None and file_format is not None:
-        raise click.UsageError("--format goes with --file.")
-    if body_file is not None:
-        if "body" in fields or body_file == file:
-            raise click.UsageError("--body-file cannot go with --body, or be the same as --file.")
-        fields["body"] = read_verbatim(body_file)
-    specs.check({"title": "options"} | fields)
-    _post(
-        run, tenant, specs.Batch([fields]) if file is None else reading.read_tasks(file, file_format, fields), as_json
-    )
-
-
-@asynchronous
-async def _post(run: str, tenant: str | None, batch: "Batch", as_json: bool) -> None:
-    # Giving up halfway through a long list would leave it half posted.
-    async with open_run(run, tenant, patient=len(batch.tasks) > 1) as client:
-        try:
-            ids = await client.task_post(batch.tasks)
-        except Refused as refusal:
-            raise batch.locate(refusal) from None
-    if as_json:
-        print_json({"run": client.identity.run, "tasks": ids})
-    elif len(ids) == 1:
-        say(f"Posted {ids[0]}.")
-    else:
-        say(f"Posted {len(ids):,} tasks: {', '.join(ids[:_IDS_NAMED])}{', …' if len(ids) > _IDS_NAMED else '.'}")
+    """Post, inspect and mend tasks."""
 
 
 @group.command("list")
@@ -176,6 +92,79 @@ async def requeue(run: str, tasks: Sequence[str], dead: bool, tenant: str | None
         await _change_each(client.task_requeue, tasks, as_json)
     if not tasks and not as_json:
         say("No task is dead.")
+
+
+@group.command()
+@run_argument
+@click.argument("task")
+@click.option("--title", help="Its new title.")
+@click.option("--body", help="Its new body.")
+@click.option("--body-file", metavar="F", help="Take the body from F, or from stdin for -.")
+@click.option("--after", multiple=True, metavar="ID", help="All that it needs, in place of its list. May be repeated.")
+@click.option("--add-after", multiple=True, metavar="ID", help="One more task that it needs. May be repeated.")
+@click.option("--drop-after", multiple=True, metavar="ID", help="A task that it no longer needs. May be repeated.")
+@click.option("--priority", type=click.Choice(PRIORITIES, case_sensitive=False), help="Its new priority.")
+@click.option("--queue", metavar="NAME", help="The queue to move it to.")
+@click.option("--assignee", metavar="AGENT", help="The only agent that may claim it, or '*' for anybody.")
+@tenant_option
+@json_option
+def update(run: str, task: str, body_file: str | None, tenant: str | None, as_json: bool, **options: Any) -> None:
+    """Edit a task that is neither claimed nor done."""
+    changes = {name: value for name, value in options.items() if value not in (None, ())}
+    if body_file is not None:
+        changes["body"] = text_or_file("--body", changes.get("body"), body_file, "--body-file")
+    if not changes:
+        raise click.UsageError("Say what to change, such as --body TEXT or --add-after ID.")
+    if "after" in changes:
+        changes["after"] = list(filter(None, changes["after"]))
+    _update(run, task, changes, tenant, as_json)
+
+
+@asynchronous
+async def _update(run: str, task: str, changes: dict[str, Any], tenant: str | None, as_json: bool) -> None:
+    async with open_run(run, tenant) as client:
+        updated = await client.task_update(task, **changes)
+    if as_json:
+        print_json(updated | {"id": updated["task"]})
+        return
+    after = f", after {listed(updated['after'])}" if updated["after"] else ""
+    say(f"Updated {updated['task']}. It is {updated['status']}{after}.")
+    if updated["status"] in ("dead", "cancelled"):
+        say("To let it run: ", display.command_line(client.identity, "task requeue", updated["task"]))
+
+
+@group.command()
+@run_argument
+@click.argument("task")
+@click.argument("text", metavar="[FEEDBACK]", required=False)
+@click.option("--feedback", metavar="TEXT", help="The same as FEEDBACK.")
+@click.option("--file", "-f", metavar="F", help="Take the feedback from F, or from stdin for -.")
+@tenant_option
+@json_option
+def redo(
+    run: str, task: str, text: str | None, feedback: str | None, file: str | None, tenant: str | None, as_json: bool
+) -> None:
+    """Send a done task back as a new one, with its result and your feedback.
+
+    The tasks that need it, and have not started, wait for the new one.
+    """
+    if text is not None and feedback is not None:
+        raise click.UsageError("Give either FEEDBACK or --feedback.")
+    _redo(run, task, text_or_file("FEEDBACK", feedback if text is None else text, file), tenant, as_json)
+
+
+@asynchronous
+async def _redo(run: str, task: str, feedback: str, tenant: str | None, as_json: bool) -> None:
+    async with open_run(run, tenant) as client:
+        redone = await client.task_redo(task, feedback)
+    if as_json:
+        print_json(redone | {"id": redone["task"]})
+        return
+    say(f"Sent {redone['redo_of']} back as {redone['task']}, which is {redone['status']}.")
+    if redone["waiting"]:
+        say(f"Now waiting for it: {listed(redone['waiting'])}.")
+    if redone["started"]:
+        say(f"Already at work with the old result: {listed(redone['started'])}.")
 
 
 async def _change_each(change: Callable[[str], Awaitable["TaskOutcome"]], ids: Sequence[str], as_json: bool) -> None:

@@ -2,68 +2,121 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from agents_run.files.text import file_name, read_text, refusal
-from agents_run.files.values import FileError, Scalar
+from agents_run.files.values import FileError, Object, Scalar
+from agents_tool.task_files import trackers
+from agents_tool.task_files.items import TaskList, open_tasks
 from agents_tool.task_files.json_values import read_json
+from agents_tool.task_files.shapes import CHECKBOX, format_of
 from agents_tool.task_files.specs import Batch, Spec, items
+from agents_tool.task_files.tables import read_csv
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 
-_FORMATS = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".yaml": "yaml", ".yml": "yaml"}
-# Read as one title a line, these would turn into nonsense without a word.
-_OTHER_FORMATS = (".csv", ".tsv", ".toml", ".xml")
-_JSON_START = re.compile(r'\s*+(\{\s*+["}]|\[\s*+[{"]|\[\s*+]\s*+\Z)')
-_YAML_START = re.compile(r"(?:\s*+#.*+)*+\s*+(---|%YAML|-\s|(tasks|title|id|x-[\w-]+):\s)", re.IGNORECASE)
+_TRACKERS = ("beads", "taskmaster", "github")
+_NESTED_BULLET = re.compile(r"(?<!\s)\s++[-*+]\s")
 
 
-def read_tasks(path: str, file_format: str | None, defaults: Spec) -> Batch:
+def read_tasks(path: str, file_format: str | None, defaults: Spec, tag: str | None = None) -> Batch:
     name, text = file_name(path), read_text(path)
     batch = Batch(file=name)
     try:
-        found = list(islice(items(_documents(text, file_format or _format(path, text))), limits.OPEN_TASKS + 1))
-        if len(found) > limits.OPEN_TASKS:
-            raise Refused(
-                "too_large", f"{name} has more than the {limits.OPEN_TASKS:,} open tasks that a run may have."
-            )
-        for item in found:
-            batch.add(item, defaults)
+        found = _read(name, text, file_format or format_of(path, text), tag)
+        if isinstance(found, TaskList):
+            _require_few(name, len(found.items))
+            for line, task in open_tasks(found):
+                batch.add_task(line, defaults | task)
+            batch.source, batch.skipped = found, len(found.items) - len(batch.tasks)
+        else:
+            for item in found:
+                batch.add(item, defaults)
     except FileError as error:
         raise refusal(name, error) from None
-    if not batch.tasks:
-        raise Refused("invalid", f"{name} holds no tasks.")
+    if tag is not None and (batch.source is None or batch.source.format != "taskmaster"):
+        raise Refused("invalid", f"--tag is for task-master's file, and {name} is not one.")
+    if not batch.tasks and not batch.skipped:
+        is_markdown = batch.source is not None and batch.source.format == "markdown"
+        advice = " In Markdown each is an item of a list, as in `- [ ] Fix the lexer`." * is_markdown
+        raise Refused("invalid", f"{name} holds no tasks.{advice}")
     return batch
 
 
-def _format(path: str, text: str) -> str:
-    extension = Path(path).suffix.lower()
-    if extension in _OTHER_FORMATS:
-        message = f"{path}: {extension} files are not read. Use JSON or YAML, or --format lines for one title a line."
-        raise Refused("invalid", message)
-    if extension in _FORMATS:
-        return _FORMATS[extension]
-    if _JSON_START.match(text):
-        return "json"
-    return "yaml" if extension != ".txt" and _YAML_START.match(text) else "lines"
+def _read(name: str, text: str, file_format: str, tag: str | None) -> TaskList | list[Any]:
+    """Another tool's list, or else the items of a file in one of our own formats."""
+    if file_format == "bullets":
+        with suppress(FileError):
+            titles = _own_items(name, _yaml(text))
+            # `- fix: the build` is a title with a colon in it. What has more fields was meant as YAML.
+            shapes = {
+                len(each) if isinstance(each, Object) else 0 if isinstance(each, Scalar) else 1 for each in titles
+            }
+            if max(shapes, default=0) != 1:
+                return titles
+        file_format = "markdown"
+    if file_format == "markdown":
+        from agents_tool.task_files.markdown import read_markdown
 
-
-def _documents(text: str, file_format: str) -> Iterable[Any]:
+        _require_few(name, sum(1 for line in text.split("\n") if CHECKBOX.match(line)))
+        return read_markdown(text)
+    if file_format == "csv":
+        return read_csv(text)
     if file_format == "lines":
-        titles = enumerate(map(str.strip, text.split("\n")), start=1)
-        return (Scalar(title, title, line) for line, title in titles if title)
+        titles = [Scalar(title, title, at) for at, title in enumerate(map(str.strip, text.split("\n")), 1) if title]
+        return _own_items(name, titles)
     if file_format == "yaml":
-        from agents_run.files.yaml_values import read_yaml
+        return _own_items(name, _yaml(text))
+    documents = list(islice(read_json(text), limits.OPEN_TASKS + 1))
+    try:
+        match file_format if file_format in _TRACKERS else trackers.tracker_of(documents):
+            case "beads":
+                return trackers.read_beads(documents)
+            case "github":
+                return trackers.read_github(documents)
+            case "taskmaster":
+                return trackers.read_task_master(documents, tag)
+    except Refused as problem:
+        raise Refused(problem.code, f"{name}: {problem.message}", problem.details) from None
+    return _own_items(name, documents)
 
-        return _without_prose(read_yaml(text))
-    return read_json(text)
+
+def _own_items(name: str, documents: Iterable[Any]) -> list[Any]:
+    found = list(islice(items(documents), limits.OPEN_TASKS + 1))
+    _require_few(name, len(found))
+    return found
 
 
-def _without_prose(documents: Iterable[Any]) -> Iterable[Any]:
-    """YAML folds lines that have no dashes into one text, which would be posted as a single task."""
-    for document in documents:
+def _require_few(name: str, count: int) -> None:
+    if count > limits.OPEN_TASKS:
+        raise Refused("too_large", f"{name} has more than the {limits.OPEN_TASKS:,} open tasks that a run may have.")
+
+
+def _yaml(text: str) -> Iterable[Any]:
+    """YAML folds lines into one text, which would be posted as a single title."""
+    from agents_run.files.yaml_values import read_yaml
+
+    lines = text.split("\n")
+    for document in read_yaml(text):
         if isinstance(document, Scalar) and document.text:
             raise FileError(document.line or 1, "start each task with `- `, or pass --format lines.")
+        for item in items([document]):
+            title = item.get("title") if isinstance(item, Object) else item
+            if isinstance(title, Scalar) and title.line and (nested := _folded_bullet(title.text, lines, title.line)):
+                advice = "Move it into a `body: |`, or pass --format markdown, where it becomes the body."
+                raise FileError(nested, f"YAML would fold this bullet into the title above. {advice}")
         yield document
+
+
+def _folded_bullet(title: str, lines: list[str], line: int) -> int | None:
+    """The first line after `line` that begins with a bullet and is part of the title."""
+    if not _NESTED_BULLET.search(title) or title in lines[line - 1]:
+        return None
+    for at in range(line, len(lines)):
+        if lines[at].strip() not in title:
+            return None
+        if _NESTED_BULLET.match(lines[at]):
+            return at + 1
+    return None

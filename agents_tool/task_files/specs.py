@@ -1,15 +1,16 @@
 """Turns what a file holds into tasks, checked by the broker's own rules while their lines are still known."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 from agents_run.files.values import FileError, Object, Scalar, plain
-from agents_tool.durations import parse_duration_s
+from agents_tool.task_files.items import TaskList
 from felix_broker.client.paths import lease_keys
 from felix_broker.core.commands import parse
+from felix_broker.core.durations import parse_duration_s
 from felix_broker.core.errors import Refused
 from felix_broker.core.money import parse_dollars
 from felix_broker.core.tasks import TaskSpec
@@ -25,11 +26,20 @@ class Batch:
     file: str | None = None
     lines: list[int | None] = field(default_factory=list)
     """Of each task. A bare title in JSON has none."""
+    source: TaskList | None = None
+    """If it is another tool's list. Each task then has an id."""
+    skipped: int = 0
 
     def add(self, item: Any, defaults: Spec) -> None:
-        self.lines.append(getattr(item, "line", None))
+        self._add(getattr(item, "line", None), lambda: defaults | _spec(item))
+
+    def add_task(self, line: int, task: Spec) -> None:
+        self._add(line, lambda: task)
+
+    def _add(self, line: int | None, build: Callable[[], Spec]) -> None:
+        self.lines.append(line)
         try:
-            task = defaults | _spec(item)
+            task = build()
             check(task)
         except Refused as refusal:
             raise self._at(len(self.tasks), refusal) from None
@@ -93,6 +103,10 @@ def _spec(item: Any) -> Spec:
     if len(fields) == 1 and not fields.keys() & {"budget", *TaskSpec.model_fields}:
         key = next(iter(item))[:64]
         raise Refused("invalid", f"this task has no `title`, only {key!r}. A title that holds `: ` needs quotes.")
+    return own_fields(fields)
+
+
+def own_fields(fields: Object) -> Spec:
     spec = {name: _field(name, value) for name, value in fields.items() if name == "title" or not _is_null(value)}
     if "budget" in spec:
         if "budget_microusd" in spec:

@@ -16,14 +16,13 @@ _DATA = as_data("value", "author")
 
 @tool("board.read", "reads")
 async def board_get(caller: Caller, key: str, after_version: int | None = None, wait_s: float = 0) -> Answer:
-    """Read a shared entry: value, version (0 if absent) and author. With wait_s (max 50), wait for a change from
-    after_version."""
+    """Read a shared entry, or wait for it to change."""
     return _shown(vars(await caller.agent.board_get(key, after_version, wait_s)), CONTENT_BYTES)
 
 
 @tool("board.read", "reads")
 async def board_list(caller: Caller, prefix: str = "", cursor: str | None = None) -> Answer:
-    """List shared entries in key order."""
+    """List shared entries."""
     found = await caller.agent.board_list(prefix, cursor, limit=_PAGE_ENTRIES)
     entries = [vars(entry) for entry in found]
     if not entries:
@@ -38,8 +37,7 @@ async def board_list(caller: Caller, prefix: str = "", cursor: str | None = None
 
 @tool("board.write", "adds")
 async def board_put(caller: Caller, key: str, value: Text, version: int = 0) -> Answer:
-    """Write an entry, naming the version you read (default 0: create). On `conflict`, merge with the value shown and
-    write again. `status` shows the keys you may write."""
+    """Write an entry, naming the version you read (0 creates). On conflict, merge and retry."""
     with _showing_a_conflict():
         entry = await caller.agent.board_put(key, value, version)
     return {"key": entry.key, "version": entry.version}
@@ -47,7 +45,7 @@ async def board_put(caller: Caller, key: str, value: Text, version: int = 0) -> 
 
 @tool("board.write", "destroys")
 async def board_delete(caller: Caller, key: str, version: int) -> Answer:
-    """Delete an entry, naming the version you read."""
+    """Delete an entry at the version you read."""
     with _showing_a_conflict():
         return vars(await caller.agent.board_delete(key, version))
 

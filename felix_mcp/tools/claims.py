@@ -16,8 +16,7 @@ _ATTEMPT_TEXT_BYTES = 300
 
 @tool("task.claim", "adds")
 async def task_claim(caller: Caller, queue: str | None = None, task: str | None = None, wait_s: float = 0) -> Answer:
-    """Take the next ready task, or one by id, with its leases and its dependencies' results.
-    `task` is null if there is none. wait_s: default 0, max 50."""
+    """Take a ready task, or one by id. Its leases come with it."""
     claim = await caller.agent.task_claim_or_why(queue, task, wait_s)
     if not isinstance(claim, Claim):
         why = {"why": leading_text(claim, _WHY_BYTES)} if claim else {}
@@ -49,25 +48,25 @@ def _brief(attempt: Answer) -> Answer:
 
 @tool("task.claim", "adds")
 async def task_complete(caller: Caller, task: str, result: Text) -> Answer:
-    """Finish a task you claimed. The result may be long."""
+    """Finish a task you claimed."""
     return dict(await caller.agent.task_complete(task, result))
 
 
 @tool("task.claim", "adds")
 async def task_fail(caller: Caller, task: str, reason: Text, retry: bool = True) -> Answer:
-    """Report that your attempt failed. The task is tried again unless retry is false."""
+    """Fail your attempt. It is retried unless retry is false."""
     return dict(await caller.agent.task_fail(task, reason, retry))
 
 
 @tool("task.claim", "adds")
 async def task_release(caller: Caller, task: str) -> Answer:
-    """Hand a task back without using an attempt."""
+    """Hand a task back, using no attempt."""
     return dict(await caller.agent.task_release(task))
 
 
 @tool("task.claim", "adds")
 async def task_extend(caller: Caller, task: str, seconds: float | None = None, note: Text | None = None) -> Answer:
-    """Move your claim's deadline to `seconds` from now (default: the task's timeout) and note progress."""
+    """Put off your claim's deadline, and note progress."""
     return dict(await caller.agent.task_extend(task, seconds, note))
 
 

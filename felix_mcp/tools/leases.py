@@ -10,15 +10,14 @@ from felix_mcp.definitions import tool
 async def lease_take(
     caller: Caller, keys: Strings, shared: bool = False, reason: Text | None = None, wait_s: float = 0
 ) -> Answer:
-    """Reserve paths or globs (src/**) before editing them, all or none. Exclusive unless shared. Held until you
-    release them. wait_s: default 0, max 50."""
+    """Reserve paths or globs (src/**) before editing. Release them after."""
     lease = await caller.agent.lease_take(keys, shared, reason, wait_s)
     return with_leading_keys({"fence": lease.fence, "keys": lease.keys, "shared": lease.shared}, "keys", CONTENT_BYTES)
 
 
 @tool("lease.take", "adds")
 async def lease_release(caller: Caller, keys: Strings | None = None) -> Answer:
-    """Release these keys, as you leased them (default all). A task's leases end with its claim."""
+    """Release leased keys (default all but a task's)."""
     released = await caller.agent.lease_release(keys)
     if not released:
         return {"released": [], "why": "You took no such lease. `status` shows yours; a task's go with its claim."}

@@ -18,13 +18,13 @@ _DATA = as_data("body", "sender")
 
 @tool("message.send", "adds", unlisted=SENDER_FIELDS)
 async def message_send(caller: Caller, to: str, body: Text, reply_to: int | None = None, **named: Any) -> Answer:
-    """Send mail as yourself to a name, role:ROLE or *. To answer a question, give its id as reply_to."""
+    """Mail a name, role:ROLE or *. Answer a question with reply_to."""
     return _sent(vars(await caller.agent.message_send(to, body, reply_to, posing_as=_other_name(caller, named))))
 
 
 @tool("message.send", "adds", unlisted=SENDER_FIELDS)
 async def message_ask(caller: Caller, to: str, body: Text, wait_s: Seconds = LONGEST_WAIT_S, **named: Any) -> Answer:
-    """Send a question and wait for the reply. A later reply comes as mail. wait_s: default and max 50."""
+    """Ask and wait. A late reply comes as mail."""
     sent = await caller.agent.message_ask(to, body, wait_s, mark_read=False, posing_as=_other_name(caller, named))
     answer = _sent(vars(sent))
     if sent.reply is None:
@@ -35,7 +35,7 @@ async def message_ask(caller: Caller, to: str, body: Text, wait_s: Seconds = LON
 
 @tool(None, "adds")
 async def message_read(caller: Caller, after: Position | None = None, wait_s: float = 0) -> Answer:
-    """Read your unread mail, oldest first. `after`, a message id, reads old mail again. wait_s: default 0, max 50."""
+    """Read unread mail, or all after a message id."""
     # The client's own method would take `after` as proof that all mail before it was seen.
     found = await caller.agent.call("message_read", after=after, wait_s=wait_s, limit=_PAGE_MESSAGES)
     page = leading_items((shrunk_message(each, CONTENT_BYTES - 1) for each in found["messages"]), CONTENT_BYTES)

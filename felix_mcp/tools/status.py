@@ -18,8 +18,7 @@ _LEAST_TEAM_BYTES = 100
 
 @tool(None, "reads")
 async def status(caller: Caller) -> Answer:
-    """Who you are, the team's goal, the tasks and leases you hold, mail, open questions, budget and teammates.
-    Call it first."""
+    """Call first: your goal, tasks, leases, mail, budget and team."""
     full = await caller.agent.status()
     answer: Answer = _only(full, "name", "role", "run", "goal", "unread", "tasks")
     answer |= {"grants": refs.grant_lines(full), "budget": _budget(full["budget"])}

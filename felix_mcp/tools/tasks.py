@@ -1,4 +1,4 @@
-"""Posting, cancelling, listing and waiting for tasks."""
+"""Posting, mending, listing and waiting for tasks."""
 
 from collections import Counter
 from typing import Annotated, Any
@@ -34,6 +34,7 @@ class NewTask(Arguments):
     timeout_s: float | None = None
     budget_microusd: int | None = None
     meta: Object | None = None
+    assignee: str | None = None
 
 
 def _titled(task: Any) -> Any:
@@ -44,9 +45,8 @@ def _titled(task: Any) -> Any:
 async def task_post(
     caller: Caller, tasks: Annotated[list[Annotated[NewTask, BeforeValidator(_titled)]], AsList]
 ) -> Answer:
-    """Post tasks, all or none. Put all that a worker needs in body. `after`: ids that must be done first.
-    `leases`: paths or globs held with the claim. budget_microusd: 1000000 is $1.
-    Giving ids makes a repeat harmless. Defaults: 3 attempts, timeout_s 3600."""
+    """Post tasks. Put all a worker needs in body. after: ids to finish first. leases: paths or globs it will edit.
+    1000000 microusd is $1. Ids make a repeat harmless."""
     ids = await caller.agent.task_post([dict(task) for task in tasks])
     answer: Answer = {"tasks": leading_items(ids, CONTENT_BYTES), "count": len(ids)}
     if len(answer["tasks"]) < len(ids):
@@ -56,8 +56,42 @@ async def task_post(
 
 @tool("task.manage", "destroys")
 async def task_cancel(caller: Caller, task: str) -> Answer:
-    """Cancel a task, even a claimed one. Tasks that need it stay blocked."""
+    """Cancel a task. Dependants stay blocked."""
     return dict(await caller.agent.task_cancel(task))
+
+
+@tool("task.manage", "adds")
+async def task_requeue(caller: Caller, task: str) -> Answer:
+    """Retry a dead or cancelled task."""
+    return dict(await caller.agent.task_requeue(task))
+
+
+@tool("task.manage", "adds")
+async def task_update(
+    caller: Caller,
+    task: str,
+    title: Text | None = None,
+    body: Text | None = None,
+    after: Strings | None = None,
+    priority: Annotated[str | None, one_of(*PRIORITIES)] = None,
+    queue: str | None = None,
+    assignee: str | None = None,
+) -> Answer:
+    """Edit an unclaimed task. after replaces its list. assignee * is anyone."""
+    answer: Answer = dict(await caller.agent.task_update(task, title, body, after, priority, queue, assignee))
+    if answer["status"] in ("dead", "cancelled"):
+        answer["more"] = "Call task_requeue to let it run."
+    return answer | {"after": leading_items(answer["after"], CONTENT_BYTES)}
+
+
+@tool("task.manage", "adds")
+async def task_redo(caller: Caller, task: str, feedback: Text) -> Answer:
+    """Send a done task back as a new one. Unstarted dependants wait for it."""
+    redo = await caller.agent.task_redo(task, feedback)
+    return dict(redo) | {
+        "waiting": leading_items(redo["waiting"], CONTENT_BYTES // 3),
+        "started": leading_items(redo["started"], CONTENT_BYTES // 3),
+    }
 
 
 @tool("task.read", "reads")
@@ -67,15 +101,14 @@ async def task_list(
     tasks: Strings | None = None,
     cursor: Position = 0,
 ) -> Answer:
-    """List tasks with their results, oldest first. Ids in `tasks` also get their bodies."""
+    """List tasks and results. Those named get bodies too."""
     page, following = await (_named_page(caller, status, tasks, cursor) if tasks else _page(caller, status, cursor))
     return _paged(page, following, "the same arguments and ")
 
 
 @tool("task.read", "reads")
 async def task_wait(caller: Caller, tasks: Strings | None = None, wait_s: float = LONGEST_WAIT_S) -> Answer:
-    """Wait until these tasks (default all) are finished or stuck, and get their results. If `settled` is false,
-    call again. wait_s: default and max 50."""
+    """Wait for tasks (default all) and get results. Repeat until settled."""
     if not tasks:
         # The client's own method would fetch every task of the run, and only one page can be shown.
         settled = (await caller.agent.call("task_wait", wait_s=wait_s))["settled"]
@@ -126,4 +159,4 @@ def _paged(page: list[Answer], cursor: int | None, arguments: str) -> Answer:
     return (TASK_DATA if page else {}) | {"tasks": page, "cursor": cursor} | more
 
 
-TOOLS = (task_post, task_cancel, task_list, task_wait)
+TOOLS = (task_post, task_cancel, task_requeue, task_update, task_redo, task_list, task_wait)

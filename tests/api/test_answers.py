@@ -1,6 +1,7 @@
 """What a real broker answers is what each method's return type says, key for key."""
 
 import inspect
+import socket
 from contextlib import asynccontextmanager
 from typing import get_args, get_type_hints
 
@@ -75,7 +76,9 @@ async def tasks(operator, worker):
     await worker.task_complete_many([(claim, "") for claim in await worker.task_claim_many(2, wait_s=30)])
     await worker.task_claim(task="last")
     await operator.task_requeue("c")
-    await operator.task_list(tasks=["a", "b", "c"])
+    await operator.task_update("c", body=LONG, after="d", assignee="w1")
+    await operator.task_redo("e", LONG)
+    await operator.task_list(tasks=["a", "b", "c", "e"])
     await operator.task_wait("a")
     await operator.all_tasks()
 
@@ -136,6 +139,12 @@ async def operating(operator):
 
 async def administering(admin, run, tmp_path):
     await admin.run_create(f"{run.name}-new")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        receiver = await admin.notify_add(f"http://127.0.0.1:{closed.getsockname()[1]}", run=f"{run.name}-new")
+        await admin.notify_test(receiver["id"])
+    await admin.notify_list(f"{run.name}-new")
+    await admin.notify_remove(receiver["id"])
     await admin.run_delete(f"{run.name}-new")
     await admin.run_verify(run.name)
     await admin.run_rebuild(run.name)

@@ -103,7 +103,7 @@ BOMB = "x-0: &a0 [x, x]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         ("t.txt", "a\n\n" + "x" * 2_000, "line 3: title: .*at most 1,024 bytes"),
         ("t.txt", "a\n" * (limits.OPEN_TASKS + 1), "more than the 200,000"),
         ("t.txt", "\n \n", "holds no tasks"),
-        ("t.csv", "title,body\na,b\n", "not read"),
+        ("t.toml", "[[tasks]]\n", "not read"),
     ],
     ids=lambda value: ascii(value[:30]),
 )

@@ -4,8 +4,8 @@ import pytest
 
 from agents_tool.commands.log import _STYLES
 from agents_tool.display import command_line
-from agents_tool.durations import format_duration, parse_duration_s
 from agents_tool.output import inert
+from felix_broker.core.durations import format_duration, parse_duration_s
 from felix_broker.core.sentences import SENTENCES
 from felix_broker.wire.tokens import Identity
 

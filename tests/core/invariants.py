@@ -1,6 +1,7 @@
 """What must be true of a run once the writer has followed up. A function marked `@invariant` is checked everywhere."""
 
 from collections import Counter
+from graphlib import TopologicalSorter
 
 INVARIANTS = []
 
@@ -36,7 +37,7 @@ def a_task_has_one_result_and_only_from_its_latest_claim(swarm):
             assert kind == "task_duplicate" or not kind.startswith("task_")
         elif kind == "task_claimed":
             latest[task] = (record["offset"], record["by"])
-        elif kind in ("task_cancelled", "task_requeued", "task_failed", "task_released"):
+        elif kind.removeprefix("task_") in ("cancelled", "requeued", "failed", "released", "updated", "relinked"):
             latest.pop(task, None)
         elif kind == "task_done":
             assert (record["fence"], record["by"]) == latest.get(task)
@@ -46,12 +47,19 @@ def a_task_has_one_result_and_only_from_its_latest_claim(swarm):
 
 @invariant
 def a_claim_follows_its_dependencies_and_overlaps_no_other(swarm):
-    held, done = set(), set()
+    held, done, terms = set(), set(), {}
     for record in swarm.log:
         kind, task = record["kind"], record.get("task")
-        if kind == "task_claimed":
+        if kind in ("task_posted", "task_updated"):
             assert task not in held
-            assert done.issuperset(swarm.state.tasks[task].after)
+            terms[task] = terms.get(task, {}) | record | ({"assignee": None} if "unassigned" in record else {})
+        elif kind == "task_relinked":
+            assert task not in held
+            terms[task]["after"] = [record["new"] if each == record["old"] else each for each in terms[task]["after"]]
+        elif kind == "task_claimed":
+            assert task not in held
+            assert done.issuperset(terms[task].get("after", ()))
+            assert terms[task].get("assignee") in (None, record["by"])
             held.add(task)
         elif kind in ("task_done", "task_failed", "task_released", "task_lapsed", "task_cancelled"):
             held.discard(task)
@@ -98,8 +106,11 @@ def counts_and_queues_equal_a_recount(swarm):
     queues = {}
     for task in sorted(tasks, key=lambda task: task.changed):
         if task.status == "ready":
-            queues.setdefault((task.queue, task.priority), []).append(task.id)
-    assert {key: list(group) for key, group in state.ready.items() if group} == queues
+            queues.setdefault((task.queue, task.priority, *filter(None, [task.assignee])), []).append(task.id)
+    lines = {key: group for key, group in state.ready.items() if group} | state.assigned
+    assert {key: list(group) for key, group in lines.items()} == queues
+    links = {(needed, task.id) for task in tasks if task.status != "done" for needed in task.after}
+    assert {(needed, task) for needed, group in state.dependents.items() for task in group} == links
     backing_off = {t.id for t in tasks if t.status == "blocked" and swarm.log[t.changed - 1]["kind"] == "task_failed"}
     assert state.timed.keys() == backing_off | {task.id for task in tasks if task.status == "claimed"}
 
@@ -107,8 +118,8 @@ def counts_and_queues_equal_a_recount(swarm):
 @invariant
 def a_task_is_stuck_exactly_when_something_it_needs_is_dead_or_cancelled(swarm):
     state, doomed, movable = swarm.state, set(), Counter()
-    # A task is always posted after those it needs, so one pass in that order finds all that are doomed.
-    for task in state.posted:
+    # The sorter also raises on a cycle.
+    for task in map(state.tasks.get, TopologicalSorter({each.id: each.after for each in state.posted}).static_order()):
         if task.status in ("dead", "cancelled") or doomed.intersection(task.after):
             doomed.add(task.id)
         assert task.unmet == sum(state.tasks[each].status != "done" for each in task.after)
@@ -120,3 +131,16 @@ def a_task_is_stuck_exactly_when_something_it_needs_is_dead_or_cancelled(swarm):
             assert task.unmet or task.due_ms or task.unfunded
         movable[task.queue] += task.status != "done" and task.id not in doomed
     assert state.movable == movable
+
+
+@invariant
+def what_waits_for_a_person_equals_a_recount(swarm):
+    state = swarm.state
+    closed = {task.id for task in state.posted if task.status in ("done", "cancelled")}
+    asked = {each.id for each in state.approvals.values() if not each.decided and each.task not in closed}
+    questions = {
+        message
+        for message, question in state.questions.items()
+        if question.to != "*" and any(state.agents[name].role == "operator" for name in question.recipients)
+    }
+    assert state.awaited["approval"].keys() | state.awaited["question"].keys() == asked | questions

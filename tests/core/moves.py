@@ -67,6 +67,7 @@ def post(swarm, rng):
             "timeout_s": rng.choice([2, 20, 3_600]),
             "leases": rng.sample(KEYS, rng.choice([0, 0, 1, 2])),
             "budget_microusd": rng.choice([None, None, 60]),
+            "assignee": rng.choice([None] * 12 + [*WORKERS]),
         }
         tasks.append(task)
         known.append(task["id"])
@@ -120,6 +121,27 @@ def cancel(swarm, rng):
 def requeue(swarm, rng):
     ended = [task.id for task in swarm.state.tasks.values() if task.status in ("dead", "cancelled")]
     attempt(swarm, "lead", "task_requeue", {"task": rng.choice([*ended, some_task(swarm, rng)])})
+
+
+@move(10)
+def update(swarm, rng):
+    tasks = [some_task(swarm, rng) for _ in range(rng.randint(0, 3))]
+    fields = {
+        "title": "other work",
+        "body": "more",
+        rng.choice(["after", "add_after", "drop_after"]): tasks,
+        "priority": rng.choice(["high", "low"]),
+        "queue": rng.choice(QUEUES),
+        "assignee": rng.choice([*WORKERS, "*", "*", "lead"]),
+    }
+    arguments = dict(rng.sample(sorted(fields.items()), rng.randint(1, 3)))
+    attempt(swarm, "lead", "task_update", {"task": some_task(swarm, rng), **arguments})
+
+
+@move(5)
+def redo(swarm, rng):
+    done = [task.id for task in swarm.state.tasks.values() if task.status == "done"]
+    attempt(swarm, "lead", "task_redo", {"task": rng.choice([*done[-3:], some_task(swarm, rng)]), "body": "again"})
 
 
 @move(3)

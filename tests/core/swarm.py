@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from felix_broker.core import agents, artifacts, machine, runs
 from felix_broker.core.errors import Refused
 from felix_broker.core.roles import OPERATOR
-from felix_broker.core.rules import CARRIED, FROM_RECORDS, TOKENS, Wait
+from felix_broker.core.rules import FROM_RECORDS, TOKENS, Wait, carry
 from felix_broker.core.state import State
 from felix_broker.service.waits import Job, Waits
 
@@ -187,6 +187,12 @@ class Swarm:
     def requeue(self, task):
         return self.send(OPERATOR, "task_requeue", task=task)
 
+    def update(self, task, **fields):
+        return self.send(OPERATOR, "task_update", task=task, **fields)
+
+    def redo(self, task, **fields):
+        return self.send(OPERATOR, "task_redo", task=task, **fields)
+
     def task(self, task):
         return self.must(OPERATOR, "task_list", tasks=[task])["tasks"][0]
 
@@ -259,8 +265,11 @@ class Swarm:
             return [self._filled(each) for each in value]
         if not isinstance(value, dict):
             return value
-        filled = {name: self._filled(each) for name, each in value.items() if name != FROM_RECORDS}
-        for offset in value.get(FROM_RECORDS, ()):
-            record = self.log[offset - 1]
-            filled |= {name: record[name] for name in CARRIED[record["kind"]] if name in record}
+        filled = {}
+        for name, each in value.items():
+            if name == FROM_RECORDS:
+                for offset in each:
+                    carry(self.log[offset - 1], filled)
+            else:
+                filled[name] = self._filled(each)
         return filled

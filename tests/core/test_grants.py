@@ -74,9 +74,11 @@ ROWS = {
     "task_fail": (WORKERS, AGENT, {"task": "mine"}),
     "task_list": (EVERYONE, AGENT, {}),
     "task_post": (PLANNERS, AGENT, {"tasks": [{"title": "x"}]}),
+    "task_redo": (PLANNERS, AGENT, {"task": "done"}),
     "task_release": (WORKERS, AGENT, {"task": "mine"}),
     "task_requeue": (PLANNERS, AGENT, {"task": "cancelled"}),
     "task_steps": (WORKERS, RUNTIME, {"task": "mine"}),
+    "task_update": (PLANNERS, AGENT, {"task": "free", "body": "more"}),
     "task_wait": (EVERYONE, AGENT, {}),
     "tool_call_log": (MEMBERS, RUNTIME, {"tool": "read"}),
 }
@@ -87,8 +89,9 @@ def prepare(swarm, role):
     swarm.add("me", role)
     swarm.join("me")
     lease = swarm.take("other", "theirs")
-    for task in ("mine", "free", "cancelled"):
+    for task in ("mine", "free", "cancelled", "done"):
         swarm.post(task)
+    swarm.complete(swarm.claim("other", task="done"))
     swarm.cancel("cancelled")
     swarm.claim("me" if role in WORKERS else "other", task="mine")
     swarm.store("0" * 64, "text")

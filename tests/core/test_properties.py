@@ -71,6 +71,7 @@ def test_whatever_happened_requeueing_and_one_good_worker_finish_every_task_once
     swarm.jump(100 * TTL_MS)
     for task in list(swarm.state.tasks):
         swarm.requeue(task)
+        swarm.update(task, assignee="*")
     while claim := swarm.claim("finisher"):
         swarm.complete(claim)
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from felix_broker.core import budgets, leases
+from felix_broker.core import budgets, dispatch, leases, mending
 from felix_broker.core.rules import RULES
 from felix_broker.service.ownership import SharedOwnership
 from felix_broker.service.receipts import Receipts
@@ -49,6 +49,21 @@ def a_budget_check_that_ignores_reservations(patch):
     patch.setitem(RULES, "spend_reserve", dataclasses.replace(RULES["spend_reserve"], decide=decide))
 
 
+def handing_a_task_to_any_agent(patch):
+    def ready(turn, queues):
+        return (task for task in turn.state.posted if task.status == "ready")
+
+    patch.setattr(dispatch, "_ready", ready)
+
+
+def no_search_for_cycles(patch):
+    patch.setattr(mending, "_chain", lambda *arguments: None)
+
+
+def sending_a_result_back_twice(patch):
+    patch.setattr(mending, "_latest", lambda state, task_id: task_id)
+
+
 def a_view_that_misses_writes(patch):
     feed = Views.feed
 
@@ -66,6 +81,9 @@ BUGS = {
     serving_without_the_lease: "stale read",
     granting_a_held_lease: "overlaps",
     a_budget_check_that_ignores_reservations: "run is past its limit in microusd",
+    handing_a_task_to_any_agent: "is claimed, but it is for",
+    no_search_for_cycles: "is made to wait for itself",
+    sending_a_result_back_twice: "is sent back twice",
     a_view_that_misses_writes: "board: differs from the log",
 }
 

@@ -9,7 +9,9 @@ from felix_broker.core import limits
 from felix_broker.core.errors import Refused, Unavailable
 
 TASKS = 6
+WORKERS = 3
 BUDGET_MICROUSD = 100
+_MENDINGS = 4
 _KEYS = ("src/a.py", "src/*.py", "src/b.py")
 
 
@@ -41,7 +43,7 @@ class Workload:
                 return agent
 
     async def plan(self, operator):
-        """Posts tasks in two lots. After a post with no answer it looks before it posts again."""
+        """Posts tasks in two lots, and mends them. After a post with no answer it looks before it posts again."""
         dice = self._dice
         for lot in (range(TASKS // 2), range(TASKS // 2, TASKS)):
             tasks = [
@@ -61,6 +63,18 @@ class Workload:
                         await operator.task_post(tasks)
                     break
             await asyncio.sleep(dice.uniform(0, 2))
+        for _ in range(_MENDINGS):
+            with contextlib.suppress(Refused, Unavailable):
+                await self._mend(operator)
+            await self._think()
+
+    async def _mend(self, operator):
+        dice = self._dice
+        task, other = (f"t{dice.randrange(TASKS)}" for _ in range(2))
+        if dice.random() < 0.4:
+            return await operator.task_redo(task, self._text())
+        changes = {"add_after": other, "priority": "low", "queue": "other", "assignee": f"w{dice.randrange(WORKERS)}"}
+        return await operator.task_update(task, body=self._text(), **dict(dice.sample(sorted(changes.items()), 2)))
 
     async def work(self, tokens):
         agent = await self.connect(tokens["token"], join=True)

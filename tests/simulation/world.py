@@ -26,10 +26,9 @@ from felix_broker.store import task_queue
 from felix_broker.store.commits import read_commit
 from tests.simulation.loop import Process, VirtualLoop, VirtualTime
 from tests.simulation.network import Network, SimulatedLink
-from tests.simulation.workload import BUDGET_MICROUSD, TASKS, Workload
+from tests.simulation.workload import BUDGET_MICROUSD, TASKS, WORKERS, Workload
 from tests.support.history import History
 
-_WORKERS = 3
 _FAULTS_S = 4
 _RECOVERY_S = 60
 _VIEWS_RECHECKED_S = 18
@@ -97,9 +96,10 @@ class World:
             self._problems.append(f"the run had not come to rest {_RECOVERY_S} s after the faults stopped")
         stream = next(stream for name, stream in self._network.server.streams.items() if name.startswith("felix_log"))
         records = [record for message in stream.messages.values() for record in read_commit(message.data).records]
-        if (done := sum(record["kind"] == "task_done" for record in records)) < TASKS:
-            self._problems.append(f"only {done} of {TASKS} tasks have a result")
-        self._network.mishaps["takeover"] += max(sum(record["kind"] == "owner_changed" for record in records) - 1, 0)
+        kinds = Counter(record["kind"] for record in records)
+        if kinds["task_done"] < (posted := max(kinds["task_posted"], TASKS)):
+            self._problems.append(f"only {kinds['task_done']} of {posted} tasks have a result")
+        self._network.mishaps["takeover"] += max(kinds["owner_changed"] - 1, 0)
         problems = list(dict.fromkeys(self._history.check(records) + self._problems))
         return Outcome(self._seed, problems, records, self._network.mishaps)
 
@@ -130,7 +130,7 @@ class World:
             await self._start_broker()
         token = broker._mint(listing, "agent", "operator", "operator", None)
         operator = self._operator = await planner.spawn(self._workload.connect(token, join=False))
-        for number in range(_WORKERS):
+        for number in range(WORKERS):
             self._start_worker(await planner.spawn(operator.agent_add(f"w{number}", "worker")))
 
         planning = planner.spawn(self._workload.plan(operator))

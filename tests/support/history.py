@@ -1,7 +1,8 @@
 """What clients were told, checked against the log: no acknowledged write is lost or doubled, and no read is stale.
 
 Commands are matched to records by what they say, never by the broker's own receipts. A history must hold every
-command of each agent that it names, with texts short enough to stay in their records, and post no task twice.
+command of each agent that it names, with texts short enough to stay in their records, post no task twice, and
+give a body with each update.
 """
 
 import bisect
@@ -26,6 +27,8 @@ class _Effect(NamedTuple):
 
 _EFFECTS = {
     "task_post": _Effect("task_posted", ("title",)),
+    "task_redo": _Effect("task_redone", ("task",)),
+    "task_update": _Effect("task_updated", ("task", "body")),
     "task_claim": _Effect("task_claimed", (), "fence"),
     "task_complete": _Effect("task_done", ("task", "result")),
     "task_fail": _Effect("task_failed", ("task", "reason")),
@@ -142,6 +145,8 @@ class _Log:
         self._writes = defaultdict[str, list[Record]](list)
         self._done: dict[str, int] = {}
         for record in records:
+            if "redo_of" in record:
+                record = {**record, "kind": "task_redone", "task": record["redo_of"]}
             # A lease that comes with a claim has no command of its own.
             if (op := _OPS.get(record["kind"])) and not (op == "lease_take" and "task" in record):
                 self.marked[_mark(record["by"], op, record)].append(record["offset"])

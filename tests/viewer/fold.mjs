@@ -16,6 +16,8 @@ const snapshots = records.map((record) => {
 
 const paged = new Outline();
 for (const page of pages) paged.addPage(page);
+// Forward and back again, so that edits are undone too.
+for (const outline of [live, paged]) for (const offset of [outline.head, restart.offset]) outline.editTo(offset);
 const outlines = [live, paged].map((outline) => ({
   columns: [outline.kind, outline.agent, outline.subject, outline.time, outline.beat].map((column) => [
     ...column.subarray(1, outline.head + 1),

@@ -22,6 +22,8 @@ def assert_folds_agree(records, monkeypatch):
     for record in records:
         python.add([record])
         expected.append(python.now() | {"counts": task_counts(python.state)})
+        if record["offset"] == len(records) // 2 + 1:
+            rows = [[task.id, task.title[:80], task.queue, list(task.after)] for task in python.state.posted]
         if record["kind"] == "spend_settled":
             spent.append([record["offset"], python.state.budgets["run"].spent["microusd"]])
     pages = [python.outline.page(first) for first in range(1, len(records) + 1, 37)]
@@ -34,6 +36,7 @@ def assert_folds_agree(records, monkeypatch):
     from_records, from_pages = page["outlines"]
     assert from_records == from_pages
     assert from_pages["spend"] == spent
+    assert [[row[name] for name in ("id", "title", "queue", "after")] for row in from_pages["tasks"][: len(rows)]] == rows
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -17,6 +17,7 @@ from felix_broker.core.wording import mark
 PAGE_RECORDS = 10_000
 _PAGE_DEPENDENCIES = 200_000
 _TITLE_CHARS = 80
+_EDITED = ("offset", "task", "title", "queue", "after", "old", "new")
 
 
 class _Names:
@@ -48,6 +49,7 @@ class Outline:
             "time": array("d"),
         }
         self._settlements: list[tuple[int, int, int, bool]] = []
+        self._edits = _Names()
 
     def add(self, records: list[Record]) -> None:
         kind_column, agent_column, subject_column, time_column = self._columns.values()
@@ -63,6 +65,10 @@ class Outline:
                 subject = tasks.numbers.get(record.get("task", ""), 0)
                 if kind == "spend_settled":
                     self._settlements.append((offset, record["reservation"], record["microusd"], record["estimate"]))
+                elif kind in ("task_updated", "task_relinked"):
+                    edit = {name: record[name] for name in _EDITED if name in record}
+                    edit |= {"title": edit["title"][:_TITLE_CHARS]} if "title" in edit else {}
+                    self._edits.add(record["task"], offset, edit)
                 kind = mark(record) if kind in MARKS else kind
             kind_column.append(kinds.numbers.get(kind) or kinds.add(kind, offset))
             agent_column.append(agents.numbers.get(name) or agents.add(name, offset) if name else 0)
@@ -75,8 +81,10 @@ class Outline:
 
     def page(self, first: int) -> dict[str, Any]:
         last, links = min(first + PAGE_RECORDS - 1, len(self._columns["time"])), 0
-        for *_, offset, after in self.tasks.between(first, last):
-            if (links := links + len(after)) > _PAGE_DEPENDENCIES:
+        sizes = [(offset, len(after)) for *_, offset, after in self.tasks.between(first, last)]
+        sizes += [(edit["offset"], len(edit.get("after", ()))) for edit in self._edits.between(first, last)]
+        for offset, size in sorted(sizes):
+            if (links := links + size) > _PAGE_DEPENDENCIES:
                 last = offset
                 break
         start, end = (bisect.bisect_left(self._settlements, (offset,)) for offset in (first, last + 1))
@@ -86,6 +94,7 @@ class Outline:
             "agents": self._agents.between(first, last),
             "keys": self._keys.between(first, last),
             "tasks": self.tasks.between(first, last),
+            "edits": self._edits.between(first, last),
             "settlements": self._settlements[start:end],
             "last": last,
         }

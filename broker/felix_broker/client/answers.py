@@ -38,13 +38,17 @@ class Task(Fields):
     agent: str | None = None
     """Who holds it, or who finished it."""
     why: str | None = None
-    """Why it is blocked or, if it is ready, who holds a lease that it needs."""
+    """Why it is blocked or, if it is ready, why no claim can get it."""
     retry_ms: int | None = None
     """When it becomes ready, if it is blocked because it is backing off."""
     stuck_on: str | None = None
     """The dependency that keeps it blocked until somebody requeues it."""
     unfunded: bool = False
     """It is blocked until its own budget is raised."""
+    assignee: str | None = None
+    """The only agent that may claim it."""
+    redone_as: str | None = None
+    """The task that it was sent back as."""
     body: str | None = None
     """Present when the task was asked for by id."""
     meta: dict[str, Any] | None = None
@@ -81,6 +85,8 @@ class Claim(Fields):
     meta: dict[str, Any] | None = None
     leases: Iterable[str] = ()
     lease_fence: int | None = None
+    redo_of: str | None = None
+    """The task whose result was sent back. The body has that result, and the feedback."""
 
     @property
     def dependencies(self) -> list[Task]:

@@ -25,6 +25,7 @@ class _TaskOptions(TypedDict, total=False):
     max_attempts: int | None
     timeout_s: float | None
     meta: Mapping[str, Any] | None
+    assignee: str | None
 
 
 class TaskSpec(_TaskOptions):
@@ -62,6 +63,21 @@ class TaskOutcome(TypedDict):
     status: TaskStatus
     retry_ms: NotRequired[int]
     """When a task that failed becomes ready again."""
+
+
+class TaskUpdate(TaskOutcome):
+    after: list[str]
+    """The first 100."""
+
+
+class TaskRedo(TaskOutcome):
+    """Its `task` is the new one."""
+
+    redo_of: str
+    waiting: list[str]
+    """The first 100 of the dependants that now wait for the new task."""
+    started: list[str]
+    """The first 100 of those that are claimed, and go on with the old result."""
 
 
 class TasksCompleted(TypedDict):
@@ -254,6 +270,15 @@ class RunEnding(TypedDict):
     ended: bool
 
 
+class Waiting(TypedDict):
+    """How much of each waits for a person."""
+
+    approvals: int
+    questions: int
+    stuck: int
+    budgets: int
+
+
 class RunSummary(_Amounts, RunEnding):
     goal: str
     offset: int
@@ -265,10 +290,21 @@ class RunSummary(_Amounts, RunEnding):
     leases: int
     board_entries: int
     messages: int
+    waiting: Waiting
+    moved_ms: int
+    """When the work last got any further."""
+    active_ms: int
+    """When an agent or a person last put anything on the log."""
+    alerted_ms: int
+    """When the last thing happened of which a person may want to be told, or 0."""
+    alerts: int
+    """How many such things have happened."""
 
 
 class RunListing(RunSummary):
     run_id: str
+    attention: list[Literal["approval", "question", "budget", "dead", "stalled"]]
+    """Why it needs a person, if it does."""
 
 
 class NewRun(TypedDict):

@@ -10,8 +10,9 @@ from felix_broker.client import posting, typed
 from felix_broker.client.answers import Claim, Page, Task
 from felix_broker.client.channel import Answer
 from felix_broker.client.connection import Connection, given
-from felix_broker.client.texts import text_argument
+from felix_broker.client.texts import load_text, text_argument
 from felix_broker.core import limits
+from felix_broker.core.errors import Refused
 
 
 class TaskMethods(Connection):
@@ -75,6 +76,38 @@ class TaskMethods(Connection):
     async def task_requeue(self, task: str) -> typed.TaskOutcome:
         """Gives a dead or cancelled task all its attempts again."""
         return await self._ask("task_requeue", task=task)
+
+    async def task_update(
+        self,
+        task: str,
+        title: str | None = None,
+        body: str | None = None,
+        after: Sequence[str] | str | None = None,
+        priority: str | None = None,
+        queue: str | None = None,
+        assignee: str | None = None,
+        *,
+        add_after: Sequence[str] | str | None = None,
+        drop_after: Sequence[str] | str | None = None,
+    ) -> typed.TaskUpdate:
+        """Edits a task that is neither claimed nor done. `after` replaces its list, and the assignee `*` is anybody."""
+        links = {"after": after, "add_after": add_after, "drop_after": drop_after}
+        fields = links | await text_argument(self._channel, "body", body)
+        return await self._ask(
+            "task_update", task=task, title=title, priority=priority, queue=queue, assignee=assignee, **fields
+        )
+
+    async def task_redo(self, task: str, feedback: str) -> typed.TaskRedo:
+        """Posts a done task again under a new id. Its dependants that have not started wait for the new one."""
+        if not isinstance(feedback, str) or not feedback.strip():
+            raise Refused("invalid", "feedback: say what was wrong with the result.", {"field": "feedback"})
+        # First, so that nothing is read or stored for a redo that would be refused.
+        await self.call("task_redo", task=task, check_only=True)
+        [done] = (await self.call("task_list", tasks=[task]))["tasks"]
+        for field in ("body", "result"):
+            await load_text(self._channel, done, field)
+        body = await text_argument(self._channel, "body", posting.redo_body(done, feedback))
+        return await self._ask("task_redo", task=task, meta=done.get("meta"), **body)
 
     async def task_list(
         self,

@@ -11,7 +11,7 @@ from felix_broker.core.errors import Refused
 from felix_broker.core.names import suggest
 from felix_broker.core.records import AgentAdded, AgentGone, AgentRotated, LogRecord
 from felix_broker.core.roles import OPERATOR, starting_grants
-from felix_broker.core.rules import TOKENS, Answer, Decision, Turn, decides, folds
+from felix_broker.core.rules import TOKENS, Answer, Decision, Turn, decides, folds, may
 from felix_broker.core.state import EVERYTHING, Agent, Credential, State
 
 Expiry = Annotated[float, Field(ge=1, le=100 * 365 * 86_400)]
@@ -41,6 +41,10 @@ def find_agent(state: State, name: str) -> Agent:
     if name not in state.agents:
         raise Refused("not_found", f"This run has no agent {name!r}.{suggest(name, state.agents)}", {"agent": name})
     return state.agents[name]
+
+
+def can_claim(agent: Agent, queue: str) -> bool:
+    return not agent.revoked and may(agent, "task.claim", queue)
 
 
 def describe_agent(agent: Agent) -> Answer:

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from felix_broker.core import limits
 from felix_broker.core.artifacts import text_fields, text_names
+from felix_broker.core.attention import is_awaited
 from felix_broker.core.commands import Command, Count, InlineText, Key, Line, Ref, WaitingCommand
 from felix_broker.core.errors import Refused
 from felix_broker.core.lifecycle import find_task
@@ -90,7 +91,8 @@ def approval_get(turn: Turn, command: AwaitDecision) -> Decision | Wait:
 @decides("task.read", "reads")
 def approval_list(turn: Turn, command: ListApprovals) -> Decision:
     later = (each for each in turn.state.approvals.values() if each.id > command.cursor)
-    page = list(islice((each for each in later if not (command.pending and each.decided)), limits.PAGE_ITEMS + 1))
+    wanted = (each for each in later if not command.pending or is_awaited(turn.state, each.id))
+    page = list(islice(wanted, limits.PAGE_ITEMS + 1))
     cursor = page[-2].id if len(page) > limits.PAGE_ITEMS else None
     return Decision([], {"approvals": [_describe(each) for each in page[: limits.PAGE_ITEMS]], "cursor": cursor})
 

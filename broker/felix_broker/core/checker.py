@@ -1,11 +1,12 @@
 """Checks the promises against a log. It keeps books of its own, so that a fault in a rule or a fold cannot hide."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from felix_broker.core.globs import Steps
 from felix_broker.core.holds import Hold, HoldIndex
 from felix_broker.core.money import UNITS
+from felix_broker.core.ordering import chain_between
 from felix_broker.core.rules import Record
 
 _PROBLEMS_KEPT = 100
@@ -23,6 +24,9 @@ class Checker:
         """The claim that may finish each task."""
         self._held: set[str] = set()
         self._needs: dict[str, list[str]] = {}
+        self._dependents = defaultdict[str, set[str]](set)
+        self._assignees: dict[str, str] = {}
+        self._redos: dict[str, str] = {}
         self._versions: dict[str, int] = {}
         self._leases = HoldIndex()
         self._task_keys: dict[str, tuple[str, ...]] = {}
@@ -35,6 +39,8 @@ class Checker:
         self._checks: dict[str, Callable[[Record], None]] = {
             "agent_added": lambda record: self._invites.update({record["agent"]: record.get("invite")}),
             "task_posted": self._posted,
+            "task_updated": self._updated,
+            "task_relinked": self._relinked,
             "task_claimed": self._claimed,
             "task_done": self._finished,
             "task_lapsed": self._claim_lapsed,
@@ -66,9 +72,43 @@ class Checker:
     def _posted(self, record: Record) -> None:
         task = record["task"]
         self._require(task not in self._needs and task not in self._done, f"task {task!r} is posted twice")
-        self._needs[task] = record.get("after", ())
+        self._link(task, record.get("after", []))
         if "leases" in record:
             self._task_keys[task] = tuple(record["leases"])
+        if "assignee" in record:
+            self._assignees[task] = record["assignee"]
+        if old := record.get("redo_of"):
+            self._require(old in self._done, f"task {old!r} is sent back without a result")
+            self._require(self._redos.setdefault(old, task) == task, f"task {old!r} is sent back twice")
+
+    def _updated(self, record: Record) -> None:
+        task = record["task"]
+        self._require(task in self._needs and task not in self._held, f"task {task!r} is changed while it is not free")
+        self._claim_ended(record)
+        if "assignee" in record:
+            self._assignees[task] = record["assignee"]
+        elif record.get("unassigned"):
+            self._assignees.pop(task, None)
+        if "after" in record:
+            self._link(task, record["after"])
+            cycle = chain_between(record["after"], [task], lambda each: self._needs.get(each, ()), self._followers)
+            self._require(cycle is None, f"task {task!r} is made to wait for itself")
+
+    def _relinked(self, record: Record) -> None:
+        task, old, new = record["task"], record["old"], record["new"]
+        self._require(self._redos.get(old) == new, f"task {task!r} is moved behind {new!r}, which is no redo")
+        self._updated({"task": task, "after": [new if each == old else each for each in self._needs.get(task, ())]})
+
+    def _link(self, task: str, after: list[str]) -> None:
+        for needed in self._needs.get(task, ()):
+            self._dependents.get(needed, set()).discard(task)
+        self._needs[task] = after
+        for needed in after:
+            if needed not in self._done:
+                self._dependents[needed].add(task)
+
+    def _followers(self, task: str) -> Iterable[str]:
+        return self._dependents.get(task, ())
 
     def _claimed(self, record: Record) -> None:
         task = record["task"]
@@ -76,6 +116,8 @@ class Checker:
             task not in self._held and task not in self._done, f"task {task!r} is claimed while it is not free"
         )
         self._require(self._done.issuperset(self._needs.get(task, ())), f"task {task!r} is claimed before its turn")
+        assignee = self._assignees.get(task)
+        self._require(assignee in (None, record["by"]), f"task {task!r} is claimed, but it is for {assignee}")
         self._held.add(task)
         self._lapsed.remove("lapsed", task)
         self._claims[task] = record["offset"], record["by"]
@@ -97,7 +139,8 @@ class Checker:
         latest = self._claims.get(task) == (record["fence"], record["by"])
         self._require(latest or task in self._done, f"the result of {task!r} is not from its latest claim")
         self._claim_ended(record)
-        self._needs.pop(task, None)
+        for books in (self._needs, self._dependents, self._assignees):
+            books.pop(task, None)
         self._done.add(task)
 
     def _written(self, record: Record) -> None:

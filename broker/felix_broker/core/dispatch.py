@@ -15,9 +15,9 @@ from felix_broker.core.lease_conflicts import allowance, blocker_of_task, overla
 from felix_broker.core.lifecycle import CLAIMABLE, find_task
 from felix_broker.core.names import PRIORITIES
 from felix_broker.core.records import LeaseTaken, LogRecord
-from felix_broker.core.rules import FROM_RECORDS, Answer, Decision, Turn, Wait, decides, present
-from felix_broker.core.state import State, Task
-from felix_broker.core.task_reads import describe_dependency, why, why_passed_over
+from felix_broker.core.rules import Answer, Decision, Turn, Wait, decides, present
+from felix_broker.core.state import Task
+from felix_broker.core.task_reads import as_it_stands, describe_dependency, why, why_passed_over
 
 # A claim brings this many of its dependencies' results along; the client fetches the rest.
 _DEPENDENCIES_INLINE = 50
@@ -53,8 +53,8 @@ def task_claim(turn: Turn, command: ClaimTasks) -> Decision | Wait:
     retries.note_taker(turn, command.queue, command.wait_s)
     left_to_others = list[Task]()
     chosen = _choose(turn, queues, room, left_to_others)
-    if left_to_others:
-        # Out of its line, or it would hold up those to whom it leaves the tasks.
+    if left_to_others or turn.state.assigned:
+        # Out of its line, or it would hold up those whom the tasks are for.
         peers = None
     if chosen is None:
         return Wait(CLAIMABLE, peers, for_offer=True)
@@ -69,7 +69,7 @@ def task_claim(turn: Turn, command: ClaimTasks) -> Decision | Wait:
 
 def _why_none(turn: Turn, queues: list[str]) -> str | None:
     """The search that has just passed over the first ready task remembers what was in its way."""
-    task = next(_ready(turn.state, queues), None)
+    task = next(_ready(turn, queues), None)
     blocker = turn.state.live.task_blockers.get(task.leases) if task else None
     return why_passed_over(turn.state, task, blocker) if task and blocker else None
 
@@ -79,8 +79,8 @@ def _choose(turn: Turn, queues: list[str], room: int, left_to_others: list[Task]
     chosen, results, offered = list[Task](), 0, turn.offered
     blocked = set[tuple[str, ...]]()
     with allowance(turn, resumable=True) as steps:
-        for task in _ready(turn.state, queues):
-            if task.attempts and retries.is_left_to_another(turn, task):
+        for task in _ready(turn, queues):
+            if task.attempts and not task.assignee and retries.is_left_to_another(turn, task):
                 left_to_others.append(task)
                 offered = None
                 continue
@@ -89,7 +89,8 @@ def _choose(turn: Turn, queues: list[str], room: int, left_to_others: list[Task]
                 # The offers in hand may all be for blocked tasks, so from here on the state alone decides.
                 offered = None
                 continue
-            if offered is not None and task.changed not in offered:
+            # A task with an assignee is not for handing out, so it has no offer.
+            if offered is not None and task.changed not in offered and not task.assignee:
                 return chosen or None
             chosen.append(task)
             results += min(len(task.after), _DEPENDENCIES_INLINE) + len(task.attempts)
@@ -109,14 +110,19 @@ def _must_pass_over(turn: Turn, task: Task, steps: Steps) -> bool:
         return True
 
 
-def _ready(state: State, queues: list[str]) -> Iterator[Task]:
+def _ready(turn: Turn, queues: list[str]) -> Iterator[Task]:
+    state, name = turn.state, turn.agent.name
     for priority in PRIORITIES:
         groups = [group.values() for queue in queues if (group := state.ready.get((queue, priority)))]
+        if state.assigned:
+            groups += [group.values() for queue in queues if (group := state.assigned.get((queue, priority, name)))]
         yield from groups[0] if len(groups) == 1 else heapq.merge(*groups, key=lambda task: task.changed)
 
 
 def _claim_named(turn: Turn, task: Task) -> Decision | Wait:
     turn.require("task.claim", task.queue)
+    if task.assignee not in (None, turn.agent.name) and task.status in ("ready", "blocked"):
+        return Decision([], {"claims": [], "idle": False, "why": f"It is assigned to {task.assignee}."})
     if task.status == "ready":
         with allowance(turn) as steps:
             blocker = blocker_of_task(turn, task.leases, steps)
@@ -127,7 +133,7 @@ def _claim_named(turn: Turn, task: Task) -> Decision | Wait:
         return Decision([], {"claims": [], "idle": False, "why": why_passed_over(turn.state, task, blocker)})
     if task.movable and turn.may_wait:
         return Wait(("status", task.id))
-    reason = why(turn.state, task, turn.now_ms) or f"It is {task.status}."
+    reason = why(turn.state, task, turn.now_ms, turn.agent) or f"It is {task.status}."
     return Decision([], {"claims": [], "idle": False, "why": reason})
 
 
@@ -139,7 +145,7 @@ def _grant(turn: Turn, tasks: list[Task]) -> Decision:
         fence = state.offset + len(records) + 1
         attempt, due = task.used + 1, turn.now_ms + task.timeout_ms
         records.append({"kind": "task_claimed", "task": task.id, "attempt": attempt, "deadline_ms": due})
-        claim = {"task": task.id, "attempt": attempt, "deadline_ms": due, "fence": fence, FROM_RECORDS: [task.posted]}
+        claim = {"task": task.id, "attempt": attempt, "deadline_ms": due, "fence": fence, **as_it_stands(task)}
         if task.leases:
             records.append(_lease(turn, task))
             claim["lease_fence"] = fence + 1

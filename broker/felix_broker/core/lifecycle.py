@@ -1,7 +1,7 @@
 """Every change of a task's status goes through here, which keeps the counts, queues and dependents in step."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from felix_broker.core.errors import Refused
@@ -23,7 +23,7 @@ def find_task(state: State, task_id: str) -> Task:
     return state.tasks[task_id]
 
 
-def starting_status(state: State, after: tuple[str, ...] | list[str]) -> Literal["blocked", "ready"]:
+def starting_status(state: State, after: Iterable[str]) -> Literal["blocked", "ready"]:
     done = all(each in state.tasks and state.tasks[each].status == "done" for each in after)
     return "ready" if done else "blocked"
 
@@ -34,18 +34,42 @@ def enter(state: State, task: Task) -> None:
     state.posted.append(task)
     state.counts["blocked"] += 1
     state.movable[task.queue] += 1
+    _link(state, task)
+
+
+def set_dependencies(state: State, task: Task, after: tuple[str, ...]) -> None:
+    """A `move` must follow, since the task may now be free, or no longer."""
+    _unlink(state, task)
+    task.after, task.unmet, task.hopeless = after, 0, 0
+    _link(state, task)
+
+
+def set_queue(state: State, task: Task, queue: str) -> None:
+    """Not for a task that is ready, which is listed under its queue."""
+    _count_movable(state, task, -task.movable)
+    task.queue = queue
+    _count_movable(state, task, task.movable)
+
+
+def _link(state: State, task: Task) -> None:
     for needed in map(state.tasks.__getitem__, task.after):
-        if needed.status != "done":
-            state.dependents.setdefault(needed.id, []).append(task.id)
-            task.unmet += 1
-            task.hopeless += needed.failed
+        state.dependents.setdefault(needed.id, {})[task.id] = None
+        task.unmet += needed.status != "done"
+        task.hopeless += needed.failed
+
+
+def _unlink(state: State, task: Task) -> None:
+    for needed in task.after:
+        del state.dependents[needed][task.id]
+        if not state.dependents[needed]:
+            del state.dependents[needed]
 
 
 def move(state: State, task: Task, status: str, offset: int, *, due_ms: int = 0, stuck_on: str | None = None) -> None:
     has_dependents = task.id in state.dependents
     was_movable, had_failed = task.movable, has_dependents and task.failed
     if task.status == "ready":
-        del state.ready[task.queue, task.priority][task.id]
+        _leave_line(state, task)
         if task.leases and status != "claimed":
             # A claim that names this task may be waiting for its leases.
             state.live.wake(CLAIMABLE)
@@ -62,17 +86,35 @@ def move(state: State, task: Task, status: str, offset: int, *, due_ms: int = 0,
     if due_ms:
         state.timed[task.id] = task
     if status == "ready":
-        group = state.ready.get((task.queue, task.priority))
-        if group is None:
-            group = state.ready[task.queue, task.priority] = OrderedDict()
-        group[task.id] = task
-        state.live.wake(CLAIMABLE)
+        _join_line(state, task)
     elif status == "blocked" and not due_ms:
         state.live.unsettled[task.id] = None
+    elif status == "done" and task.after:
+        _unlink(state, task)
     if task.movable != was_movable:
         _count_movable(state, task, -1 if was_movable else 1)
     if has_dependents:
         _tell_dependents(state, task, task.failed - had_failed)
+
+
+def _join_line(state: State, task: Task) -> None:
+    if task.assignee is not None:
+        line = state.assigned.setdefault((task.queue, task.priority, task.assignee), OrderedDict())
+    elif (task.queue, task.priority) in state.ready:
+        line = state.ready[task.queue, task.priority]
+    else:
+        line = state.ready[task.queue, task.priority] = OrderedDict()
+    line[task.id] = task
+    state.live.wake(CLAIMABLE)
+
+
+def _leave_line(state: State, task: Task) -> None:
+    if task.assignee is None:
+        del state.ready[task.queue, task.priority][task.id]
+    else:
+        del state.assigned[key := (task.queue, task.priority, task.assignee)][task.id]
+        if not state.assigned[key]:
+            del state.assigned[key]
 
 
 def _count_movable(state: State, task: Task, change: int) -> None:
@@ -91,8 +133,6 @@ def _tell_dependents(state: State, task: Task, change_in_hope: int) -> None:
         dependent.hopeless += change_in_hope
         if dependent.status == "blocked":
             state.live.unsettled[dependent.id] = None
-    if done:
-        del state.dependents[task.id]
 
 
 @follows

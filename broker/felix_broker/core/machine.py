@@ -10,6 +10,7 @@ from typing import Any
 
 from felix_broker.core import (
     approvals,
+    attention,
     board,
     claims,
     dispatch,
@@ -17,6 +18,7 @@ from felix_broker.core import (
     invites,
     leases,
     limits,
+    mending,
     refusals,
     runs,
     sessions,
@@ -31,7 +33,7 @@ from felix_broker.core.rules import FOLDS, FOLLOW_UPS, RULES, TICKS, Decision, R
 from felix_broker.core.state import Agent, State
 
 # Importing a concern registers its rules and folds. The others come in through these.
-CONCERNS = (approvals, board, dispatch, grants, invites, runs, sessions, steps, tasks)
+CONCERNS = (approvals, board, dispatch, grants, invites, mending, runs, sessions, steps, tasks)
 
 
 @dataclass(slots=True)
@@ -53,8 +55,13 @@ def fold(state: State, records: Iterable[Record]) -> None:
         state.offset, state.time_ms = record["offset"], record["time_ms"]
         if record["by"] is not None:
             state.agents[record["by"]].records += 1
-        if apply := FOLDS.get(record["kind"]):
+            state.active_ms = state.time_ms
+        if apply := FOLDS.get(kind := record["kind"]):
             apply(state, record)
+        if kind in attention.MOVES:
+            state.moved_ms = state.time_ms
+        if note := attention.NOTES.get(kind):
+            note(state, record)
     state.live.wake(runs.LOG)
 
 
@@ -122,7 +129,8 @@ def follow_up(state: State, now_ms: int) -> Iterator[list[Record]]:
 
 def has_follow_ups(state: State) -> bool:
     """False after nearly every command, which then need not ask each follow-up in turn."""
-    return bool(state.live.unsettled or state.live.departed or state.live.loose_leases or state.ended)
+    live = state.live
+    return bool(live.unsettled or live.outdated or live.departed or live.loose_leases or state.ended)
 
 
 def tick(state: State, now_ms: int) -> Iterator[list[Record]]:

@@ -1,9 +1,14 @@
-"""Puts the tasks of one post in dependency order. The client uses it too, for lists that take several posts."""
+"""Keeps dependencies free of cycles. The client uses it too, for lists that take several posts."""
 
 import graphlib
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from felix_broker.core.errors import Refused
+
+Neighbours = Callable[[str], Iterable[str]]
+
+_CYCLE_SHOWN = 12
 
 
 def dependency_order(tasks: Sequence[tuple[str | None, Sequence[str]]]) -> Sequence[int]:
@@ -18,9 +23,39 @@ def dependency_order(tasks: Sequence[tuple[str | None, Sequence[str]]]) -> Seque
     try:
         return list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:
-        cycle = [str(tasks[index][0]) for index in reversed(error.args[1])][:12]
-        raise Refused(
-            "invalid",
-            f"after: these tasks wait for each other: {' -> '.join(cycle)}. Remove one link.",
-            {"cycle": cycle},
-        ) from None
+        raise cycle_refusal([str(tasks[index][0]) for index in reversed(error.args[1])]) from None
+
+
+def cycle_refusal(cycle: list[str]) -> Refused:
+    cycle = cycle[:_CYCLE_SHOWN]
+    message = f"after: these tasks wait for each other: {' -> '.join(cycle)}. Remove one link."
+    return Refused("invalid", message, {"cycle": cycle})
+
+
+def chain_between(
+    later: Collection[str], earlier: Collection[str], needs: Neighbours, dependents: Neighbours
+) -> list[str] | None:
+    """Tasks that each need the next, from one of `later` to one of `earlier`.
+
+    It looks from both ends in step, so that adding to either end of a long chain does not walk all of it.
+    """
+    for down, up in zip(_search(later, set(earlier), needs), _search(earlier, set(later), dependents), strict=False):
+        if down or up:
+            return down or up[::-1]
+    return None
+
+
+def _search(starts: Iterable[str], goals: set[str], neighbours: Neighbours) -> Iterator[list[str]]:
+    """Gives an empty list for each link that it follows, and at last the path to a goal if there is one."""
+    came_from: dict[str, str | None] = {}
+    waiting = deque[tuple[str | None, Iterable[str]]]([(None, starts)])
+    while waiting:
+        source, reached = waiting.popleft()
+        for task in reached:
+            if task not in came_from:
+                came_from[task] = source
+                waiting.append((task, neighbours(task)))
+            path = [task] if task in goals else []
+            while path and (before := came_from[path[-1]]) is not None:
+                path.append(before)
+            yield path[::-1]

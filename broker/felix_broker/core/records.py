@@ -185,6 +185,29 @@ class TaskPosted(_OnTask, BodyText):
     leases: NotRequired[LeaseKeys]
     meta: NotRequired[dict[str, Any]]
     digest: NotRequired[Short]
+    assignee: NotRequired[Name]
+    redo_of: NotRequired[Key]
+
+
+class TaskUpdated(_ByAgent, BodyText):
+    """It has only the fields that changed."""
+
+    kind: Literal["task_updated"]
+    task: Key
+    status: Literal["blocked", "ready", "dead", "cancelled"]
+    title: NotRequired[Line]
+    after: NotRequired[list[Key]]
+    priority: NotRequired[Literal["high", "normal", "low"]]
+    queue: NotRequired[Name]
+    assignee: NotRequired[Name]
+    unassigned: NotRequired[bool]
+
+
+class TaskRelinked(_OnTask):
+    kind: Literal["task_relinked"]
+    old: Key
+    new: Key
+    status: Literal["blocked", "dead", "cancelled"]
 
 
 class TaskMoved(_OnTask):
@@ -395,13 +418,14 @@ class CommandRefused(Common):
     action: NotRequired[Word]
     resource: NotRequired[Short]
     count: NotRequired[Count]
+    needs: NotRequired[dict[Word, Count]]
 
 
 # fmt: off
 LogRecord = (
     RunCreated | RunImported | OwnerChanged | RunEnded | InviteAdded | InviteRevoked | GrantChanged
     | AgentAdded | AgentRotated | AgentGone | AgentJoined | AgentLeft
-    | TaskPosted | TaskMoved | TaskStuck | TaskUnfunded | TaskDead | TaskRequeued
+    | TaskPosted | TaskMoved | TaskStuck | TaskUnfunded | TaskDead | TaskRequeued | TaskUpdated | TaskRelinked
     | TaskClaimed | TaskExtended | TaskFinished | TaskFailed | ClaimEnded
     | BoardPut | BoardDeleted | BoardConflict | LeaseTaken | LeaseEnded | LeaseConflict | MessageSent | MailRead
     | BudgetSet | SpendReserved | SpendSettled | ApprovalAsked | ApprovalDecided | ModelCall | ToolCall

@@ -25,6 +25,8 @@ def refused(state: State, name: str, command: str, refusal: Refused, now_ms: int
         return []
     resource = refusal.details.get("resource")
     aim = present(action=refusal.details.get("action"), resource=resource and resource[: limits.KEY_BYTES])
+    if "asked" in refusal.details and not refusal.details["may_yet_fit"]:
+        aim["needs"] = refusal.details["asked"]
     command, message = command[: limits.NAME_CHARS], refusal.message[: limits.LINE_BYTES]
     return [{"kind": "refused", "code": refusal.code, "command": command, **aim, "message": message}]
 

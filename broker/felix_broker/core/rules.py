@@ -29,6 +29,17 @@ TOKENS = "\0tokens"
 """An agent's credentials: add its signed tokens, which must never enter the log."""
 
 CARRIED: dict[str, tuple[str, ...]] = {}
+_REPLACING = "task_updated"
+
+
+def carry(record: Record, answer: Answer) -> None:
+    """Adds a record's `CARRIED` fields. An update's take the place of the post's, which may hold a text differently."""
+    replaces = record["kind"] == _REPLACING
+    for name in CARRIED[record["kind"]]:
+        if name in record:
+            answer[name] = record[name]
+        elif replaces:
+            answer.pop(name, None)
 
 
 class Decision(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from felix_broker.core import agents, budgets, leases, limits, messages
+from felix_broker.core import agents, attention, budgets, leases, limits, messages
 from felix_broker.core.commands import Command, Count, InlineText, Name, WaitingCommand, WithBudget
 from felix_broker.core.records import LogRecord, OwnerChanged, RunCreated, RunEnded, RunImported
 from felix_broker.core.roles import OPERATOR
@@ -58,6 +58,7 @@ def describe_run(state: State) -> Answer:
         "leases": len(state.leases),
         "board_entries": len(state.board),
         "messages": len(state.senders),
+        **attention.summary(state),
         **{name: amount for name, amount in budgets.describe_budget(state, "run").items() if name != "scope"},
     }
 

@@ -64,6 +64,10 @@ class Task:
     """The last one under the latest claim."""
     unfunded: dict[str, int] | None = None
     """What its own budget refused. It is blocked until that is set again."""
+    assignee: str | None = None
+    rewritten: int = 0
+    """The offset of the update that holds its body, if the post no longer does."""
+    updated_by: str | None = None
 
     @property
     def movable(self) -> bool:
@@ -187,6 +191,19 @@ class Artifact(NamedTuple):
     preview: str
 
 
+class Alert(NamedTuple):
+    """A record of which a person may want to be told."""
+
+    offset: int
+    time_ms: int
+    event: str
+
+
+class Shortfall(NamedTuple):
+    agent: str | None
+    needs: dict[str, int]
+
+
 @dataclass(slots=True)
 class Live:
     """What the writer knows beyond the log. It is lost on a restart, and nothing acknowledged depends on it."""
@@ -208,6 +225,8 @@ class Live:
     """By agent and code: when the current second began, and how many refusals fell in it."""
     unsettled: OrderedDict[str, None] = field(default_factory=OrderedDict)
     """Blocked tasks whose dependencies changed."""
+    outdated: OrderedDict[tuple[str, str], None] = field(default_factory=OrderedDict)
+    """Tasks that have yet to be moved behind a redo, each with the task that was sent back."""
     departed: dict[str, None] = field(default_factory=dict)
     """Agents whose session ended, and who may still hold something."""
     holds: HoldIndex = field(default_factory=HoldIndex)
@@ -247,9 +266,14 @@ class State:
 
     tasks: dict[str, Task] = field(default_factory=dict)
     posted: list[Task] = field(default_factory=list)
-    dependents: dict[str, list[str]] = field(default_factory=dict)
+    dependents: dict[str, dict[str, None]] = field(default_factory=dict)
+    """By task, those that come after it and are not done."""
+    redone: dict[str, str] = field(default_factory=dict)
+    """Each task that was sent back, with its redo."""
     ready: dict[tuple[str, str], OrderedDict[str, Task]] = field(default_factory=dict)
-    """By queue and priority, oldest first."""
+    """By queue and priority, oldest first. Those with an assignee are not here."""
+    assigned: dict[tuple[str, str, str], OrderedDict[str, Task]] = field(default_factory=dict)
+    """The other ready tasks, by queue, priority and assignee. No group is empty."""
     timed: dict[str, Task] = field(default_factory=dict)
     """Tasks that are claimed or backing off."""
     counts: Counter[str] = field(default_factory=Counter)
@@ -275,5 +299,17 @@ class State:
     approval_keys: dict[str, int] = field(default_factory=dict)
     steps: dict[str, list[int]] = field(default_factory=dict)
     """By task, until it is done: the offsets of the model calls and tool calls made under its claims."""
+
+    alerts: list[Alert] = field(default_factory=list)
+    undecided: dict[str | None, dict[int, str]] = field(default_factory=dict)
+    """By task, its open approvals, each as `approval` or `question`."""
+    awaited: dict[str, dict[int, None]] = field(default_factory=lambda: {"approval": {}, "question": {}})
+    """The approvals, and the questions of either kind, whose answers a person still owes."""
+    exhausted: dict[str, Shortfall] = field(default_factory=dict)
+    """By scope, the budgets that have refused what can never fit."""
+    moved_ms: int = 0
+    """When the work last got any further."""
+    active_ms: int = 0
+    """When an agent or a person last put anything on the log."""
 
     live: Live = field(default_factory=Live, compare=False, repr=False)

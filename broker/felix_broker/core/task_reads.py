@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from felix_broker.core import limits
+from felix_broker.core.agents import can_claim
 from felix_broker.core.budgets import raise_advice
 from felix_broker.core.commands import AnyCase, Command, Count, Key, Name, OneOrMany, WaitingCommand
 from felix_broker.core.globs import OutOfSteps, Steps
@@ -15,8 +16,8 @@ from felix_broker.core.lease_conflicts import overlapping
 from felix_broker.core.leases import who_holds
 from felix_broker.core.lifecycle import SETTLED, find_task
 from felix_broker.core.names import STATUSES
-from felix_broker.core.rules import FROM_RECORDS, Answer, Decision, Turn, Wait, decides, denial, present
-from felix_broker.core.state import State, Task
+from felix_broker.core.rules import FROM_RECORDS, Answer, Decision, Turn, Wait, decides, denial, may, present
+from felix_broker.core.state import Agent, State, Task
 
 # A filter that matches nothing must not hold up the writer, so one page looks at no more tasks than this.
 _SCAN_TASKS = 20_000
@@ -61,15 +62,19 @@ def retrying_tasks(state: State) -> list[Task]:
     return sorted((task for task in state.timed.values() if retry_ms(state, task)), key=lambda task: task.due_ms)
 
 
-def why(state: State, task: Task, now_ms: int = 0) -> str | None:
-    """Why a blocked task is blocked, as of `now_ms` or else of the latest record."""
+def why(state: State, task: Task, now_ms: int = 0, reader: Agent | None = None) -> str | None:
+    """Why no claim can get an open task, as of `now_ms` or else of the latest record. Its advice suits `reader`."""
+    if task.status == "ready" and task.assignee and not can_claim(state.agents[task.assignee], task.queue):
+        advice = _advice(state, reader, task, "Update it to another assignee.", "give it another assignee")
+        return f"It is assigned to {task.assignee}, which can no longer claim it.{advice}"
     if task.status != "blocked":
         return None
     if task.stuck_on is not None:
         culprit = state.tasks[task.stuck_on]
         if culprit.status == "blocked":
             return f"It needs {culprit.id!r}, which is stuck behind {culprit.stuck_on!r}."
-        return f"It needs {culprit.id!r}, which is {culprit.status}. Requeue that task to let this one run."
+        advice = _advice(state, reader, culprit, "Requeue that task to let this one run.", "requeue that task")
+        return f"It needs {culprit.id!r}, which is {culprit.status}.{advice}"
     if task.unfunded:
         return f"Its own budget is too small. {raise_advice(state, f'task/{task.id}', task.unfunded)}"
     if task.due_ms:
@@ -78,6 +83,14 @@ def why(state: State, task: Task, now_ms: int = 0) -> str | None:
         return f"It is backing off after attempt {task.used} failed, and {ending}."
     first = next(each for each in reversed(task.after) if state.tasks[each].status != "done")
     return f"It waits for {first!r}" + (f" and {task.unmet - 1:,} more." if task.unmet > 1 else ".")
+
+
+def _advice(state: State, reader: Agent | None, task: Task, to_a_manager: str, errand: str) -> str:
+    if state.ended:
+        return ""
+    if reader is None or may(reader, "task.manage", task.queue):
+        return f" {to_a_manager}"
+    return f" Only an agent with task.manage on its queue, such as an operator, can {errand}."
 
 
 def why_passed_over(state: State, task: Task, blocker: Hold) -> str:
@@ -97,14 +110,16 @@ def _lease_in_the_way(state: State, task: Task, steps: Steps, blocker: Hold | No
 
 def _describe_all(turn: Turn, tasks: list[Task], *, body: bool = False, result: bool = False) -> list[Answer]:
     state, steps = turn.state, Steps(_EXPLAINING_STEPS)
-    described = [describe_task(state, task, turn.now_ms, body=body, result=result) for task in tasks]
+    described = [describe_task(state, task, turn.now_ms, turn.agent, body=body, result=result) for task in tasks]
     for task, fields in zip(tasks, described, strict=True):
         if task.status == "ready" and task.leases:
             fields |= present(why=_lease_in_the_way(state, task, steps))
     return described
 
 
-def describe_task(state: State, task: Task, now_ms: int = 0, *, body: bool = False, result: bool = False) -> Answer:
+def describe_task(
+    state: State, task: Task, now_ms: int = 0, reader: Agent | None = None, *, body: bool = False, result: bool = False
+) -> Answer:
     described: Answer = {
         "id": task.id,
         "title": task.title,
@@ -115,23 +130,33 @@ def describe_task(state: State, task: Task, now_ms: int = 0, *, body: bool = Fal
     if task.status in ("claimed", "done"):
         described["agent"] = task.holder
     elif task.status == "blocked":
-        described |= present(why=why(state, task, now_ms), stuck_on=task.stuck_on, retry_ms=retry_ms(state, task))
-        described |= present(unfunded=True if task.unfunded else None)
+        described |= present(why=why(state, task, now_ms, reader), stuck_on=task.stuck_on)
+        described |= present(retry_ms=retry_ms(state, task), unfunded=True if task.unfunded else None)
+    if task.assignee:
+        described |= present(assignee=task.assignee, why=why(state, task, now_ms, reader))
+    if task.id in state.redone:
+        described["redone_as"] = state.redone[task.id]
     if task.attempts:
         described["attempts"] = [
             {"fence": each.fence, "agent": each.agent, "cause": each.cause, "reason": each.reason}
             | ({FROM_RECORDS: [each.ended]} if body and each.reason and each in task.attempts[-_WHOLE_REASONS:] else {})
             for each in task.attempts
         ]
-    sources = []
     if body:
+        # The records come first, since their title, queue and priority may be out of date.
+        described = {"id": task.id} | as_it_stands(task) | described
         described |= {"after": list(task.after), "max_attempts": task.max_attempts}
-        sources.append(task.posted)
     if result and task.status == "done":
-        sources.append(task.changed)
-    if sources:
-        described[FROM_RECORDS] = sources
+        described[FROM_RECORDS] = [*described.get(FROM_RECORDS, ()), task.changed]
     return described
+
+
+def as_it_stands(task: Task) -> Answer:
+    """What a task was posted with, and over that whatever has been updated since."""
+    if task.updated_by is None:
+        return {FROM_RECORDS: [task.posted]}
+    now = {"title": task.title, "queue": task.queue, "priority": task.priority, "updated_by": task.updated_by}
+    return {FROM_RECORDS: [task.posted, task.rewritten] if task.rewritten else [task.posted], **now}
 
 
 def describe_dependency(state: State, task_id: str) -> Answer:

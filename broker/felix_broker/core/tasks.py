@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from felix_broker.core import claims, limits
+from felix_broker.core.agents import can_claim, find_agent
 from felix_broker.core.artifacts import find_artifact, text_fields, text_names
 from felix_broker.core.commands import (
     AnyCase,
@@ -30,8 +31,12 @@ from felix_broker.core.ordering import dependency_order
 from felix_broker.core.records import LogRecord, TaskMoved, TaskPosted, TaskRequeued
 from felix_broker.core.rules import CARRIED, Decision, Turn, decides, folds
 from felix_broker.core.state import State, Task
+from felix_broker.core.task_reads import why
 
-CARRIED["task_posted"] = ("by", "title", "queue", "priority", "meta", "leases", *text_names("body"))
+CARRIED["task_posted"] = ("by", "title", "queue", "priority", "meta", "leases", "redo_of", *text_names("body"))
+
+Priority = Annotated[Literal["high", "normal", "low"], AnyCase]
+Dependencies = Annotated[tuple[Key, ...], Field(max_length=limits.DEPENDENCIES_PER_TASK), OneOrMany]
 
 
 class TaskSpec(WithBudget):
@@ -40,12 +45,13 @@ class TaskSpec(WithBudget):
     body_ref: Ref | None = None
     id: Key | None = None
     queue: Name = "default"
-    priority: Annotated[Literal["high", "normal", "low"], AnyCase] = "normal"
-    after: Annotated[tuple[Key, ...], Field(max_length=limits.DEPENDENCIES_PER_TASK), OneOrMany] = ()
+    priority: Priority = "normal"
+    after: Dependencies = ()
     leases: LeaseKeys = ()
     max_attempts: Annotated[int, Field(ge=1, le=limits.ATTEMPTS_PER_TASK)] = 3
     timeout_s: Timeout = 3_600
     meta: Meta | None = None
+    assignee: Name | None = None
 
 
 class PostTasks(Command):
@@ -69,21 +75,17 @@ class AboutTask(Command):
 @decides("task.post")
 def task_post(turn: Turn, command: PostTasks) -> Decision:
     state, specs = turn.state, command.tasks
-    queues = {spec.queue for spec in specs}
-    for queue in sorted(queues):
-        turn.require("task.post", queue)
-    if len(queues | state.movable.keys()) > limits.QUEUES:
-        raise Refused("too_large", f"A run may have at most {limits.QUEUES} queues. Use one that it has.")
+    require_queues(turn, {spec.queue for spec in specs})
     listed = {spec.id for spec in specs if spec.id}
     new = list(_new_tasks(turn, command, listed))
     if command.check_only:
         return Decision([], {"new": len(new), "room": _room(state)})
-    _require_room(state, len(new))
+    require_room(state, len(new))
     ids, records, budgets = [spec.id for spec in specs], list[LogRecord](), list[LogRecord]()
     for offset, index in enumerate(new, state.offset + 1):
         spec = specs[index]
-        ids[index] = task_id = spec.id or _new_id(state, offset, listed)
-        records.append(_posted(state, task_id, spec))
+        ids[index] = task_id = spec.id or new_id(state, offset, listed)
+        records.append(posted_record(state, task_id, spec))
         if spec.budget_microusd is not None or spec.budget_tokens is not None:
             budgets += spec.budget_records(f"task/{task_id}")
     return Decision(records + budgets, {"tasks": ids})
@@ -106,19 +108,36 @@ def _new_tasks(turn: Turn, command: PostTasks, listed: set[str]) -> Iterator[int
             find_artifact(state, spec.body_ref)
         if spec.leases:
             require_grant(turn, spec.leases)
+        if spec.assignee:
+            require_taker(state, spec.assignee, spec.queue)
         yield index
+
+
+def require_queues(turn: Turn, queues: set[str]) -> None:
+    for queue in sorted(queues):
+        turn.require("task.post", queue)
+    if len(queues | turn.state.movable.keys()) > limits.QUEUES:
+        raise Refused("too_large", f"A run may have at most {limits.QUEUES} queues. Use one that it has.")
+
+
+def require_taker(state: State, name: str, queue: str) -> None:
+    """A task that its assignee cannot claim would wait for ever."""
+    agent = find_agent(state, name)
+    if not can_claim(agent, queue):
+        hindrance = "was revoked" if agent.revoked else f"({agent.role}) may not claim from the queue {queue!r}"
+        raise Refused("invalid", f"assignee: {name} {hindrance}. Choose another agent.", {"agent": name})
 
 
 def _room(state: State) -> int:
     return limits.OPEN_TASKS - sum(state.counts[status] for status in ("blocked", "ready", "claimed"))
 
 
-def _require_room(state: State, count: int) -> None:
+def require_room(state: State, count: int) -> None:
     if count > _room(state):
         raise Refused("too_large", f"A run may have at most {limits.OPEN_TASKS:,} open tasks. Wait for some to end.")
 
 
-def _new_id(state: State, offset: int, listed: set[str]) -> str:
+def new_id(state: State, offset: int, listed: set[str]) -> str:
     task_id = f"t-{offset}"
     while task_id in state.tasks or task_id in listed:
         task_id += "x"
@@ -137,7 +156,7 @@ def _require_same(task: Task, spec: TaskSpec) -> None:
         raise Refused("conflict", message, {"task": task.id})
 
 
-def _posted(state: State, task_id: str, spec: TaskSpec) -> TaskPosted:
+def posted_record(state: State, task_id: str, spec: TaskSpec) -> TaskPosted:
     record: TaskPosted = {
         "kind": "task_posted",
         "task": task_id,
@@ -155,6 +174,8 @@ def _posted(state: State, task_id: str, spec: TaskSpec) -> TaskPosted:
         record["leases"] = list(spec.leases)
     if spec.meta:
         record["meta"] = spec.meta
+    if spec.assignee:
+        record["assignee"] = spec.assignee
     if spec.id:
         record["digest"] = _digest(spec)
     return record
@@ -162,29 +183,36 @@ def _posted(state: State, task_id: str, spec: TaskSpec) -> TaskPosted:
 
 @decides("task.manage", "closes")
 def task_cancel(turn: Turn, command: AboutTask) -> Decision:
-    task = _managed(turn, command.task)
+    task = managed_task(turn, command.task)
     if task.status == "done":
-        raise Refused("conflict", f"Task {task.id!r} is already done, and its result stands.", {"status": "done"})
+        message = f"Task {task.id!r} is already done, and its result stands.{redo_advice(turn, task)}"
+        raise Refused("conflict", message, {"status": "done"})
     records: list[LogRecord] = [] if task.status == "cancelled" else [{"kind": "task_cancelled", "task": task.id}]
     return Decision(records, {"task": task.id, "status": "cancelled"})
 
 
 @decides("task.manage")
 def task_requeue(turn: Turn, command: AboutTask) -> Decision:
-    task = _managed(turn, command.task)
+    task = managed_task(turn, command.task)
     if task.status not in ("dead", "cancelled") and not task.unfunded:
         message = f"Task {task.id!r} is {task.status}. Only a dead or cancelled task can be requeued."
-        raise Refused("conflict", message, {"status": task.status})
-    _require_room(turn.state, 1)
+        advice = f" {why(turn.state, task, reader=turn.agent)}" if task.stuck_on else redo_advice(turn, task)
+        raise Refused("conflict", message + advice, {"status": task.status})
+    require_room(turn.state, 1)
     status = starting_status(turn.state, task.after)
     requeued: TaskRequeued = {"kind": "task_requeued", "task": task.id, "status": status}
     return Decision([requeued], {"task": task.id, "status": status})
 
 
-def _managed(turn: Turn, task_id: str) -> Task:
+def managed_task(turn: Turn, task_id: str) -> Task:
     task = find_task(turn.state, task_id)
     turn.require("task.manage", task.queue)
     return task
+
+
+def redo_advice(turn: Turn, task: Task) -> str:
+    can_redo = task.status == "done" and task.id not in turn.state.redone and turn.may("task.post", task.queue)
+    return " To send it back, redo it with your feedback." if can_redo else ""
 
 
 @folds
@@ -202,9 +230,18 @@ def task_posted(state: State, record: TaskPosted) -> None:
         posted=offset,
         changed=offset,
         leases=tuple(record.get("leases", ())),
+        assignee=record.get("assignee"),
     )
     enter(state, task)
     move(state, task, sys.intern(record["status"]), offset)
+    if old := record.get("redo_of"):
+        state.redone[old] = task.id
+        state.live.outdated.update({(each, old): None for each in not_started(state, old)})
+
+
+def not_started(state: State, task_id: str) -> list[str]:
+    """Of the tasks that come after this one."""
+    return [each for each in state.dependents.get(task_id, ()) if state.tasks[each].status != "claimed"]
 
 
 @folds

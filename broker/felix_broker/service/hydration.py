@@ -5,7 +5,7 @@ from typing import Any
 
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
-from felix_broker.core.rules import CARRIED, FROM_RECORDS, RECORD_RANGE, TOKENS, Answer, Record
+from felix_broker.core.rules import FROM_RECORDS, RECORD_RANGE, TOKENS, Answer, Record, carry
 from felix_broker.store.log import RunLog
 
 Mint = Callable[[str, str, str, float | None], str]
@@ -60,9 +60,7 @@ class Hydrator:
         for name, value in fields.items():
             if name == FROM_RECORDS:
                 for record in map(find, value):
-                    for carried in CARRIED[record["kind"]]:
-                        if carried in record:
-                            filled[carried] = record[carried]
+                    carry(record, filled)
             elif name == TOKENS:
                 for kind, credential in value["credentials"].items():
                     token = self._mint(kind, credential, fields.get("name", kind), value["expires_s"])

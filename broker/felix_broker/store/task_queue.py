@@ -1,5 +1,7 @@
 """The task stream: each ready task is an offer, handed out by a durable consumer for its queue and priority.
 
+A task with an assignee is not for handing out, and has none.
+
 The writer keeps a window of offers in hand, and a claim takes the tasks whose offers it holds. An offer is acknowledged
 once the log shows that its task left `ready`. The stream is in memory, and is made again from the state on load.
 """
@@ -13,6 +15,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from nats.js import api
 from nats.js.errors import NotFoundError
@@ -29,6 +32,14 @@ _ACK_WAIT_S = 86_400
 _RETRY_S = 1
 
 log = logging.getLogger(__name__)
+
+
+class _Offer(NamedTuple):
+    offset: int
+    """Of the record that readied the task."""
+    task: Task
+    line: str
+    """`QUEUE.PRIORITY` as they were then. An update may have changed the task's own since."""
 
 
 @dataclass(slots=True)
@@ -55,11 +66,11 @@ class TaskQueue:
         self._prefix = f"felix.tasks.{run.tenant}.{run.run_id}"
         self._on_offer = on_offer
         self._require_lease = require_lease
-        self._ready: dict[str, tuple[int, Task]] = {}
-        """By task, the offset that readied it, as far as the log is acknowledged."""
-        self._unsent: deque[tuple[int, Task]] = deque()
+        self._ready: dict[str, _Offer] = {}
+        """By task, as far as the log is acknowledged."""
+        self._unsent: deque[_Offer] = deque()
         self._hand: dict[int, tuple[str, _Group]] = {}
-        self._groups: dict[tuple[str, str], _Group] = {}
+        self._groups: dict[str, _Group] = {}
         self._work = asyncio.Event()
         self._sound = False
         self._rebuild_wanted = True
@@ -107,7 +118,7 @@ class TaskQueue:
             stored = (await self._link.jetstream.stream_info(self.stream, f"{self._prefix}.>")).state.subjects or {}
         except NotFoundError:
             stored = {}
-        wanted = Counter(self._subject(task) for _, task in self._ready.values())
+        wanted = Counter(self._subject(offer.line) for offer in self._ready.values())
         return [
             f"tasks: {subject} holds {stored.get(subject, 0)} offers for {wanted[subject]} ready tasks"
             for subject in sorted(stored.keys() | wanted.keys())
@@ -118,16 +129,16 @@ class TaskQueue:
         fresh = []
         for task in tasks:
             known = self._ready.get(task.id)
-            if known is not None and known[0] != task.changed:
+            if known is not None and known.offset != task.changed:
                 del self._ready[task.id]
-                if known[0] in self._hand:
-                    self._acknowledge(*self._hand.pop(known[0]))
-            if task.status == "ready" and task.id not in self._ready:
-                self._ready[task.id] = offer = (task.changed, task)
+                if known.offset in self._hand:
+                    self._acknowledge(*self._hand.pop(known.offset))
+            if task.status == "ready" and task.id not in self._ready and not task.assignee:
+                self._ready[task.id] = offer = _Offer(task.changed, task, f"{task.queue}.{task.priority}")
                 fresh.append(offer)
         if fresh:
             # Claims go by this order, so the offer that they need next must never be stuck behind a full window.
-            self._unsent += sorted(fresh, key=lambda offer: offer[0])
+            self._unsent += sorted(fresh, key=lambda offer: offer.offset)
             self._work.set()
 
     async def _catch_up(self) -> None:
@@ -136,7 +147,7 @@ class TaskQueue:
             await self._start_over()
         while self._unsent:
             batch = [self._unsent.popleft() for _ in range(min(len(self._unsent), streams.BATCH_MESSAGES))]
-            if batch := [offer for offer in batch if self._ready.get(offer[1].id) is offer]:
+            if batch := [offer for offer in batch if self._ready.get(offer.task.id) is offer]:
                 await self._publish(batch)
         if rebuilding and not self._rebuild_wanted:
             self._sound, self.delivered_at = True, time.monotonic()
@@ -151,27 +162,28 @@ class TaskQueue:
         )
         await streams.ensure_stream(self._link, config)
         await self.delete()
-        self._unsent = deque(sorted(self._ready.values(), key=lambda offer: offer[0]))
+        self._unsent = deque(sorted(self._ready.values(), key=lambda offer: offer.offset))
 
-    async def _publish(self, offers: list[tuple[int, Task]]) -> None:
-        for _, task in offers:
-            if (task.queue, task.priority) not in self._groups:
-                await self._add_group(task)
+    async def _publish(self, offers: list[_Offer]) -> None:
+        for offer in offers:
+            if offer.line not in self._groups:
+                await self._add_group(offer.line)
         messages = [
-            (self._subject(task), b'{"task":%b,"offset":%d}' % (to_json(task.id), offset)) for offset, task in offers
+            (self._subject(line), b'{"task":%b,"offset":%d}' % (to_json(task.id), offset))
+            for offset, task, line in offers
         ]
         self._require_lease()
         await streams.publish_batch(self._link, messages)
 
-    async def _add_group(self, task: Task) -> None:
-        group = _Group(f"{self._run.run_id}_{task.queue}_{task.priority}", streams.private_inbox())
+    async def _add_group(self, line: str) -> None:
+        group = _Group(f"{self._run.run_id}_{line.replace('.', '_')}", streams.private_inbox())
         config = api.ConsumerConfig(
-            durable_name=group.consumer, filter_subject=self._subject(task), ack_wait=_ACK_WAIT_S, max_ack_pending=-1
+            durable_name=group.consumer, filter_subject=self._subject(line), ack_wait=_ACK_WAIT_S, max_ack_pending=-1
         )
         self._require_lease()
         await self._link.jetstream.add_consumer(self.stream, config)
         group.listener = self._link.listen(group.inbox, partial(self._receive, group))
-        self._groups[task.queue, task.priority] = group
+        self._groups[line] = group
         self._pull(group)
 
     def _receive(self, group: _Group, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
@@ -182,13 +194,13 @@ class TaskQueue:
         self.delivered_at = time.monotonic()
         offer = from_json(data)
         known = self._ready.get(offer["task"])
-        if known is None or known[0] != offer["offset"]:
+        if known is None or known.offset != offer["offset"]:
             self._acknowledge(reply.decode(), group)
             return
-        if known[0] in self._hand:
+        if known.offset in self._hand:
             group.promised -= 1
-        self._hand[known[0]] = (reply.decode(), group)
-        self._on_offer(known[1])
+        self._hand[known.offset] = (reply.decode(), group)
+        self._on_offer(known.task)
 
     def _acknowledge(self, subject: str, group: _Group) -> None:
         self._link.send(subject)
@@ -207,8 +219,8 @@ class TaskQueue:
         self._groups.clear()
         self._hand.clear()
 
-    def _subject(self, task: Task) -> str:
-        return f"{self._prefix}.{task.queue}.{task.priority}"
+    def _subject(self, line: str) -> str:
+        return f"{self._prefix}.{line}"
 
     async def _consumers(self) -> list[str]:
         names: list[str] = []

@@ -26,6 +26,7 @@ const URGENCY_BY_CODE = STATUSES.map((status) => URGENCY.indexOf(status));
 
 export class Graph {
   #layers = new Layers();
+  #revision = 0;
 
   /**
    * @param {import("./surface.js").Surface} surface
@@ -39,6 +40,7 @@ export class Graph {
     }
     const wide = width >= 620;
     const area = { x: MARGIN_PX, y: MARGIN_PX, w: width - 2 * MARGIN_PX, h: height - 2 * MARGIN_PX - LEGEND_PX };
+    if (this.#revision !== outline.revision) [this.#layers, this.#revision] = [new Layers(), outline.revision];
     this.#layers.extend(outline, Math.max(2, Math.floor(wide ? area.w / 140 : area.h / 62)));
     const nodes = arrange(this.#layers.layers.filter(Boolean), area, wide).filter(
       ({ members }) => members[0] < runState.taskCount,

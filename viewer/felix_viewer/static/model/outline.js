@@ -6,6 +6,10 @@ import { mark, marksWith } from "./sentence_table.js";
 /** @typedef {{offset: number, time_ms: number, by: string | null, kind: string, [field: string]: any}} LogRecord */
 /** @typedef {{id: string, title: string, queue: string, posted: number, after: string[]}} TaskRow */
 /**
+ * A change to a task's row. One that moves it behind a redo has `old` and `new`.
+ * @typedef {{offset: number, task: string, title?: string, queue?: string, after?: string[], old?: string, new?: string}} Edit
+ */
+/**
  * A stretch of the outline as the gateway sends it. Columns are base64, and lists hold only what is new.
  * @typedef {object} OutlinePage
  * @property {string} kind
@@ -16,6 +20,7 @@ import { mark, marksWith } from "./sentence_table.js";
  * @property {string[]} agents
  * @property {string[]} keys
  * @property {[string, string, string, number, string[]][]} tasks
+ * @property {Edit[]} edits
  * @property {[number, number, number, boolean][]} settlements
  */
 
@@ -52,8 +57,12 @@ export class Outline {
   kinds = new Names();
   agents = new Names();
   keys = new Names();
-  /** @type {TaskRow[]} In the order of posting. A task's number is its index plus 1. */
+  /** @type {TaskRow[]} In the order of posting, as of `editTo`. A task's number is its index plus 1. */
   tasks = [];
+  /** @type {Edit[]} */
+  edits = [];
+  /** Changes whenever a row of `tasks` does. */
+  revision = 0;
   /** @type {Map<string, number>} */
   taskNumbers = new Map();
   /** @type {[number, number][]} The offset of each settlement, with the micro-dollars that the run had spent by then. */
@@ -71,14 +80,18 @@ export class Outline {
 
   /** @type {Map<number, number>} */
   #estimates = new Map();
+  /** @type {TaskRow[]} For each edit that is applied, the row that it replaced. */
+  #replaced = [];
 
   /** @param {LogRecord} record The one after `head`. */
   add(record) {
     const { offset, kind } = record;
     this.#reserve(offset);
     if (kind === "task_posted") {
-      const title = [...record.title].slice(0, TITLE_CHARS).join("");
-      this.#addTask([record.task, title, record.queue, offset, record.after ?? []]);
+      this.#addTask([record.task, shortened(record.title), record.queue, offset, record.after ?? []]);
+    } else if (kind === "task_updated" || kind === "task_relinked") {
+      const { task, title, queue, after, old } = record;
+      this.edits.push({ offset, task, title: title && shortened(title), queue, after, old, new: record.new });
     }
     if (kind === "spend_settled") this.#addSettlement([offset, record.reservation, record.microusd, record.estimate]);
     const agent = record.agent ?? record.by;
@@ -104,8 +117,22 @@ export class Outline {
     for (const name of page.agents) this.agents.add(name);
     for (const key of page.keys) this.keys.add(key);
     for (const row of page.tasks) this.#addTask(row);
+    for (const edit of page.edits) this.edits.push(edit);
     for (const settlement of page.settlements) this.#addSettlement(settlement);
     this.#advance(this.head + time.length);
+  }
+
+  /** Makes each task's row what it was at an offset. @param {number} offset */
+  editTo(offset) {
+    const [edits, replaced] = [this.edits, this.#replaced];
+    while (edits[replaced.length - 1]?.offset > offset) this.#setRow(/** @type {TaskRow} */ (replaced.pop()));
+    while (edits[replaced.length]?.offset <= offset) {
+      const edit = edits[replaced.length];
+      const row = this.task(edit.task);
+      const after = edit.after ?? row.after.map((each) => (each === edit.old ? (edit.new ?? each) : each));
+      replaced.push(row);
+      this.#setRow({ ...row, title: edit.title ?? row.title, queue: edit.queue ?? row.queue, after });
+    }
   }
 
   /** @param {string} id */
@@ -157,6 +184,12 @@ export class Outline {
     this.taskNumbers.set(id, this.tasks.push({ id, title, queue, posted, after }));
   }
 
+  /** @param {TaskRow} row */
+  #setRow(row) {
+    this.tasks[(this.taskNumbers.get(row.id) ?? 0) - 1] = row;
+    this.revision++;
+  }
+
   /** @param {[number, number, number, boolean]} settlement */
   #addSettlement([offset, reservation, microusd, estimate]) {
     const spent = (this.spend.at(-1)?.[1] ?? 0) + microusd - (this.#estimates.get(reservation) ?? 0);
@@ -192,6 +225,11 @@ export class Outline {
 export function grown(column, larger) {
   larger.set(column);
   return larger;
+}
+
+/** @param {string} title */
+function shortened(title) {
+  return [...title].slice(0, TITLE_CHARS).join("");
 }
 
 /** @param {string} base64 */

@@ -168,6 +168,7 @@ export class Player extends EventTarget {
     if (!near) runState = new RunState(this.outline, snapshot);
     for (const record of await this.#archive.range(runState.offset + 1, offset)) runState.fold(record);
     const beat = this.outline.beat[offset];
+    this.outline.editTo(offset);
     this.#update({ runState, beat: this.mode === "playing" ? Math.max(this.beat, beat) : beat });
   }
 

@@ -54,7 +54,8 @@ export const STATUSES = ["blocked", "ready", "claimed", "done", "dead", "cancell
 const UNITS = /** @type {const} */ (["microusd", "tokens"]);
 const ZERO = "0".charCodeAt(0);
 
-/** @type {Map<string, Status>} The others have theirs in the record. */
+const SAY_THEIR_STATUS = new Set(["task_posted", "task_requeued", "task_updated", "task_relinked"]);
+/** @type {Map<string, Status>} */
 const STATUS_AFTER = new Map([
   ["task_ready", "ready"],
   ["task_claimed", "claimed"],
@@ -166,7 +167,7 @@ export class RunState {
   /** @param {LogRecord} record */
   #foldTask(record) {
     const { kind, task } = record;
-    const status = kind === "task_posted" || kind === "task_requeued" ? record.status : STATUS_AFTER.get(kind);
+    const status = SAY_THEIR_STATUS.has(kind) ? record.status : STATUS_AFTER.get(kind);
     if (status === undefined) return;
     const index = (this.outline.taskNumbers.get(task) ?? 0) - 1;
     if (kind !== "task_posted") this.counts[STATUSES[this.statuses[index]]]--;

@@ -43,7 +43,7 @@ function taskDetail(page, id) {
   if (!status) return [h("h2", {}, task.title), notYet(page, "posted", task.posted)];
   const latest = (/** @type {string} */ kind) =>
     page.record(outline.find({ task: id, kinds: [kind] }, { from: offset, limit: 1 })[0]);
-  const [posted, claim] = [page.record(task.posted), latest("task_claimed")];
+  const [posted, claim] = [asItStands(page, task), latest("task_claimed")];
   const requeueable = (status === "dead" || status === "cancelled") && page.may("task.manage");
   const { retryMs, unfunded } = holdUp(page, id);
   const badges = [pill(status, unfunded ? "out of budget" : retryMs ? "retrying" : status), mono(id)];
@@ -52,6 +52,9 @@ function taskDetail(page, id) {
     requeueable && h("div", { key: "requeue" }, h("button.primary", { onclick: () => requeue(page, id) }, "Requeue")),
     facts([
       ["posted by", posted?.by && link(page, "agent", posted.by)],
+      ["updated by", posted?.updatedBy && link(page, "agent", posted.updatedBy)],
+      ["redo of", posted?.redo_of && link(page, "task", posted.redo_of)],
+      ["assignee", posted?.assignee && link(page, "agent", posted.assignee)],
       [status === "claimed" ? "claimed by" : "last claimed by", claim?.by && link(page, "agent", claim.by)],
       ["attempt", claim && posted && `${claim.attempt} of ${posted.max_attempts}`],
       ["next attempt", retryMs ? clock(retryMs) : undefined],
@@ -66,6 +69,23 @@ function taskDetail(page, id) {
     related(page, "Needs", task.after, (each) => taskRow(page, each)),
     history(page, { task: id }),
   ];
+}
+
+/**
+ * A task's post, with its updates up to the playhead laid over it. Nothing until all of them are at hand.
+ * @param {Page} page
+ * @param {import("../model/outline.js").TaskRow} task
+ */
+function asItStands(page, task) {
+  const { outline, offset } = page.player;
+  const updates = outline.find({ task: task.id, kinds: ["task_updated"] }, { from: offset }).reverse();
+  const [posted, ...edits] = [task.posted, ...updates].map((at) => page.record(at));
+  return edits.reduce((before, edit) => {
+    if (!before || !edit) return undefined;
+    const rewritten = ("body" in edit || "body_ref" in edit) && { body: undefined, body_ref: undefined };
+    const assignee = edit.unassigned ? undefined : (edit.assignee ?? before.assignee);
+    return { ...before, ...rewritten, ...edit, assignee, by: before.by, updatedBy: edit.by };
+  }, posted);
 }
 
 /**

@@ -13,8 +13,9 @@ const ORDER = ["claimed", "dead", "ready", "blocked", "done", "cancelled"];
 export function tasksTab({ page, top, list }) {
   const { player } = page;
   let [query, only] = ["", ""];
-  /** @type {boolean[]} Whether each task fits the query. A task's title never changes, so each is read once. */
+  /** @type {boolean[]} Whether each task fits the query. Each is read once, until some task is edited. */
   let fits = [];
+  let revision = 0;
 
   /** @param {string} text */
   function search(text) {
@@ -31,6 +32,7 @@ export function tasksTab({ page, top, list }) {
   function indexes() {
     const { statuses, taskCount, counts } = player.runState;
     const { reach } = list;
+    if (revision !== player.outline.revision) [fits, revision] = [[], player.outline.revision];
     while (query && fits.length < taskCount) {
       const { id, title } = player.outline.tasks[fits.length];
       fits.push(id.toLowerCase().includes(query) || title.toLowerCase().includes(query));

@@ -1,0 +1,138 @@
+"""CSV with a row of headings: a spreadsheet of one's own, or Jira's export."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from agents_run.files.values import FileError, Object
+from agents_tool.task_files.items import Item, TaskList, progress_of, sections, word
+from agents_tool.task_files.specs import own_fields
+from felix_broker.core.errors import Refused
+from felix_broker.core.wording import listed
+
+_DELIMITERS = ",;\t"
+_SEPARATOR_LINE = re.compile(r'\s*"?sep=([,;\t])"?\n', re.IGNORECASE)
+_CELL_CHARS = 2**31 - 1
+_HEADINGS = {
+    "title": "title summary task taskname name subject",
+    "id": "issuekey key id taskid number",
+    "body": "body description details notes",
+    "criteria": "acceptancecriteria customfieldacceptancecriteria",
+    "status": "status state statuscategory resolution",
+    "ticked": "done completed",
+    "priority": "priority",
+    "after": "after dependson dependencies blockedby inwardissuelinkblocks",
+    "blocks": "blocks outwardissuelinkblocks",
+    "labels": "labels tags",
+    "number": "issueid",
+    "timeout_s": "timeout timeouts",
+    **{name: word(name) for name in ("queue", "leases", "budget", "budget_tokens", "max_attempts")},
+}
+"""What each column may be called. For a title and an id, the first of these that the file has is taken."""
+_COLUMNS = {heading: column for column, headings in _HEADINGS.items() for heading in headings.split()}
+_OWN_FIELDS = ("queue", "budget", "budget_tokens", "max_attempts", "timeout_s")
+_NOT_TICKED = ("", "no", "n", "false", "0")
+
+
+def has_headings(text: str) -> bool:
+    """Whether a text that has no name to go by begins as a table does, and not as a title with a comma in it."""
+    if _SEPARATOR_LINE.match(text):
+        return True
+    cells = _heading_cells(text)[1]
+    known = [_COLUMNS[word(cell)] for cell in cells if word(cell) in _COLUMNS]
+    if len(cells) == 1:
+        return word(cells[0]) == "title"
+    return len(known) > 1 or (bool(known) and not any(cell.startswith(" ") for cell in cells))
+
+
+def read_csv(text: str) -> TaskList:
+    if said := _SEPARATOR_LINE.match(text):
+        text = "\n" * said[0].count("\n") + text[said.end() :]
+    rows = _rows(text, said[1] if said else _heading_cells(text)[0])
+    line, headings = next(rows, (1, ["title"]))
+    places = _places(line, headings)
+    items, links = [], list[tuple[list[str], list[str]]]()
+    for line, cells in rows:
+        if any(cell.strip() for cell in cells[len(headings) :]):
+            problem = f"this row has {len(cells)} cells, and there are {len(headings)} headings."
+            raise FileError(line, f"{problem} Put quotes around a text that holds the separator.")
+        row = defaultdict[str, list[str]](list)
+        for column, indexes in places.items():
+            row[column] = [cells[at].strip() for at in indexes if at < len(cells) and cells[at].strip()]
+        items.append(_item(line, row))
+        links.append((row["number"], _split(row["blocks"])))
+    _follow_links(items, links)
+    is_jira = "issuekey" in map(word, headings)
+    read = {at for indexes in places.values() for at in indexes}
+    unread = list(dict.fromkeys(name for at, name in enumerate(headings) if at not in read and name.strip()))
+    notes = [f"Passed over these columns: {listed(unread)}."] if unread and not is_jira else []
+    return TaskList("jira" if is_jira else "csv", items, notes, is_extract=is_jira)
+
+
+def _heading_cells(text: str) -> tuple[str, list[str]]:
+    """The separator that makes the most of the first row known headings, and the cells that it gives."""
+    first = re.search(r"^.*\w.*", text[:100_000], re.MULTILINE)
+    splits = [(each, next(csv.reader([first[0] if first else " "], delimiter=each))) for each in _DELIMITERS]
+    return max(splits, key=lambda split: (sum(word(cell) in _COLUMNS for cell in split[1]), len(split[1])))
+
+
+def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(_CELL_CHARS)
+    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, skipinitialspace=True), 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        advice = 'Put the whole cell in quotes, and write a quote inside it as "".'
+        raise FileError(line, f"a quote in this row is not closed where its cell ends. {advice}") from None
+
+
+def _places(line: int, headings: list[str]) -> dict[str, list[int]]:
+    """Jira repeats a column for each of its values."""
+    names, places = list(map(word, headings)), dict[str, list[int]]()
+    for column, accepted in _HEADINGS.items():
+        found = [at for heading in accepted.split() for at, name in enumerate(names) if name == heading]
+        places[column] = found[:1] if column in ("title", "id") else found
+    if not places["title"]:
+        problem = f"the first row must name the columns, one of them `title` or `summary`. It has {listed(headings)}."
+        raise FileError(line, f"{problem} For one title a line, pass --format lines.")
+    return places
+
+
+def _item(line: int, row: defaultdict[str, list[str]]) -> Item:
+    body = sections(*(("", each) for each in row["body"]), *(("Acceptance criteria", each) for each in row["criteria"]))
+    item = Item(line, "".join(row["title"]), "".join(row["id"]), body, priority=next(iter(row["priority"]), ""))
+    progress = {progress_of(each) for each in row["status"]}
+    if "finished" in progress or any(each.lower() not in _NOT_TICKED for each in row["ticked"]):
+        item.progress = "finished"
+    elif "deferred" in progress:
+        item.progress = "deferred"
+    item.after, item.labels = _split(row["after"]), _split(row["labels"])
+    given: dict[str, str | list[str]] = {name: row[name][0] for name in _OWN_FIELDS if row[name]}
+    given |= {"leases": _split(row["leases"])} if row["leases"] else {}
+    try:
+        item.fields = own_fields(Object(line, given.items()))
+    except Refused as refusal:
+        raise FileError(line, refusal.message) from None
+    return item
+
+
+def _split(cells: list[str]) -> list[str]:
+    return [each.strip() for cell in cells for each in re.split(r"[,;\n]", cell) if each.strip()]
+
+
+def _follow_links(items: list[Item], links: list[tuple[list[str], list[str]]]) -> None:
+    """A link may be given at either end, and by Jira's number in place of the key."""
+    by_name = {number: item for item, (numbers, _) in zip(items, links, strict=True) for number in numbers}
+    by_name |= {item.id.casefold(): item for item in items if item.id}
+    for item in items:
+        named = [[each] if each.casefold() in by_name else each.split() for each in item.after]
+        item.after = [by_name[each].id if each in by_name else each for group in named for each in group]
+    for item, (_, blocked) in zip(items, links, strict=True):
+        for name in blocked:
+            if item.id and name.casefold() in by_name:
+                by_name[name.casefold()].after.append(item.id)
