@@ -51,6 +51,17 @@ def open_admin(
     return connect_admin(token, patience_s=patience_s)
 
 
+def token_of_a_person(tenant: str | None) -> str:
+    """An admin token, for what no agent may do even by accident: it never falls back from an agent to the home."""
+    if _agent():
+        raise Refused("denied", f"This command runs for the agent {_agent()}. Only a person may do this.")
+    if _variable() and (identity := read_token(find_token())).kind != "admin":
+        raise Refused(
+            "denied", f"{_variable()} holds the token of {identity.name}, and this takes an admin's. Unset it."
+        )
+    return _token(tenant, None)
+
+
 @asynccontextmanager
 async def open_run(
     run: str, tenant: str | None, *, patient: bool = False, load_texts: bool = True

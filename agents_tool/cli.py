@@ -29,9 +29,11 @@ from agents_tool.commands import (
     lease,
     log,
     message,
+    notify,
     run,
     stack,
     task,
+    transcript,
     view,
 )
 from agents_tool.output import print_json, warn
@@ -72,9 +74,11 @@ _COMMANDS: list[click.Command] = [
     lease.group,
     message.group,
     approval.group,
+    notify.group,
     attachment.group,
     budget.group,
     log.log,
+    transcript.transcript,
 ]
 _INTERRUPTED = 130
 

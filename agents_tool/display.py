@@ -1,11 +1,11 @@
 """Runs, agents, tasks, leases and budgets as a person reads them."""
 
-import shlex
 import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from agents_tool.output import Part, Styled, print_table, say, say_block
+from felix_broker.core import wording
 from felix_broker.core.durations import format_duration
 from felix_broker.core.money import UNITS, spoken
 from felix_broker.core.wording import counted, excerpt
@@ -37,15 +37,7 @@ _ATTEMPTS_IN_SUMMARY = 3
 
 
 def command_line(identity: "Identity", command: str, *arguments: str, options: str = "") -> str:
-    """A command about the identity's run that is safe to paste into a shell, whatever a task is called."""
-    words = ["agents-tool", command]
-    words += [] if identity.tenant == "default" else [f"--tenant={identity.tenant}"]
-    positional = [identity.run or "", *arguments]
-    if any(each.startswith("-") for each in positional):
-        words += [options, "--", shlex.join(positional)]
-    else:
-        words += [shlex.join(positional), options]
-    return " ".join(filter(None, words))
+    return wording.command_line(identity.tenant, identity.run or "", command, *arguments, options=options)
 
 
 def show_runs(runs: Sequence[Fields]) -> None:
@@ -55,8 +47,9 @@ def show_runs(runs: Sequence[Fields]) -> None:
         done, dead = f"{counts['done']:,}/{sum(counts.values()):,}", f"{counts['dead']:,}"
         state = Styled("ended", "dim") if run["ended"] else Styled("open", "green")
         cells: list[Part] = [run["run"], state, done, Styled(dead, "red" if counts["dead"] else "")]
+        cells += [spoken(run["spent_microusd"], "microusd"), Styled(",".join(run.get("attention", ())), "yellow")]
         rows.append([*cells, _ago(run["created_ms"]), excerpt(run["goal"], 60)])
-    print_table(["RUN", "STATE", "DONE", "DEAD", "CREATED", "GOAL"], rows)
+    print_table(["RUN", "STATE", "DONE", "DEAD", "SPENT", "ATTENTION", "CREATED", "GOAL"], rows)
 
 
 def show_run(run: Fields, identity: "Identity") -> None:
@@ -125,13 +118,14 @@ def show_budgets(budgets: Sequence[Fields]) -> None:
     print_table(["BUDGET", "LIMIT", "SPENT", "RESERVED", "LEFT"], rows)
 
 
-def show_approvals(approvals: Sequence[Fields]) -> None:
+def show_approvals(approvals: Sequence[Fields], *, with_runs: bool = False) -> None:
     rows: list[list[Part]] = []
     for each in approvals:
         answer = excerpt(each["answer"], 30) if "answer" in each else Styled("waiting", "yellow")
         asks = excerpt(f"{each.get('tool', '')} {each['question']}", 70)
-        rows.append([str(each["id"]), each["agent"], each.get("task", ""), _ago(each["time_ms"]), answer, asks])
-    print_table(["ID", "AGENT", "TASK", "ASKED", "ANSWER", "ASKS"], rows)
+        run = [each["run"]] if with_runs else []
+        rows.append([*run, str(each["id"]), each["agent"], each.get("task", ""), _ago(each["time_ms"]), answer, asks])
+    print_table([*["RUN"] * with_runs, "ID", "AGENT", "TASK", "ASKED", "ANSWER", "ASKS"], rows)
 
 
 def show_approval(approval: Fields, identity: "Identity") -> None:

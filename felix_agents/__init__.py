@@ -24,7 +24,9 @@ _MODULES = (
 
 # fmt: off
 if TYPE_CHECKING:
-    from agents_run.manifest.schema import AgentSpec, Budget, Limits, Manifest, McpServer, Price, SandboxSpec, Web
+    from agents_run.manifest.schema import (
+        AgentSpec, Budget, Limits, Manifest, McpServer, Notify, Price, SandboxSpec, Web,
+    )
     from agents_run.patterns.registry import AgentName, Options, PostOptions, Swarm, pattern
     from agents_run.runner.api import RunningSwarm, run_swarm, start_swarm
     from agents_run.runner.events import Event
@@ -41,7 +43,8 @@ if TYPE_CHECKING:
     from felix_broker.client.dicts import (
         Acknowledged, AgentStatus, AgentSummary, AgentTokens, ApprovalAnswer, Attempt, BudgetLeft, BudgetStatus,
         Deadline, FileConflict, Grant, HeldClaim, HeldLease, InviteSummary, LoggedCall, ModelCallFacts, ModelStep,
-        NewInvite, NewRun, OpenQuestion, Revocation, RunDeletion, RunEnding, RunListing, RunSummary, Settlement,
+        NewInvite, NewRun, OpenQuestion, Receiver, ReceiverRemoval, ReceiverTest, Revocation, RunDeletion, RunEnding,
+        RunListing, RunSummary, Settlement,
         TaskOutcome, TaskRedo, TaskSpec, TaskStatus, TaskUpdate, TasksCompleted, Teammate, ToolCallFacts, ToolStep,
         Verification, ViewsCredential, Waiting,
     )
@@ -74,13 +77,14 @@ __all__ = [
     "Deadline", "Entry", "Event", "FileConflict", "Grant", "GrantChanged", "HeldClaim", "HeldLease", "Identity",
     "InviteAdded", "InviteRevoked", "InviteSummary", "KeyMasker", "Lease", "LeaseConflict", "LeaseEnded", "LeaseTaken",
     "Limits", "LogRecord", "LoggedCall", "MailRead", "Manifest", "McpServer", "Message", "MessageSent", "ModelCall",
-    "ModelCallFacts", "ModelStep", "NewInvite", "NewRun", "OpenQuestion", "Options", "OwnerChanged", "Page",
-    "PostOptions", "PreviousAttempt", "Price", "Refused", "Reservation", "Revocation", "RunCreated", "RunDeletion",
-    "RunEnded", "RunEnding", "RunImported", "RunListing", "RunSummary", "RunningSwarm", "SandboxSpec", "Sent",
-    "Session", "Settlement", "SpendReserved", "SpendSettled", "Swarm", "SwarmResult", "Task", "TaskClaimed",
-    "TaskContext", "TaskDead", "TaskExtended", "TaskFailed", "TaskFinished", "TaskMoved", "TaskOutcome", "TaskPosted",
-    "TaskRedo", "TaskRelinked", "TaskRequeued", "TaskSpec", "TaskStatus", "TaskStuck", "TaskUnfunded", "TaskUpdate",
-    "TaskUpdated", "TasksCompleted", "Teammate", "Tool", "ToolCall", "ToolCallFacts", "ToolContext", "ToolError",
-    "ToolSet", "ToolStep", "Unavailable", "Verification", "ViewsCredential", "Waiting", "Web", "Worker", "connect",
-    "connect_admin", "current_call", "function_tool", "pattern", "repeatable", "run_swarm", "start_swarm", "tool_set",
+    "ModelCallFacts", "ModelStep", "NewInvite", "NewRun", "Notify", "OpenQuestion", "Options", "OwnerChanged", "Page",
+    "PostOptions", "PreviousAttempt", "Price", "Receiver", "ReceiverRemoval", "ReceiverTest", "Refused", "Reservation",
+    "Revocation", "RunCreated", "RunDeletion", "RunEnded", "RunEnding", "RunImported", "RunListing", "RunSummary",
+    "RunningSwarm", "SandboxSpec", "Sent", "Session", "Settlement", "SpendReserved", "SpendSettled", "Swarm",
+    "SwarmResult", "Task", "TaskClaimed", "TaskContext", "TaskDead", "TaskExtended", "TaskFailed", "TaskFinished",
+    "TaskMoved", "TaskOutcome", "TaskPosted", "TaskRedo", "TaskRelinked", "TaskRequeued", "TaskSpec", "TaskStatus",
+    "TaskStuck", "TaskUnfunded", "TaskUpdate", "TaskUpdated", "TasksCompleted", "Teammate", "Tool", "ToolCall",
+    "ToolCallFacts", "ToolContext", "ToolError", "ToolSet", "ToolStep", "Unavailable", "Verification",
+    "ViewsCredential", "Waiting", "Web", "Worker", "connect", "connect_admin", "current_call", "function_tool",
+    "pattern", "repeatable", "run_swarm", "start_swarm", "tool_set",
 ]

@@ -42,6 +42,7 @@ class OwnCode:
     def __init__(self, manifest: Manifest, folder: Path, file: Path | None) -> None:
         agents = manifest.agents.values()
         commands = [spec.command for spec in agents] + [server.command for server in manifest.mcp_servers.values()]
+        commands += [each.command for each in manifest.notify]
         programs = Programs(folder, filter(None, commands))
         named = named_python(manifest)
         sources = [folder / name for name in named if name.endswith(".py")]

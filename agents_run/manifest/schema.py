@@ -10,8 +10,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from agents_run.manifest.network import parse_rule
 from felix_broker.core.agents import Role
 from felix_broker.core.commands import MAX_SAFE_INTEGER, InlineText, Name
-from felix_broker.core.limits import AGENTS, MIB
+from felix_broker.core.limits import AGENTS, MIB, RECEIVERS, STALLED_AFTER_S
 from felix_broker.core.money import parse_dollars
+from felix_broker.core.names import EVENTS
+from felix_broker.core.notifying import Duration, Events
 
 
 def _dollars(value: Any) -> Any:
@@ -145,6 +147,26 @@ class Web(Part):
     """Those that pages may come from, besides an agent's `sandbox.network`. By default every public one."""
 
 
+def _shell_line(value: Any) -> Any:
+    return ["sh", "-c", value] if isinstance(value, str) else value
+
+
+class Notify(Part):
+    """A webhook or a command that is told when a person is needed."""
+
+    events: Events = Field(default_factory=lambda: list(EVENTS))
+    url_env: Variable | None = None
+    """The name of the environment variable that holds the webhook's address."""
+    secret_env: Variable | None = None
+    """The name of the one that holds its signing secret, `whsec_` and base64."""
+    command: Annotated[list[str], BeforeValidator(_shell_line, json_schema_input_type=list[str] | str)] | None = None
+    """A program with its arguments, or a shell line. The broker runs it, with the event as JSON on stdin."""
+    env: list[Variable] = Field(default_factory=list)
+    """Names of environment variables that the command inherits."""
+    stalled_after: Duration = STALLED_AFTER_S
+    """How long nothing must have moved for `stalled`, such as `30m`."""
+
+
 class AgentSpec(Part):
     role: Role = "worker"
     count: Annotated[int, Field(ge=1, le=AGENTS)] = 1
@@ -210,6 +232,7 @@ class Manifest(Part):
     """The folder in which agents work. Paths in a manifest start from its own folder."""
     mcp_servers: dict[Name, McpServer] = Field(default_factory=dict)
     web: Web = Web()
+    notify: Annotated[list[Notify], Field(max_length=RECEIVERS)] = Field(default_factory=list)
     agents: Annotated[dict[Name, AgentSpec], Field(min_length=1)]
 
     def members(self, agent: str) -> list[str]:

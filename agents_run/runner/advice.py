@@ -8,6 +8,7 @@ from agents_run.worker.attempts import BudgetOut
 from felix_broker.client.agent import Agent
 from felix_broker.core.errors import Refused
 from felix_broker.core.money import RAISE_ADVICE, raise_arguments
+from felix_broker.core.wording import command_line
 
 _LOOK_EVERY_S = 1
 _QUIET_LOOKS = 2
@@ -16,9 +17,7 @@ _COMMANDS_SHOWN = 20
 
 def tool_command(operator: Agent, command: str, *arguments: str) -> str:
     """An `agents-tool` command about this run, fit to paste."""
-    identity = operator.identity
-    tenant = [] if identity.tenant == "default" else [f"--tenant={identity.tenant}"]
-    return shlex.join(["agents-tool", *command.split(), *tenant, identity.run or "", *arguments])
+    return command_line(operator.identity.tenant, operator.identity.run or "", command, options=shlex.join(arguments))
 
 
 async def raise_command(operator: Agent, scope: str, needs: Mapping[str, int]) -> str | None:

@@ -90,6 +90,7 @@ def _checked(source: Source, manifest: Manifest, path: Path, namespace: Namespac
     _check_names(source, manifest)
     _check_servers(source, manifest)
     _check_prices(source, manifest)
+    _check_notify(source, manifest, folder)
     if manifest.web.search == "searxng" and not manifest.web.url:
         source.complain(("web", "search"), "give the address of your SearXNG as `url`")
     if (manifest.web.url or manifest.web.key_env) and not manifest.web.search:
@@ -142,6 +143,19 @@ def _check_servers(source: Source, manifest: Manifest) -> None:
             source.complain(("mcp_servers", name), "a built-in set of tools has this name. Choose another")
         if bool(server.command) == bool(server.url):
             source.complain(("mcp_servers", name), "give exactly one of `command` and `url`")
+
+
+def _check_notify(source: Source, manifest: Manifest, folder: Path) -> None:
+    for index, each in enumerate(manifest.notify):
+        if (each.command is None) == (each.url_env is None):
+            source.complain(("notify", index), "give exactly one of `command` and `url_env`")
+        elif stray := each.model_fields_set & ({"env"} if each.url_env else {"secret_env"}):
+            source.complain(
+                ("notify", index, *stray), f"it is for a {'command' if each.url_env else 'webhook'}. Remove it"
+            )
+        elif each.command is not None:
+            with _at(source, "notify", index, "command"):
+                _check_command(each.command, folder)
 
 
 def _check_prices(source: Source, manifest: Manifest) -> None:

@@ -6,7 +6,7 @@ import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
@@ -22,6 +22,7 @@ from agents_run.runner.loading import Loaded, load
 from agents_run.runner.notices import log
 from agents_run.runner.outages import Outages, watching
 from agents_run.runner.pool import WorkerPool
+from agents_run.runner.receivers import let_them_hear, receivers, subscribe
 from agents_run.runner.stack import admin_token
 from agents_run.sandbox.probe import require_sandbox
 from agents_run.surrogates import mended
@@ -64,17 +65,21 @@ async def open_runner(
         open_files.require(agents=sum(spec.count for spec in specs), commands=any(spec.command for spec in specs))
         if loaded.needs_sandbox:
             await require_sandbox(loaded.changeable)
+        is_new = run is None
         if run is None:
             _require_keys(manifest)
             stem = "".join(each if each.isascii() and each.isalnum() else "-" for each in loaded.file.stem)
             run = f"{stem.strip('-')[:32] or 'swarm'}-{secrets.token_hex(3)}"
-        token = await _operator_token(await admin_token(token), run, manifest)
+        admin = await admin_token(token)
+        if is_new:
+            receivers(manifest, loaded.file.parent, admin)
+        token = await _operator_token(admin, run, manifest)
         operator = await parts.enter_async_context(connect(token, join=False, patience_s=limits.RETRY_WINDOW_S))
         outages = await parts.enter_async_context(watching(operator))
         operator.masker.add(own_key_variables(manifest))
         earlier, text = await recall(operator, manifest, text and mended(text))
         first_offset = (await operator.run_show())["offset"] + 1 if earlier else 1
-        yield Runner(loaded, operator, outages, earlier, text, first_offset)
+        yield Runner(loaded, admin, operator, outages, earlier, text, first_offset)
     finally:
         with anyio.CancelScope(shield=True):
             await parts.aclose()
@@ -83,6 +88,7 @@ async def open_runner(
 @dataclass(frozen=True)
 class Runner:
     loaded: Loaded
+    admin_token: str = field(repr=False)
     operator: Agent
     outages: Outages
     earlier: Manifest | None
@@ -110,14 +116,22 @@ class Runner:
                 error.details = error.details | {"run": self.run}
             if can_resume(error):
                 error.add_note(f"To resume, pass run={self.run!r}.")
+            await self._let_receivers_hear()
             raise
+        await self._let_receivers_hear()
         return SwarmResult(self.run, output, shown["spent_microusd"], shown["spent_tokens"])
+
+    async def _let_receivers_hear(self) -> None:
+        if self.loaded.manifest.notify:
+            await let_them_hear(self.admin_token, self.run)
 
     async def _begin(self) -> list[Credentials]:
         operator, manifest, earlier = self.operator, self.loaded.manifest, self.earlier
         if (await operator.run_show())["ended"]:
             raise Refused("run_ended", f"The run {self.run} was ended with no output. Give the run a new name.")
         _require_keys(manifest)
+        if manifest.notify or (earlier and earlier.notify):
+            await subscribe(self.admin_token, self.run, receivers(manifest, self.loaded.file.parent, self.admin_token))
         log.info(
             "%s %s. Watch it with: %s", "Resuming" if earlier else "Started", self.run, tool_command(operator, "view")
         )

@@ -4,6 +4,7 @@ import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from felix_broker.client.agent import find_token, read_token
@@ -28,6 +29,10 @@ async def admin_token(given: str | None) -> str:
         return home.admin_token("default")
     await bring_up(home)
     return home.admin_token("default")
+
+
+def sealed_command(token: str, command: list[str], folder: Path, env: dict[str, str]) -> str:
+    return Home.default().seal_command(token, command, folder, env)
 
 
 def local_starter(url: str) -> Callable[[], Awaitable[object]] | None:

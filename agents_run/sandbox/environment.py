@@ -11,6 +11,7 @@ _HARMLESS = (
     *("VIRTUAL_ENV", "PYENV_VERSION", "RUSTUP_TOOLCHAIN", "HOME", "TMPDIR"),
 )
 """They say where programs are and how to talk, and hold no secret. A sandbox replaces the last two."""
+_OF_THE_DESKTOP = ("DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR")
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
@@ -22,6 +23,11 @@ def baseline(names: Iterable[str] = ()) -> dict[str, str]:
         env["RUSTUP_HOME"] = str(rustup)
     wanted = (*_HARMLESS, *TRUST_VARIABLES, *ROOT_VARIABLES, *names)
     return env | {name: os.environ[name] for name in wanted if name in os.environ}
+
+
+def for_the_owner(names: Iterable[str]) -> dict[str, str]:
+    """For a command that tells a person something, perhaps on their screen."""
+    return baseline([*_OF_THE_DESKTOP, *names])
 
 
 def for_a_shell(names: Iterable[str], workspace: Path) -> dict[str, str]:

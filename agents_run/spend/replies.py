@@ -39,11 +39,29 @@ class Reading:
     """The count of cache writes is split by how long they are kept."""
     thought_chars: int = 0
     parts: defaultdict[object, list[str]] = field(default_factory=lambda: defaultdict(list))
+    calls: set[object] = field(default_factory=set)
+    """The parts that are tool calls."""
 
     @property
     def text(self) -> str:
         """Each text, and each tool call as its name and arguments, on a line of its own."""
         return mended("\n".join(filter(None, ("".join(map(str, pieces)) for pieces in self.parts.values()))))
+
+    @property
+    def call_lines(self) -> list[list[int]]:
+        """For each tool call, the line of `text` on which it begins and how many it has."""
+        found, line = [], 0
+        for key, pieces in self.parts.items():
+            if text := "".join(map(str, pieces)):
+                found += [[line, text.count("\n") + 1]] * (key in self.calls)
+                line += text.count("\n") + 1
+        return found
+
+    def begin(self, key: object, block: dict[str, Any]) -> None:
+        """A block of text, or the name of a tool call."""
+        self.parts[key].append(f"{block['name']} " if "name" in block else block.get("text", ""))
+        if "name" in block:
+            self.calls.add(key)
 
 
 def read_reply(api: str, content: bytes, *, streamed: bool) -> Reading:
@@ -102,7 +120,7 @@ def _messages(events: Iterator[Any], reading: Reading) -> None:
             case "message_start":
                 _count_anthropic(event["message"].get("usage") or {}, reading)
             case "content_block_start":
-                reading.parts[event["index"]].append(_block(event["content_block"]))
+                reading.begin(event["index"], event["content_block"])
             case "content_block_delta":
                 delta = event["delta"]
                 reading.parts[event["index"]].append(delta.get("text") or delta.get("partial_json") or "")
@@ -110,17 +128,14 @@ def _messages(events: Iterator[Any], reading: Reading) -> None:
             case "message" | "message_delta":
                 reading.ended = True
                 for index, block in enumerate(event.get("content", [])):
-                    reading.parts[index] += [_block(block), json.dumps(block["input"]) if "input" in block else ""]
+                    reading.begin(index, block)
+                    reading.parts[index].append(json.dumps(block["input"]) if "input" in block else "")
                     reading.thought_chars += len(block.get("thinking") or "")
                 if not reading.counted:
                     # The first event's count of output is a placeholder, and must not pass for the final one.
                     reading.usage = reading.usage._replace(output_tokens=0)
                 _count_anthropic(event["usage"], reading)
                 reading.counted = True
-
-
-def _block(block: dict[str, Any]) -> str:
-    return f"{block['name']} " if "name" in block else block.get("text", "")
 
 
 def _count_anthropic(counts: dict[str, Any], reading: Reading) -> None:
@@ -157,9 +172,10 @@ def _chat(events: Iterator[Any], reading: Reading) -> None:
             reading.parts[choice.get("index")].append(said.get("content") or "")
             reading.thought_chars += len(said.get("reasoning_content") or said.get("reasoning") or "")
             for index, call in enumerate(said.get("tool_calls") or ()):
-                function = call.get("function") or {}
-                pieces = [f"{function['name']} " if function.get("name") else "", function.get("arguments") or ""]
-                reading.parts[choice.get("index"), call.get("index", index)] += pieces
+                function, key = call.get("function") or {}, (choice.get("index"), call.get("index", index))
+                if function.get("name"):
+                    reading.begin(key, function)
+                reading.parts[key].append(function.get("arguments") or "")
             ends = bool(choice.get("finish_reason")) or "delta" not in choice
             finished[choice.get("index")] = finished.get(choice.get("index")) or ends
             reading.ended = all(finished.values())
@@ -193,8 +209,10 @@ def _responses(events: Iterator[Any], reading: Reading) -> None:
             reading.counted = True
         for index, item in enumerate(output):
             reading.parts.pop("so far", None)
-            reading.parts[index] += [_block(item), item.get("arguments") or item.get("input") or ""]
-            reading.parts[index] += map(_block, item.get("content") or ())
+            reading.begin(index, item)
+            reading.parts[index].append(item.get("arguments") or item.get("input") or "")
+            for block in item.get("content") or ():
+                reading.begin(index, block)
 
 
 def _gemini(events: Iterator[Any], reading: Reading) -> None:

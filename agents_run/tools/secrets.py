@@ -58,6 +58,7 @@ class Masker(KeyMasker):
             self.add(server.env)
             secret.update(filter(None, [server.token_env]))
         secret.update(filter(None, [manifest.web.key_env]))
+        secret.update(name for each in manifest.notify for name in (each.url_env, each.secret_env) if name)
         self.add(secret)
         for name in sorted(secret.difference(PROVIDER_KEYS)):
             if is_plain(value := os.environ.get(name, "").strip()) and len(value) >= _WORTH_A_WORD_CHARS:

@@ -1,11 +1,12 @@
 """`approval list`, `show`, `approve`, `deny` and `answer`."""
 
 from functools import partial
+from typing import Any
 
 import click
 
 from agents_tool import display
-from agents_tool.access import open_run
+from agents_tool.access import open_admin, open_run
 from agents_tool.options import on_broker, run_argument
 from agents_tool.output import print_json, say
 from felix_broker.core.errors import Refused
@@ -23,21 +24,30 @@ def group() -> None:
 
 
 @group.command("list")
-@run_argument
+@click.argument("run", required=False)
 @click.option("--all", "everything", is_flag=True, help="Also those that are decided.")
 @on_broker
-async def list_approvals(run: str, everything: bool, tenant: str | None, as_json: bool) -> None:
-    """List the tool calls and questions that wait for a person."""
+async def list_approvals(run: str | None, everything: bool, tenant: str | None, as_json: bool) -> None:
+    """List the tool calls and questions that wait for a person, in one run or in all."""
     from agents_tool.paging import gather
 
-    async with open_run(run, tenant) as client:
-        found = [vars(each) for each in await gather(partial(client.approval_list, pending=not everything))]
+    found: list[dict[str, Any]] = []
+    for name in await _runs_to_ask(tenant, everything) if run is None else [run]:
+        async with open_run(name, tenant) as client:
+            listed = await gather(partial(client.approval_list, pending=not everything))
+        found += [{"run": client.identity.run} | vars(each) for each in listed]
     if as_json:
         print_json(found)
     elif found:
-        display.show_approvals(found)
+        display.show_approvals(found, with_runs=run is None)
     else:
-        say("Nobody has asked for a decision in this run." if everything else "Nothing waits for a person.")
+        say("Nobody has asked for a decision." if everything else "Nothing waits for a decision.")
+
+
+async def _runs_to_ask(tenant: str | None, everything: bool) -> list[str]:
+    async with open_admin(tenant) as admin:
+        runs = await admin.run_list()
+    return [run["run"] for run in runs if everything or run["waiting"]["approvals"] or run["waiting"]["questions"]]
 
 
 @group.command()

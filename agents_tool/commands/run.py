@@ -1,13 +1,15 @@
 """`run create`, `list`, `show`, `verify`, `rebuild`, `end` and `delete`."""
 
 import sys
+import time
 
 import click
 
 from agents_tool import display
 from agents_tool.access import local_home, open_admin, open_run
-from agents_tool.commands.backup import prune
 from agents_tool.commands.export_import import export, import_run
+from agents_tool.commands.prune import prune
+from agents_tool.commands.report import report
 from agents_tool.commands.views import views
 from agents_tool.options import (
     asynchronous,
@@ -25,7 +27,7 @@ from felix_broker.core.wording import counted
 _DELETE_PATIENCE_S = 30
 
 
-@click.group("run", commands=[views, export, import_run, prune])
+@click.group("run", commands=[report, views, export, import_run, prune])
 def group() -> None:
     """Create, inspect, verify, export, import, end and delete runs."""
 
@@ -70,15 +72,36 @@ async def create(
 
 
 @group.command("list")
+@click.option("--open", "only_open", is_flag=True, help="Only those that have not ended.")
+@click.option("--since", "since_s", type=duration, help="Only those with a record in this time, such as 12h.")
+@click.option("--attention", is_flag=True, help="Only those that need a person.")
+@click.option(
+    "--stalled-after",
+    "stalled_after_s",
+    type=duration,
+    help="How long nothing must move for `stalled`.  [default: 10m]",
+)
 @on_broker
-async def list_runs(tenant: str | None, as_json: bool) -> None:
-    """List the runs, oldest first."""
+async def list_runs(
+    only_open: bool,
+    since_s: float | None,
+    attention: bool,
+    stalled_after_s: float | None,
+    tenant: str | None,
+    as_json: bool,
+) -> None:
+    """List the runs, oldest first, with what each has spent and whether it needs you."""
     async with open_admin(tenant) as admin:
-        runs = await admin.run_list()
+        every = await admin.run_list(stalled_after_s=stalled_after_s)
+    since_ms = 0 if since_s is None else (time.time() - since_s) * 1000
+    runs = [run for run in every if run["time_ms"] >= since_ms and not (only_open and run["ended"])]
+    runs = [run for run in runs if run.get("attention") or not attention]
     if as_json:
         print_json(runs)
     elif runs:
         display.show_runs(runs)
+    elif every:
+        say("No run needs you." if attention else "No run fits.")
     else:
         where, option = (f" in tenant {tenant}", f" --tenant {tenant}") if tenant else ("", "")
         say(f"No runs{where} yet. Create one with `agents-tool run create RUN{option}`.")

@@ -10,6 +10,7 @@ from tests.cluster.faults import FAULTS, cut_off_leases
 from tests.cluster.load import loaded
 from tests.support.run import eventually
 from tests.support.waiting import until
+from tests.support.webhook import Webhook
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -98,3 +99,22 @@ async def test_runs_spread_over_both_brokers_and_either_alone_creates_lists_and_
                     assert (await operator.board_get("name")).value == name
             if broker is not cluster.brokers[-1]:
                 await broker.start()
+
+
+async def test_an_event_that_a_dead_broker_still_owed_is_delivered_by_another(cluster):
+    with Webhook() as hook:
+        hook.status = 503
+        async with cluster.admin() as admin:
+            await admin.run_create("owed")
+            await admin.notify_add(hook.address, run="owed")
+            async with connect(await admin.operator_token("owed"), join=False, url=cluster.urls) as operator:
+                token = (await operator.agent_add("w1", "worker"))["runtime_token"]
+            async with connect(token, url=cluster.urls) as runtime:
+                await runtime.approval_ask("k", "{}", tool="exec")
+        await hook.until_tried(1)
+
+        await (await cluster.owner()).stop()
+        hook.status = 200
+
+        [event] = await hook.until("approval")
+        assert {each.headers["webhook-id"] for each in hook.seen} == {event["id"]}

@@ -77,6 +77,12 @@ async def test_a_host_does_a_task_without_the_providers_key_and_its_calls_are_ch
     [task], calls = await shop.done(), await shop.records("model_call")
     assert len(calls) == len(model.finished) == 5 and {(each["by"], each["task"]) for each in calls} == {("ada", task)}
     assert all(each["microusd"] for each in calls) and not await shop.records("refused")
+    turns = shop.stack.json("transcript", shop.run, task)["turns"]
+    said = [turn for turn in turns if turn["role"] in ("assistant", "tool")]
+    assert [turn["role"] for turn in said] == ["assistant", "tool"] * 4 + ["assistant"] and said[-1][
+        "text"
+    ] == "Mended."
+    assert "git commit" in said[0]["tool_calls"][0]["arguments"] and "1 passed" in said[1]["text"]
 
 
 async def test_a_host_that_would_never_stop_is_stopped_by_the_budget_and_can_go_on(shop, host, monkeypatch):

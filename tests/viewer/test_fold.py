@@ -36,7 +36,9 @@ def assert_folds_agree(records, monkeypatch):
     from_records, from_pages = page["outlines"]
     assert from_records == from_pages
     assert from_pages["spend"] == spent
-    assert [[row[name] for name in ("id", "title", "queue", "after")] for row in from_pages["tasks"][: len(rows)]] == rows
+    assert [
+        [row[name] for name in ("id", "title", "queue", "after")] for row in from_pages["tasks"][: len(rows)]
+    ] == rows
 
 
 @pytest.mark.parametrize("seed", range(12))

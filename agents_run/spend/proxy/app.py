@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _CAP_VARIABLE = "FELIX_PROXY_MAX_OUTPUT_TOKENS"
 _WAIT_FOR_ROOM_S = 30
+_CALLS_NOTED = 200
 _SETTLE_S = 120
 
 
@@ -89,9 +90,10 @@ async def _log(account: Account, reservation: Reservation, call: Bounded, relay:
     delivery = relay.delivery
     reading = delivery.read(call.api)
     meta = {"via": "proxy", "api": call.api, "status": delivery.status, "priced": call.worst_microusd is not None}
+    calls = {"tool_calls": reading.call_lines[:_CALLS_NOTED]} if reading.calls else {}
     # A caller may hang up as soon as it has the last event, which aborts nothing.
     code = "provider_error" if reading.failed else None if reading.counted else relay.code
-    facts = charge(call, delivery, reading) | {"meta": meta, "code": code}
+    facts = charge(call, delivery, reading) | {"meta": {**meta, **calls}, "code": code}
     response = reading.text if delivery.billable else delivery.content.decode(errors="replace")
     try:
         async with account.logging:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import IO, cast
 
@@ -32,9 +32,9 @@ class Admin(Connection):
         budget = {"budget_microusd": budget_microusd, "budget_tokens": budget_tokens}
         return await self._ask("run_create", run=run, goal=goal, ttl_s=ttl_s, rate=rate, **budget)
 
-    async def run_list(self) -> list[typed.RunListing]:
-        """Each run as `run_show` describes it, oldest first."""
-        return list((await self.call("run_list"))["runs"])
+    async def run_list(self, *, stalled_after_s: float | None = None) -> list[typed.RunListing]:
+        """Each run as `run_show` describes it, with the `attention` that it needs, oldest first."""
+        return list((await self.call("run_list", stalled_after_s=stalled_after_s))["runs"])
 
     async def run_delete(self, run: str) -> typed.RunDeletion:
         """Removes a run with its log, views and artifacts."""
@@ -85,6 +85,31 @@ class Admin(Connection):
     async def operator_token(self, run: str, *, expires_s: float | None = None) -> str:
         """A token for the run's built-in operator."""
         return str((await self.call("run_open", run=run, expires_s=expires_s))["token"])
+
+    async def notify_add(
+        self,
+        url: str,
+        *,
+        run: str | None = None,
+        secret: str | None = None,
+        events: Sequence[str] | None = None,
+        stalled_after_s: float | None = None,
+    ) -> typed.Receiver:
+        """Has the broker post the events of one run, or of all the tenant's, to a webhook. `secret` signs them."""
+        return await self._ask(
+            "notify_add", url=url, run=run, secret=secret, events=events, stalled_after_s=stalled_after_s
+        )
+
+    async def notify_list(self, run: str | None = None) -> list[typed.Receiver]:
+        """The tenant's receivers, or those that are told of one run."""
+        return list((await self.call("notify_list", run=run))["receivers"])
+
+    async def notify_test(self, receiver: str) -> typed.ReceiverTest:
+        """Sends one event named `test`, and says what came of it."""
+        return await self._ask_patiently("notify_test", receiver=receiver)
+
+    async def notify_remove(self, receiver: str) -> typed.ReceiverRemoval:
+        return await self._ask("notify_remove", receiver=receiver)
 
     async def _ask_patiently(self, op: str, **arguments: str) -> A:
         return cast(A, await self._channel.call(op, arguments, patience_s=_WHOLE_LOG_S))

@@ -295,16 +295,43 @@ class RunSummary(_Amounts, RunEnding):
     """When the work last got any further."""
     active_ms: int
     """When an agent or a person last put anything on the log."""
+    alerted: int
+    """The offset of the last record of which a receiver may be told, or 0."""
     alerted_ms: int
-    """When the last thing happened of which a person may want to be told, or 0."""
-    alerts: int
-    """How many such things have happened."""
 
 
 class RunListing(RunSummary):
     run_id: str
-    attention: list[Literal["approval", "question", "budget", "dead", "stalled"]]
-    """Why it needs a person, if it does."""
+    attention: NotRequired[list[Literal["approval", "question", "budget", "dead", "stalled"]]]
+    """In `run_list`: why it needs a person, if it does."""
+
+
+class Receiver(TypedDict):
+    """A webhook or a command that is told of events."""
+
+    id: str
+    run: str | None
+    """None for every run of the tenant."""
+    to: str
+    """The webhook's host, or the command."""
+    events: list[str]
+    stalled_after_ms: int
+    from_manifest: bool
+    owed: int
+    """Events that are being delivered, up to ten for each run."""
+    error: str | None
+    """Why the last try failed."""
+
+
+class ReceiverTest(TypedDict):
+    id: str
+    delivered: bool
+    error: str | None
+
+
+class ReceiverRemoval(TypedDict):
+    id: str
+    removed: bool
 
 
 class NewRun(TypedDict):

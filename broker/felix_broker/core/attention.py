@@ -26,9 +26,16 @@ def summary(state: State) -> Answer:
         "waiting": dict.fromkeys(waiting, 0) if state.ended else waiting,
         "moved_ms": state.moved_ms,
         "active_ms": state.active_ms,
+        "alerted": state.alerts[-1].offset if state.alerts else 0,
         "alerted_ms": state.alerts[-1].time_ms if state.alerts else 0,
-        "alerts": len(state.alerts),
     }
+
+
+def with_defaults(run: Answer) -> Answer:
+    """A summary that an earlier version stored lacks these fields until its run is loaded again."""
+    if "waiting" in run or not run:
+        return run
+    return run | summary(State(moved_ms=run["time_ms"], active_ms=run["time_ms"]))
 
 
 def reasons(run: Answer, now_ms: int, stalled_after_ms: int) -> list[str]:

@@ -3,11 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Literal, get_args
 
 from felix_broker.core import limits
 
 STATUSES = ("blocked", "ready", "claimed", "done", "dead", "cancelled")
 PRIORITIES = ("high", "normal", "low")
+EventName = Literal["approval", "question", "stalled", "dead", "budget", "finished", "rollback"]
+EVENTS: tuple[EventName, ...] = get_args(EventName)
 SENDER_FIELDS = ("from", "sender", "by", "author")
 """By which a message might claim to be somebody else's."""
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -46,6 +47,18 @@ def counted(count: int, noun: str) -> str:
 def listed(names: Sequence[str]) -> str:
     more = len(names) - _NAMES_LISTED
     return ", ".join(names[:_NAMES_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def command_line(tenant: str, run: str, command: str, *arguments: str, options: str = "") -> str:
+    """A command about a run that is safe to paste into a shell, whatever a task is called."""
+    words = ["agents-tool", command]
+    words += [] if tenant == "default" else [f"--tenant={tenant}"]
+    positional = [run, *arguments]
+    if any(each.startswith("-") for each in positional):
+        words += [options, "--", shlex.join(positional)]
+    else:
+        words += [shlex.join(positional), options]
+    return " ".join(filter(None, words))
 
 
 def _render(part: Part, record: Mapping[str, Any]) -> str:

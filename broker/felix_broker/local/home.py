@@ -6,7 +6,7 @@ import json
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -131,6 +131,15 @@ class Home:
             http_url=where.get("http_url"),
         )
         return self.keys().token(identity, expires_s)
+
+    def seal_command(self, admin_token: str, command: list[str], folder: Path, env: dict[str, str]) -> str:
+        """A command for the broker of that token to run, in the one form in which it takes one."""
+        with suppress(Refused):
+            if self.keys_file.exists() and (tenant := self.keys().verify(admin_token).tenant):
+                env = {"FELIX_HOME": str(self.path)} | env
+                return self.keys().seal({"tenant": tenant, "command": command, "folder": str(folder), "env": env})
+        problem = f"A command would run on the broker's machine, and {self.path} does not hold that broker's keys."
+        raise Refused("denied", f"{problem} Add it on that machine, or use a webhook.")
 
     def token_file(self, tenant: str, run: str, name: str, suffix: str = ".token") -> Path:
         return self._token_folder(tenant, run) / f"{quote(name, safe='')}{suffix}"

@@ -6,9 +6,10 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from felix_broker.core import attention, limits, notifying
 from felix_broker.core.agents import Expiry
 from felix_broker.core.commands import Command, parse
-from felix_broker.core.errors import Refused
+from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.names import suggest
 from felix_broker.core.roles import OPERATOR
 from felix_broker.core.rules import Answer
@@ -16,6 +17,7 @@ from felix_broker.core.runs import AboutRun, CreateRun
 from felix_broker.service.export_import import ExportArtifact, ExportCommits, Exports, FinishImport, Imports, PutImport
 from felix_broker.service.outbox import Outbox, open_envelope
 from felix_broker.service.registry import Registry
+from felix_broker.service.subscribing import Subscribing
 from felix_broker.service.verifying import verify
 from felix_broker.service.view_readers import ViewReaders
 from felix_broker.store.commits import DamagedLog
@@ -24,8 +26,13 @@ from felix_broker.wire.envelopes import Request, Status, pack, replies_to, unpac
 from felix_broker.wire.link import OUTAGES
 
 _COMMANDS_AT_ONCE = 256
+_REFRESH_S = 2
 
 log = logging.getLogger(__name__)
+
+
+class ListRuns(Command):
+    stalled_after_s: notifying.Duration = limits.STALLED_AFTER_S
 
 
 class OpenRun(AboutRun):
@@ -33,7 +40,14 @@ class OpenRun(AboutRun):
 
 
 class Admin:
-    def __init__(self, registry: Registry, readers: ViewReaders, outbox: Outbox, now_ms: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        readers: ViewReaders,
+        subscribing: Subscribing,
+        outbox: Outbox,
+        now_ms: Callable[[], int],
+    ) -> None:
         self._registry = registry
         self._readers = readers
         self._outbox = outbox
@@ -42,7 +56,7 @@ class Admin:
         self._under_way: dict[str, asyncio.Task[None]] = {}
         self._commands: dict[str, tuple[type[Command], Callable[[str, str, Any], Awaitable[Answer]]]] = {
             "run_create": (CreateRun, self._create),
-            "run_list": (Command, self._list),
+            "run_list": (ListRuns, self._list),
             "run_open": (OpenRun, self._open),
             "run_views": (OpenRun, self._views),
             "run_delete": (AboutRun, self._delete),
@@ -52,6 +66,12 @@ class Admin:
             "export_artifact": (ExportArtifact, exports.artifact),
             "import_put": (PutImport, self._imports.put),
             "run_import": (FinishImport, self._imports.finish),
+            "notify_add": (notifying.AddReceiver, subscribing.add),
+            "notify_set": (notifying.SetReceivers, subscribing.set),
+            "notify_list": (notifying.ListReceivers, subscribing.list),
+            "notify_test": (notifying.AboutReceiver, subscribing.test),
+            "notify_remove": (notifying.AboutReceiver, subscribing.remove),
+            "notify_hasten": (AboutRun, subscribing.hasten),
         }
 
     def receive(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
@@ -103,8 +123,17 @@ class Admin:
         listing = await self._registry.create(tenant, key, command)
         return {"run": listing.name, "run_id": listing.run_id}
 
-    async def _list(self, tenant: str, key: str, command: Command) -> Answer:
+    async def _list(self, tenant: str, key: str, command: ListRuns) -> Answer:
+        # A run that takes long to load goes on loading, and is right in the next list.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_REFRESH_S):
+                for handle in self._registry.handles(tenant):
+                    if handle.may_be_stale and handle.is_responsible:
+                        with contextlib.suppress(DamagedLog, Unavailable):
+                            await handle.refresh()
         runs = [handle.summary | {"run_id": handle.listing.run_id} for handle in self._registry.handles(tenant)]
+        for run in runs:
+            run["attention"] = attention.reasons(run, self._now_ms(), round(command.stalled_after_s * 1000))
         return {"runs": sorted(runs, key=lambda run: run["created_ms"])}
 
     async def _open(self, tenant: str, key: str, command: OpenRun) -> Answer:

@@ -7,15 +7,19 @@ from collections.abc import Callable
 from typing import Self
 
 from felix_broker.core.errors import Unavailable
+from felix_broker.service import metrics
 from felix_broker.service.admin import Admin
 from felix_broker.service.clock import Clock
+from felix_broker.service.notifier import Notifier
 from felix_broker.service.outbox import Outbox
 from felix_broker.service.ownership import Ownership, SharedOwnership
 from felix_broker.service.registry import Registry
+from felix_broker.service.subscribing import Subscribing
 from felix_broker.service.view_readers import ViewReaders
 from felix_broker.service.writer import BrokerContext
 from felix_broker.store import streams
 from felix_broker.store.catalog import Listing
+from felix_broker.store.receivers import Receivers
 from felix_broker.wire import subjects
 from felix_broker.wire.link import OUTAGES, Link
 from felix_broker.wire.signing import Keys
@@ -50,9 +54,15 @@ class Broker:
         # The lease is renewed through the store's link. On a node of its own, this one could be deaf all the while.
         self._commands.stay_beside(store)
         self._ownership = SharedOwnership(self._links, store, clock) if shared else Ownership()
-        self._registry = Registry(BrokerContext(self._commands, store, clock, self._ownership, has_room), self._mint)
+        self._receivers = Receivers(store)
+        context = BrokerContext(self._commands, store, clock, self._ownership, has_room)
+        self._registry = Registry(context, self._mint, self._receivers)
         self._readers = ViewReaders(keys, nats_url, self._registry, agents_url)
-        self._admin = Admin(self._registry, self._readers, Outbox(self._commands, clock.now_ms), clock.now_ms)
+        self._notifier = Notifier(self._registry, self._receivers, keys, clock.now_ms)
+        subscribing = Subscribing(self._registry, self._receivers, self._notifier, keys, clock.now_ms)
+        outbox = Outbox(self._commands, clock.now_ms)
+        self._admin = Admin(self._registry, self._readers, subscribing, outbox, clock.now_ms)
+        metrics.count_runs(lambda: [handle.summary for handle in self._registry.handles() if handle.is_responsible])
         self._parts = contextlib.AsyncExitStack()
 
     @property
@@ -78,6 +88,7 @@ class Broker:
             parts.callback(self._admin.close)
             parts.callback(self._commands.unlisten, self._commands.listen(subjects.ALL_ADMINS, self._admin.receive))
             parts.callback(asyncio.create_task(self._keep_tidy()).cancel)
+            parts.callback(asyncio.create_task(self._notifier.run(self._ownership.id is not None)).cancel)
             self._commands.flush()
             self._parts = parts.pop_all()
         return self
@@ -91,6 +102,7 @@ class Broker:
         while True:
             try:
                 await self._registry.open()
+                await self._receivers.open()
                 return await self._ownership.open()
             except OUTAGES as error:
                 if asyncio.get_running_loop().time() > gives_up_at:

@@ -17,6 +17,7 @@ from felix_broker.store.artifacts import Artifacts
 from felix_broker.store.catalog import Catalog, Listing
 from felix_broker.store.commits import draft_of
 from felix_broker.store.log import OutOfRoom, RunLog
+from felix_broker.store.receivers import Receivers
 from felix_broker.store.snapshots import Snapshots
 from felix_broker.store.streams import RunAddress
 from felix_broker.store.task_queue import TaskQueue
@@ -28,10 +29,11 @@ _REMEMBER_DELETED_MS = 86_400_000
 
 
 class Registry:
-    def __init__(self, context: BrokerContext, mint: Sign) -> None:
+    def __init__(self, context: BrokerContext, mint: Sign, receivers: Receivers) -> None:
         self.mint = mint
         self.store = context.store
         self._context = context
+        self._receivers = receivers
         self._catalog = Catalog(context.store, self._hear)
         self._all: dict[str, RunHandle] = {}
         """By run id, deleted runs included."""
@@ -58,6 +60,9 @@ class Registry:
             hint = suggest(name, (handle.listing.name for handle in self.handles(tenant)))
             raise Refused("not_found", f"There is no run {name!r}.{hint or ' `agents-tool run list` shows them all.'}")
         return self._handles[tenant, name]
+
+    def name_of(self, run_id: str) -> str | None:
+        return self._all[run_id].listing.name if run_id in self._all else None
 
     def is_responsible(self, tenant: str, name: str) -> bool:
         """Whether this broker is the one to answer an admin about the run of that name, if there is one or not."""
@@ -169,11 +174,12 @@ class Registry:
         await Artifacts(store, run).delete()
         await Snapshots(store, run, run_log).delete()
         await TaskQueue(store, run).delete()
+        await self._receivers.clear_run(*run, self._context.clock.now_ms())
         for view in Views(store, run, run_log).stored:
             await view.delete()
         await self._catalog.save(lambda: replace(handle.listing, cleared=True, summary={}))
 
 
 def _with_summary(handle: RunHandle) -> Listing | None:
-    stale = handle.listing.deleted_ms is None and handle.summary != handle.listing.summary
+    stale = handle.listing.deleted_ms is None and handle.has_newer_summary
     return replace(handle.listing, summary=handle.summary) if stale else None

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
+from felix_broker.core import attention
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.rules import Answer
 from felix_broker.service import metrics
@@ -13,7 +14,7 @@ from felix_broker.service.outbox import Outbox, open_envelope
 from felix_broker.service.writer import BrokerContext, Writer
 from felix_broker.store.catalog import Listing
 from felix_broker.store.commits import DamagedLog
-from felix_broker.store.log import AppendConflict, AppendUnconfirmed, OutOfRoom
+from felix_broker.store.log import AppendConflict, AppendUnconfirmed, OutOfRoom, RunLog
 from felix_broker.wire import subjects
 from felix_broker.wire.envelopes import Reply, Status, pack, replies_to
 from felix_broker.wire.link import OUTAGES
@@ -46,12 +47,39 @@ class RunHandle:
         self._closed = False
         self._doorbell: int | None = None
         self._summary: Answer = {}
+        self._is_fresh = False
         self.reconsider()
 
     @property
     def summary(self) -> Answer:
+        return attention.with_defaults(self._latest_summary)
+
+    @property
+    def has_newer_summary(self) -> bool:
+        """Than the catalog."""
+        return self._latest_summary != self.listing.summary
+
+    @property
+    def _latest_summary(self) -> Answer:
         known = self._writer.summary if self._writer is not None else self._summary
         return max(known, self.listing.summary, key=lambda summary: summary.get("offset", 0))
+
+    @property
+    def may_be_stale(self) -> bool:
+        """Its summary comes from the catalog, which a kill leaves behind the log, and has not been checked."""
+        return not (self._is_fresh or self._writer or self._summary or self.listing.summary["ended"])
+
+    async def refresh(self, *, let_time_pass: bool = False) -> None:
+        """Loads the run if its summary is not the log's or, with `let_time_pass`, if a claim or back-off may end."""
+        stored = self.listing.summary
+        is_timed = let_time_pass and not stored["ended"] and (stored["tasks"]["claimed"] or stored["tasks"]["blocked"])
+        if is_timed and not self._summary:
+            await self.writer()
+        elif self.may_be_stale:
+            run_log = RunLog(self._context.store, self.listing.address)
+            if "waiting" not in stored or await run_log.last_offset() > stored["offset"]:
+                await self.writer()
+        self._is_fresh = True
 
     @property
     def is_responsible(self) -> bool:
@@ -178,6 +206,6 @@ class RunHandle:
             with metrics.RUNS.track_inprogress(), metrics.RELOADS.count_exceptions():
                 await writer.run()
         finally:
-            self._summary, self._writer = self.summary, None
+            self._summary, self._writer = self._latest_summary, None
             self._loaded.clear()
             writer.close()

@@ -60,30 +60,29 @@ class Writer:
     def __init__(self, context: BrokerContext, run: RunAddress, mint: Mint) -> None:
         self.summary: Answer = {}
         """The run as far as the log has acknowledged it."""
-        self._state = State()
+        self.state = State()
+        """While an append is in flight it is ahead of the log. Only the writer changes it."""
         self._run, self._has_room = run, context.has_room
         self._clock, self._commands, self._ownership = context.clock, context.commands, context.ownership
         self._wake = asyncio.Event()
-        self._log = RunLog(context.store, run)
+        self.log = RunLog(context.store, run)
         require_lease = partial(context.ownership.require, run.run_id)
-        self.views = Views(context.store, run, self._log, require_lease)
+        self.views = Views(context.store, run, self.log, require_lease)
         self.queue = TaskQueue(context.store, run, self._offer_arrived, require_lease)
         self.intake = Intake(context.commands, run, self._wake.set)
         # Without the lease another writer may have gone on, and even a read from this state could be stale.
         self._outbox = Outbox(context.commands, context.clock.now_ms, partial(context.ownership.owns, run.run_id))
         self._transfers = Transfers(Artifacts(context.store, run), self._announce_artifact)
         self._dispatcher = Dispatcher(
-            self._state,
-            self._log,
+            self.state,
+            self.log,
             intake=self.intake,
             outbox=self._outbox,
             queue=self.queue,
-            hydrator=Hydrator(self._log, mint),
+            hydrator=Hydrator(self.log, mint),
             transfers=self._transfers,
         )
-        self._loader = Loader(
-            self._state, self._dispatcher.receipts, self._log, Snapshots(context.store, run, self._log)
-        )
+        self._loader = Loader(self.state, self._dispatcher.receipts, self.log, Snapshots(context.store, run, self.log))
         self._errands: list[tuple[Callable[[], None], asyncio.Future[None]]] = []
         self._ticked_ms = self._used_ms = 0
         self._alarm: asyncio.TimerHandle | None = None
@@ -94,7 +93,7 @@ class Writer:
         self._rechecks_ms: list[int] = []
 
     async def load(self) -> None:
-        state = self._state
+        state = self.state
         await self._loader.load(self._clock.now_ms())
         await self.views.read_markers()
         self._ticked_ms = self._used_ms = self._clock.now_ms()
@@ -145,13 +144,13 @@ class Writer:
 
         def mend() -> None:
             if thorough:
-                self.views.reconcile(self._state, thorough=True)
+                self.views.reconcile(self.state, thorough=True)
                 self.queue.rebuild()
 
         await self._errand(lambda: self._dispatcher.batch.afterwards.append(mend))
 
     def _decide(self) -> None:
-        dispatcher, state = self._dispatcher, self._state
+        dispatcher, state = self._dispatcher, self.state
         dispatcher.now_ms = now_ms = self._clock.now_ms()
         self._ownership.require(self._run.run_id)
         if now_ms - self._ticked_ms >= _TICK_MS:
@@ -179,20 +178,20 @@ class Writer:
             self._outbox.fail(str(error))
             raise
         # Nothing is decided while an append is in flight, so the state is now exactly what the log holds.
-        if len(self.intake) != len(self._state.credentials):
-            self.intake.admit(self._state.credentials)
+        if len(self.intake) != len(self.state.credentials):
+            self.intake.admit(self.state.credentials)
         self._ownership.require(self._run.run_id)
         self._outbox.send()
         if self.views.stale:
-            self.views.reconcile(self._state)
+            self.views.reconcile(self.state)
         if batch.records:
             records = list(batch.records.values())
-            self.queue.feed(records, self._state)
-            self.views.feed(records, self._state)
+            self.queue.feed(records, self.state)
+            self.views.feed(records, self.state)
             self._loader.committed(records)
-            self.summary = describe_run(self._state)
+            self.summary = describe_run(self.state)
         if self._next_body:
-            self._log.read_ahead(self._next_body)
+            self.log.read_ahead(self._next_body)
             self._next_body = 0
         for step in batch.afterwards:
             step()
@@ -201,19 +200,19 @@ class Writer:
         if not self._has_room():
             raise OutOfRoom
         with metrics.APPENDS.time():
-            await self._log.append(draft)
+            await self.log.append(draft)
         metrics.RECORDS.inc(len(draft.records))
 
     def _call_sessions(self) -> None:
         """Has clients send again what the last writer never answered, without waiting for their own timers."""
-        for key, credential in self._state.credentials.items():
-            subject, session = subjects.commands(*self._run, key), self._state.agents[credential.agent].session
+        for key, credential in self.state.credentials.items():
+            subject, session = subjects.commands(*self._run, key), self.state.agents[credential.agent].session
             inbox = f"{subjects.inbox(subject)}.{session}"
             if session and credential.valid and credential.kind == "agent" and subjects.is_own_reply(subject, inbox):
                 self._commands.send(inbox)
 
     def _tick(self, now_ms: int) -> None:
-        dispatcher, state = self._dispatcher, self._state
+        dispatcher, state = self._dispatcher, self.state
         if now_ms - self._ticked_ms > _TICK_MS + state.ttl_ms // 3:
             machine.resume(state, now_ms)
             for job in dispatcher.waits.jobs.values():
@@ -224,7 +223,7 @@ class Writer:
         dispatcher.apply_all(machine.tick(state, now_ms))
 
     def _tidy(self, now_ms: int) -> None:
-        dispatcher, state = self._dispatcher, self._state
+        dispatcher, state = self._dispatcher, self.state
         dispatcher.receipts.forget_old(now_ms)
         self._transfers.drop_idle()
         if self._rechecks_ms and self._rechecks_ms[0] <= self._clock.steady_ms():
@@ -266,14 +265,14 @@ class Writer:
 
     def _offer_arrived(self, task: Task) -> None:
         self._next_body = task.posted
-        self._state.live.wake(CLAIMABLE)
-        if self._state.live.woken:
+        self.state.live.wake(CLAIMABLE)
+        if self.state.live.woken:
             self._wake.set()
 
     async def _announce_artifact(self, agent: str, ref: str, size: int, start: str) -> None:
         def announce() -> None:
-            records = artifacts.stored(self._state, ref, size, start)
-            self._dispatcher.apply_all([machine.stamp(self._state, records, agent, self._dispatcher.now_ms)])
+            records = artifacts.stored(self.state, ref, size, start)
+            self._dispatcher.apply_all([machine.stamp(self.state, records, agent, self._dispatcher.now_ms)])
 
         await self._errand(announce)
 

@@ -106,6 +106,10 @@ class RunLog:
         except NotFoundError:
             raise DamagedLog(f"Its stream, {self.stream}, is gone.") from None
 
+    async def last_offset(self) -> int:
+        data = await self._get(await self.commit_count())
+        return read_commit(data).records[-1]["offset"] if data else 0
+
     async def stored(self, start: int) -> AsyncGenerator[bytes, None]:
         """The commits from number `start`, as they are stored and unchecked."""
         async with aclosing(streams.scan(self._link, self.stream, self.subject, start)) as messages:

@@ -4,12 +4,14 @@ import base64
 import binascii
 import dataclasses
 import hmac
+import json
 import secrets
 import time
 from dataclasses import dataclass
 from typing import Any, Self
 
 import jwt
+from cryptography.fernet import Fernet, InvalidToken
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from jwt.algorithms import OKPAlgorithm
 
@@ -127,6 +129,20 @@ class Keys:
             raise expiry_refusal() from None
         except (jwt.InvalidTokenError, KeyError):
             raise Refused("denied", "This broker did not issue that token.") from None
+
+    def seal(self, content: dict[str, Any]) -> str:
+        """Only a holder of these keys can have written it, or can read it."""
+        return self._cipher.encrypt(json.dumps(content).encode()).decode()
+
+    def unseal(self, sealed: str) -> dict[str, Any] | None:
+        try:
+            return dict(json.loads(self._cipher.decrypt(sealed.encode())))
+        except InvalidToken:
+            return None
+
+    @property
+    def _cipher(self) -> Fernet:
+        return Fernet(base64.urlsafe_b64encode(hmac.digest(bytes.fromhex(self.account), b"sealed", "sha256")))
 
     @property
     def _trust(self) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""The summary of a run that a person reads in the morning."""

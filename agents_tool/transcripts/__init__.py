@@ -1,0 +1,1 @@
+"""A task's conversation with its model, read back from the log."""
