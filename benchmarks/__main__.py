@@ -15,6 +15,7 @@ from benchmarks import (
     runs,
     sandbox,
     shapes,
+    task_lists,
     viewer,
     watchers,
 )
@@ -47,7 +48,7 @@ def _add(name: str, summary: str | None, measure: Callable[[Home], AsyncIterator
             uvloop.run(report(home))
 
 
-for module in (crowd, flood, growth, hooks, leases, mcp_start, runs, sandbox, shapes, viewer, watchers):
+for module in (crowd, flood, growth, hooks, leases, mcp_start, runs, sandbox, shapes, task_lists, viewer, watchers):
     _add(module.__name__.rpartition(".")[2].replace("_", "-"), module.__doc__, module.measure)
 
 

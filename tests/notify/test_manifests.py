@@ -27,7 +27,7 @@ async def test_a_swarms_approval_reaches_a_webhook_that_fails_twice_across_a_res
     (tmp_path / "swarm.yaml").write_text(
         json.dumps(manifest | {"notify": [WEBHOOK | {"events": ["approval", "finished"]}]})
     )
-    write = Reply(calls=[("write", {"path": "note.txt", "content": "Hello."})])
+    write = Reply(calls=[("write", {"path": "note.txt", "text": "Hello."})])
     hook.status = 500
     with Provider(lambda request: Reply("Written.") if request.tool_results else write) as provider:
         env = own_stack.env | {"ANTHROPIC_BASE_URL": provider.url, "ANTHROPIC_API_KEY": "scripted-key-0123456789"}
