@@ -90,6 +90,12 @@ async def open_run(
             raise Refused(refusal.code, message, refusal.details) from None
 
 
+async def may_mend(client: Agent) -> bool:
+    """Whether advice to requeue a task is of any use to it."""
+    status = await client.status()
+    return "task.manage" in status["grants"] and not status["ended"]
+
+
 def _token(tenant: str | None, run: str | None) -> str:
     return given_token(tenant, run) or local_home().admin_token(tenant or DEFAULT_TENANT)
 

@@ -52,7 +52,7 @@ def show_runs(runs: Sequence[Fields]) -> None:
     print_table(["RUN", "STATE", "DONE", "DEAD", "SPENT", "ATTENTION", "CREATED", "GOAL"], rows)
 
 
-def show_run(run: Fields, identity: "Identity") -> None:
+def show_run(run: Fields, identity: "Identity", *, may_mend: bool) -> None:
     facts = f"created {_ago(run['created_ms'])}, {counted(run['offset'], 'record')}, the last {_ago(run['time_ms'])}"
     say(Styled(run["run"], "bold"), " has ended" if run["ended"] else " is open", Styled(f"  {facts}", "dim"))
     if run["goal"]:
@@ -73,8 +73,8 @@ def show_run(run: Fields, identity: "Identity") -> None:
         _more(run["leases"] > len(run["held_leases"]), command_line(identity, "lease list"))
     _show_waiting(run, identity)
     _show_retrying(run, identity)
-    _show_dead(run, identity)
-    _show_stuck(run, identity)
+    _show_dead(run, identity, may_mend)
+    _show_stuck(run, identity, may_mend)
 
 
 def show_agents(agents: Sequence[Fields]) -> None:
@@ -149,7 +149,7 @@ def show_tasks(tasks: Sequence[Fields]) -> None:
     print_table(["TASK", "STATUS", "QUEUE", "TITLE", "NOTE"], rows)
 
 
-def show_task(task: Fields, identity: "Identity") -> None:
+def show_task(task: Fields, identity: "Identity", *, may_mend: bool) -> None:
     say(Styled(task["id"], "bold"), "  ", task["title"])
     _field("Status", _status(task), f" by {task['agent']}" if "agent" in task else "")
     if "why" in task:
@@ -169,7 +169,7 @@ def show_task(task: Fields, identity: "Identity") -> None:
         _field("Attempt", first_line)
         if rest:
             say_block(rest, " " * 9)
-    if task["status"] in ("dead", "cancelled"):
+    if may_mend and task["status"] in ("dead", "cancelled"):
         _field("Retry", command_line(identity, "task requeue", task["id"]))
     for name in ("body", "result"):
         if task.get(name):
@@ -220,7 +220,7 @@ def _show_retrying(run: Fields, identity: "Identity") -> None:
         _more(run["more_retrying"], command_line(identity, "task list", options="--status blocked"))
 
 
-def _show_dead(run: Fields, identity: "Identity") -> None:
+def _show_dead(run: Fields, identity: "Identity", may_mend: bool) -> None:
     dead, count = run["dead_tasks"], run["tasks"]["dead"]
     if not dead:
         return
@@ -231,13 +231,13 @@ def _show_dead(run: Fields, identity: "Identity") -> None:
         for attempt in task.get("attempts", ())[-_ATTEMPTS_IN_SUMMARY:]:
             say("    ", _attempt(attempt))
     _more(count > len(dead), command_line(identity, "task list", options="--status dead"))
-    if not run["ended"]:
+    if may_mend:
         one = command_line(identity, "task requeue", dead[0]["id"])
         every = command_line(identity, "task requeue", options="--dead")
         say("  To try again: ", Styled(one if count == 1 else every, "bold"))
 
 
-def _show_stuck(run: Fields, identity: "Identity") -> None:
+def _show_stuck(run: Fields, identity: "Identity", may_mend: bool) -> None:
     stuck = run["stuck_tasks"]
     if not stuck:
         return
@@ -246,7 +246,7 @@ def _show_stuck(run: Fields, identity: "Identity") -> None:
     for task in stuck:
         say("  ", Styled(task["id"], "bold"), "  ", task["why"])
     _more(run["more_stuck"], command_line(identity, "task list", options="--status blocked"))
-    if not run["ended"] and run["stuck_behind"]:
+    if may_mend and run["stuck_behind"]:
         say("  To free them: ", Styled(command_line(identity, "task requeue", *run["stuck_behind"]), "bold"))
 
 

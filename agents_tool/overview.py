@@ -38,10 +38,10 @@ async def overview_at(client: Agent, offset: int) -> dict[str, Any]:
     """The same as it was at `offset`, from a fold of the log."""
     # The rules are slow to load, and no other command needs them.
     from felix_broker.core import agents, leases, machine, runs
-    from felix_broker.core.state import State
+    from felix_broker.core.state import Live, State
     from felix_broker.core.task_reads import describe_task, retrying_tasks
 
-    run, state = await client.run_show(), State()
+    run, state = await client.run_show(), State(live=Live(client.identity.tenant))
     if offset > run["offset"]:
         raise Refused("not_found", f"--at: the log of {run['run']} ends at offset {run['offset']}.")
     async for record in client.log():

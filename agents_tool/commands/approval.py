@@ -10,7 +10,7 @@ from agents_tool.access import open_admin, open_run
 from agents_tool.options import on_broker, run_argument
 from agents_tool.output import print_json, say
 from felix_broker.core.errors import Refused
-from felix_broker.core.wording import excerpt
+from felix_broker.core.wording import counted, excerpt
 
 _id_argument = click.argument("approval", metavar="ID", type=click.IntRange(1))
 _note_option = click.option(
@@ -32,16 +32,24 @@ async def list_approvals(run: str | None, everything: bool, tenant: str | None, 
     from agents_tool.paging import gather
 
     found: list[dict[str, Any]] = []
+    elsewhere = []
     for name in await _runs_to_ask(tenant, everything) if run is None else [run]:
         async with open_run(name, tenant) as client:
             listed = await gather(partial(client.approval_list, pending=not everything))
+            asked = sum(each.tool is None and each.answer is None for each in listed)
+            if (by_mail := (await client.run_show())["waiting"]["questions"] - asked) > 0:
+                report = display.command_line(client.identity, "run report")
+                elsewhere.append(f"Run {client.identity.run} has {counted(by_mail, 'question')} by mail: {report}")
         found += [{"run": client.identity.run} | vars(each) for each in listed]
     if as_json:
         print_json(found)
-    elif found:
+        return
+    if found:
         display.show_approvals(found, with_runs=run is None)
     else:
         say("Nobody has asked for a decision." if everything else "Nothing waits for a decision.")
+    for line in elsewhere:
+        say(line)
 
 
 async def _runs_to_ask(tenant: str | None, everything: bool) -> list[str]:

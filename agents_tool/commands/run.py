@@ -6,7 +6,7 @@ import time
 import click
 
 from agents_tool import display
-from agents_tool.access import local_home, open_admin, open_run
+from agents_tool.access import local_home, may_mend, open_admin, open_run
 from agents_tool.commands.export_import import export, import_run
 from agents_tool.commands.prune import prune
 from agents_tool.commands.report import report
@@ -117,12 +117,13 @@ async def show(run: str, at: int | None, tenant: str | None, as_json: bool) -> N
 
     async with open_run(run, tenant) as client:
         found = await (overview(client) if at is None else overview_at(client, at))
+        advises = not as_json and await may_mend(client)
     if as_json:
         print_json(found)
     else:
         if at is not None:
             say(Styled(f"As it was at offset {at:,}:", "yellow"))
-        display.show_run(found, client.identity)
+        display.show_run(found, client.identity, may_mend=advises)
 
 
 @group.command()

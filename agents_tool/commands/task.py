@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agents_tool import display
-from agents_tool.access import open_run
+from agents_tool.access import may_mend, open_run
 from agents_tool.commands.task_post import post
 from agents_tool.options import asynchronous, duration, on_broker, run_argument, tenant_option, text_or_file
 from agents_tool.output import json_option, print_json, say, warn
@@ -61,10 +61,10 @@ async def show(run: str, task: str, tenant: str | None, as_json: bool) -> None:
     """Show a task with its body, attempts and result."""
     async with open_run(run, tenant) as client:
         (found,) = await client.task_list(tasks=[task])
-    if as_json:
-        print_json(vars(found))
-    else:
-        display.show_task(vars(found), client.identity)
+        if as_json:
+            print_json(vars(found))
+        else:
+            display.show_task(vars(found), client.identity, may_mend=await may_mend(client))
 
 
 @group.command()

@@ -8,12 +8,13 @@ from felix_broker.client.agent import Agent
 from felix_broker.core import alerts, attention, limits, machine, runs
 from felix_broker.core.artifacts import preview
 from felix_broker.core.rules import Answer, Record
-from felix_broker.core.state import State, Task
+from felix_broker.core.state import Live, State, Task
 from felix_broker.core.task_reads import why
-from felix_broker.core.wording import command_line
+from felix_broker.core.wording import counted
 
 _OUTPUT = "swarm/output"
 _REASON_CHARS = 1_000
+_REASON_LINES = 15
 _CAUSES = {"lost": "Its worker went silent.", "timeout": "It ran out of time."}
 
 
@@ -39,17 +40,16 @@ async def gather(client: Agent) -> Answer:
         "stuck": [task for task in tasks if "stuck_on" in task],
         "open": [task for task in tasks if state.tasks[task["id"]].movable],
         "cancelled": [task for task in tasks if task["status"] == "cancelled"],
-        "refused": [{"agent": agent, "count": count} for agent, count in books.refused.most_common()],
+        "refused": [books.refusals(agent) for agent, _ in books.refused.most_common()],
         "cost": {"by_task": books.spent("task"), "by_agent": books.spent("agent"), "by_model": books.by_model()},
     }
 
 
 class _Books:
     def __init__(self, tenant: str) -> None:
-        self.state = State()
+        self.state = State(live=Live(tenant))
         self.failures: dict[str, Record] = {}
         self.refused = Counter[str]()
-        self._tenant = tenant
         self._results: dict[str, str] = {}
         self._asked: dict[int, Record] = {}
         self._models: dict[int, str] = {}
@@ -83,25 +83,27 @@ class _Books:
         if task.status == "dead":
             last = self.failures.get(task.id, {})
             reason = _end(last.get("reason") or _CAUSES.get(last.get("cause", ""), "No reason was given."))
-            requeue = [] if self.state.ended else [self._command("task requeue", task.id)]
+            requeue = [] if self.state.ended else [self.state.command_line("task requeue", task.id)]
             facts |= {"agent": last.get("agent"), "attempts": task.used}
-            return facts | {"why": reason, "commands": [self._command("task show", task.id), *requeue]}
+            return facts | {"why": reason, "commands": [self.state.command_line("task show", task.id), *requeue]}
         return facts | {"why": why(self.state, task)} | ({"stuck_on": task.stuck_on} if task.stuck_on else {})
 
     def needs(self, stalled: Answer | None, now_ms: int) -> list[Answer]:
-        state, tenant, found = self.state, self._tenant, list[tuple[str, alerts.News]]()
+        state, found = self.state, list[tuple[str, alerts.News]]()
         if state.ended:
             return []
         for event, waiting in state.awaited.items():
-            found += [(event, alerts.of_record(state, tenant, self._asked[each])) for each in waiting]
-        found += [
-            ("budget", alerts.spent_budget(state, tenant, scope, out.needs)) for scope, out in state.exhausted.items()
-        ]
+            found += [(event, alerts.of_record(state, self._asked[each])) for each in waiting]
+        found += [("budget", alerts.spent_budget(state, scope, out.needs)) for scope, out in state.exhausted.items()]
         if dead := state.counts["dead"]:
-            text = f"{dead:,} dead {'task is' if dead == 1 else 'tasks are'} not tried again unless you say so."
-            found.append(("dead", alerts.News(text, {}, [self._command("task requeue", options="--dead")])))
-        found += [("stalled", alerts.stalled(stalled, tenant, now_ms))] if stalled else []
+            text = f"{counted(dead, 'task')} will not be tried again unless you say so."
+            found.append(("dead", alerts.News(text, {}, [self.state.command_line("task requeue", options="--dead")])))
+        found += [("stalled", alerts.stalled(stalled, state.live.tenant, now_ms))] if stalled else []
         return [{"event": event, **news._asdict()} for event, news in found]
+
+    def refusals(self, agent: str) -> Answer:
+        command = self.state.command_line("log", options=f"--kind refused --agent={agent}")
+        return {"agent": agent, "count": self.refused[agent], "commands": [command]}
 
     def spent(self, kind: str) -> list[Answer]:
         budgets = ((scope.partition("/"), budget.spent) for scope, budget in self.state.budgets.items())
@@ -114,9 +116,6 @@ class _Books:
             totals[self._models.get(reservation)].update(microusd=microusd, tokens=tokens, calls=1)
         return _dearest_first([{"model": model, **total} for model, total in totals.items()])
 
-    def _command(self, command: str, *arguments: str, options: str = "") -> str:
-        return command_line(self._tenant, self.state.name, command, *arguments, options=options)
-
 
 def _dearest_first(rows: list[dict[str, Any]]) -> list[Answer]:
     return sorted(
@@ -125,5 +124,9 @@ def _dearest_first(rows: list[dict[str, Any]]) -> list[Answer]:
 
 
 def _end(text: str) -> str:
-    text = text.strip()
-    return text if len(text) <= _REASON_CHARS else f"…{text[-_REASON_CHARS:]}"
+    """The first line too, which has a command's exit code or an exception's type."""
+    first, _, rest = text.strip().partition("\n")
+    kept = "\n".join(rest[-_REASON_CHARS:].split("\n")[-_REASON_LINES:])
+    if len(first) > _REASON_CHARS:
+        first = f"{first[: _REASON_CHARS // 4]}…{first[-_REASON_CHARS:]}"
+    return "\n".join(filter(None, [first, "…" * (kept != rest), kept]))

@@ -63,8 +63,7 @@ def _section(title: str, items: list[Answer], blocks: Callable[[list[Answer]], I
 def _needs(needs: list[Answer]) -> Iterator[str]:
     for need in needs:
         yield f"**{need['event'].capitalize()}.** {_text(need['text'])}"
-        if need["commands"]:
-            yield _fenced("\n".join(need["commands"]), "sh")
+        yield from _commands(need)
 
 
 def _failures(tasks: list[Answer]) -> Iterator[str]:
@@ -72,7 +71,7 @@ def _failures(tasks: list[Answer]) -> Iterator[str]:
         yield f"### {_text(task['id'])}: {_text(excerpt(task['title']))}"
         yield f"After {counted(task['attempts'], 'attempt')}, the last by {_text(task['agent'] or 'nobody')}:"
         yield _fenced(task["why"])
-        yield _fenced("\n".join(task["commands"]), "sh")
+        yield from _commands(task)
 
 
 def _unfinished(tasks: list[Answer]) -> Iterator[str]:
@@ -91,8 +90,14 @@ def _results(tasks: list[Answer]) -> Iterator[str]:
 
 
 def _refusals(agents: list[Answer]) -> Iterator[str]:
-    yield "These agents tried what they may not do. `agents-tool log` with `--kind refused` shows what."
-    yield _table(["Agent", "Attempts"], [[each["agent"], f"{each['count']:,}"] for each in agents])
+    for each in agents:
+        yield f"{_text(each['agent'])} tried {counted(each['count'], 'time')} to do what it may not."
+        yield from _commands(each)
+
+
+def _commands(item: Answer) -> Iterator[str]:
+    """A block each, or one paste would both approve and deny."""
+    return (_fenced(command, "sh") for command in item["commands"])
 
 
 def _costs(cost: Answer) -> Iterator[str]:

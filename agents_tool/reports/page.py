@@ -21,7 +21,8 @@ th, td {{ min-width: 4.5em; padding: 0.3rem 0.6rem; border-bottom: 1px solid var
 td {{ vertical-align: top; }}
 th[style] {{ width: 7em; }}
 pre {{ padding: 0.6rem 0.8rem; border-left: 3px solid var(--line); white-space: pre-wrap; overflow-wrap: anywhere; }}
-pre:has(.language-sh) {{ border: 0; border-radius: 6px; background: color-mix(in srgb, CanvasText 7%, Canvas); }}
+pre:has(.language-sh) {{ margin: 0.4rem 0; border: 0; border-radius: 6px;
+  background: color-mix(in srgb, CanvasText 7%, Canvas); }}
 </style>
 {body}</html>
 """

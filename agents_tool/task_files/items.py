@@ -58,7 +58,12 @@ class TaskList:
 
 def word(text: str) -> str:
     """`Won't Do`, `wont_do` and `WONT-DO` are one word."""
-    return re.sub(r"[\W_]", "", text.lower())
+    return re.sub(r"[\W_]", "", whole(unicodedata.normalize("NFKC", text)).lower())
+
+
+def whole(number: str) -> str:
+    """A spreadsheet or a data frame writes 12 as `12.0`."""
+    return number.removesuffix(".0") if re.fullmatch(r"[0-9]+\.0", number) else number
 
 
 def progress_of(status: str) -> Progress:
@@ -93,7 +98,7 @@ def _task(item: Item, after: list[str]) -> dict[str, Any]:
     title, body = item.title, item.body
     if len(title.encode(errors="replace")) > limits.LINE_BYTES:
         title, body = excerpt(title, _CUT_TITLE_CHARS), sections(("", title), ("", body))
-    labels = [excerpt(label, _META_TEXT_CHARS) for label in item.labels[:_LABELS_KEPT]]
+    labels = [excerpt(label, _META_TEXT_CHARS) for label in item.labels[:_LABELS_KEPT] if label.strip()]
     meta = {"labels": labels, "section": excerpt(item.section, 2 * _META_TEXT_CHARS)}
     optional = {
         "body": body,
@@ -116,10 +121,10 @@ def _give_ids(items: list[Item]) -> None:
         if item.id in lines:
             raise FileError(item.line, f"the id {item.id[:64]!r} is on line {lines[item.id]} too. Change one of them.")
         lines[item.id] = item.line
-    spellings = {each.casefold(): each for each in lines}
+    spellings = {whole(each.casefold()): each for each in lines}
     for item in items:
         named = [canonical(each.strip()) for each in item.after]
-        item.after = [each if each in lines else spellings.get(each.casefold(), each) for each in named]
+        item.after = [each if each in lines else spellings.get(whole(each.casefold()), each) for each in named]
 
 
 def _id_from(title: str) -> str:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from agents_run.files.values import FileError, Object
-from agents_tool.task_files.items import Item, TaskList, progress_of, sections, word
+from agents_tool.task_files.items import Item, TaskList, progress_of, sections, whole, word
 from agents_tool.task_files.specs import own_fields
 from felix_broker.core.errors import Refused
 from felix_broker.core.wording import listed
@@ -62,7 +62,7 @@ def read_csv(text: str) -> TaskList:
         for column, indexes in places.items():
             row[column] = [cells[at].strip() for at in indexes if at < len(cells) and cells[at].strip()]
         items.append(_item(line, row))
-        links.append((row["number"], _split(row["blocks"])))
+        links.append(([*map(whole, row["number"])], _split(row["blocks"])))
     _follow_links(items, links)
     is_jira = "issuekey" in map(word, headings)
     read = {at for indexes in places.values() for at in indexes}
@@ -131,7 +131,7 @@ def _follow_links(items: list[Item], links: list[tuple[list[str], list[str]]]) -
     by_name |= {item.id.casefold(): item for item in items if item.id}
     for item in items:
         named = [[each] if each.casefold() in by_name else each.split() for each in item.after]
-        item.after = [by_name[each].id if each in by_name else each for group in named for each in group]
+        item.after = [by_name[whole(each)].id if whole(each) in by_name else each for group in named for each in group]
     for item, (_, blocked) in zip(items, links, strict=True):
         for name in blocked:
             if item.id and name.casefold() in by_name:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agents_run.files.values import FileError, Object, Scalar
-from agents_tool.task_files.items import PRIORITIES, Item, TaskList, progress_of, sections, word
+from agents_tool.task_files.items import PRIORITIES, Item, TaskList, progress_of, sections, whole, word
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import suggest
-from felix_broker.core.wording import listed
+from felix_broker.core.wording import counted, listed
 
 _NATIVE_ONLY = {"after", "queue", "leases", "lease", "meta"}
 _OF_TASK_MASTER = {"details", "teststrategy", "subtasks", "dependencies", "status"}
@@ -46,7 +46,7 @@ class _Entry:
     def _scalar(self, value: Any, name: str = "an item of a list") -> str:
         if isinstance(value, Object | list):
             raise FileError(self.line, f"{name} must be text.")
-        return "" if value is None else value.text if isinstance(value, Scalar) else str(value)
+        return "" if value is None else whole(value.text) if isinstance(value, Scalar) else str(value)
 
 
 def tracker_of(documents: list[Any]) -> str | None:
@@ -78,9 +78,10 @@ def _entries(documents: Iterable[Any]) -> Iterator[_Entry]:
 
 
 def read_beads(documents: list[Any]) -> TaskList:
-    items = []
+    items, others = [], 0
     for entry in _entries(documents):
         if word(entry.text("_type")) not in ("", "issue"):
+            others += 1
             continue
         item = _item(entry, entry.text("id"), entry.text("status"))
         parts = {"Design": "design", "Acceptance criteria": "acceptancecriteria", "Notes": "notes"}
@@ -91,7 +92,8 @@ def read_beads(documents: list[Any]) -> TaskList:
             elif word((named := _Entry(link)).text("type") or named.text("dependencytype")) == "blocks":
                 item.after.append(named.text("dependsonid") or named.text("id"))
         items.append(item)
-    return TaskList("beads", items, is_extract=True)
+    notes = [f"Left out {counted(others, 'record')} whose `_type` is not `issue`."] if others else []
+    return TaskList("beads", items, notes, is_extract=True)
 
 
 def read_github(documents: list[Any]) -> TaskList:

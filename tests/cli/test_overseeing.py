@@ -129,7 +129,8 @@ async def test_a_report_has_what_was_done_what_failed_what_waits_and_what_it_cos
 
     ids = {name: [task["id"] for task in report[name]] for name in ("done", "failed", "stuck", "open")}
     assert ids == {"done": ["good"], "failed": ["bad"], "stuck": ["last"], "open": ["asks"]}
-    assert report["failed"][0]["why"].endswith("KeyError: 'x'") and report["refused"] == [{"agent": "w2", "count": 1}]
+    assert report["failed"][0]["why"].endswith("KeyError: 'x'") and report["failed"][0]["why"].count("\n") == 16
+    assert [(each["agent"], each["count"]) for each in report["refused"]] == [("w2", 1)]
     costs = {of: {row[of]: row["microusd"] for row in report["cost"][f"by_{of}"]} for of in ("task", "agent", "model")}
     assert costs == {
         "task": {"good": 300_000, "bad": 120_000},
@@ -164,3 +165,19 @@ async def test_what_agents_wrote_stays_text_in_a_report(tool, tenant, tmp_path):
             *("Waits for you", "Failed", "Stuck", "Done", "Still open", "Refused", "Cost")
         ]
         assert page.select("table")[1].select("td")[3].text.startswith("<script>alert(1)</script> [pay](http")
+
+
+async def test_advice_names_the_tenant_and_goes_only_to_those_who_can_follow_it(tool, tenant):
+    operator = await a_night(tenant)
+    worker, runtime = await tenant.worker(operator, "w3")
+    await worker.message_ask("operator", "May I?", wait_s=0)
+    with pytest.raises(Refused) as refusal:
+        await runtime.spend_reserve(2_000_000)
+
+    await tool.text(*shlex.split(refusal.value.message.split("`")[1])[1:])
+    assert "1 question by mail: agents-tool run report" in await tool.text("approval", "list", *tenant.option)
+    for command in (("task", "show", "night", "bad"), ("run", "show", "night")):
+        assert "agents-tool task requeue" in await tool.text(*command, *tenant.option)
+        assert "agents-tool task requeue" not in await tool.text(*command, token=worker.token)
+    await operator.run_end()
+    assert "agents-tool task requeue" not in await tool.text("task", "show", "night", "bad", *tenant.option)

@@ -325,6 +325,15 @@ def test_what_is_unclear_is_refused_with_the_cause(read, name, text, words):
         read(name, text)
 
 
+def test_a_whole_number_may_have_been_saved_with_a_point(read):
+    issues = json.dumps([issue | {"number": float(issue["number"])} for issue in ISSUES])
+
+    assert read("t.json", issues).tasks == SAMPLES["github"][3]
+    assert read("t.csv", JIRA.replace(",102,", ",102.0,")).tasks == SAMPLES["jira"][3]
+    second = read("t.csv", "id,title,after,priority\n1,One,,\n2,Two,1.0,1.0\n").tasks[1]
+    assert (second["after"], second["priority"]) == (["1"], "high")
+
+
 def test_task_master_may_have_no_tag_or_be_asked_for_one(read):
     tagged = json.dumps({"master": {"tasks": TASKS}, "Next": {"tasks": TASKS[2:3]}})
 

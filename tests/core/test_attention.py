@@ -40,6 +40,17 @@ def test_only_a_question_to_an_operator_waits_for_a_person(swarm):
     assert reasons(swarm) == []
 
 
+def test_an_agent_cannot_flood_a_person_with_questions(swarm):
+    swarm.add("w1")
+    asked = [swarm.must("w1", "message_send", to=OPERATOR, ask=True)["id"] for _ in range(50)]
+    assert (len(alerts(swarm)), runs.describe_run(swarm.state)["waiting"]["questions"]) == (10, 50)
+
+    for question in asked * 2:
+        swarm.must(OPERATOR, "message_send", to="w1", reply_to=question)
+    swarm.must("w1", "message_send", to=OPERATOR, ask=True)
+    assert len(alerts(swarm)) == 11
+
+
 def test_a_budget_needs_a_person_until_it_is_set_or_the_refused_agent_goes_on(swarm):
     swarm.add("w1")
     swarm.add("w2")

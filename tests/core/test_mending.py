@@ -274,6 +274,8 @@ def test_advice_to_requeue_is_only_for_those_who_may(swarm):
         ({"kind": "task_updated", "task": "held"}, "'held' is changed while it is not free"),
         ({"kind": "task_updated", "task": "done"}, "'done' is changed while it is not free"),
         ({"kind": "task_updated", "task": "own", "after": ["next"]}, "'own' is made to wait for itself"),
+        ({"kind": "task_updated", "task": "own", "after": ["done", "done"]}, "'own' needs itself, or one task twice"),
+        ({"kind": "task_updated", "task": "own", "assignee": "ghost"}, "'own' is for ghost, who is no agent"),
         ({"kind": "task_claimed", "task": "own"}, "'own' is claimed, but it is for w1"),
         ({"kind": "task_posted", "task": "new", "redo_of": "held"}, "'held' is sent back without a result"),
         ({"kind": "task_relinked", "task": "next", "old": "own", "new": "held"}, "'held', which is no redo"),

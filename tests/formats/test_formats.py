@@ -43,6 +43,9 @@ def test_a_home(idle_stack, folder):
         archive.extractall(idle_stack.home.path, filter="data")
     running = idle_stack.start()
 
+    [listed] = idle_stack.json("run", "list")
+    shown = idle_stack.json("run", "show", "kept")
+    assert listed["waiting"] == shown["waiting"] and listed["moved_ms"] == shown["moved_ms"]
     assert_whole(idle_stack, "kept", folder)
     asyncio.run(assert_work_goes_on((idle_stack.home.path / "w1.token").read_text(), running.nats_url))
 

@@ -59,6 +59,8 @@ async def test_a_webhook_is_added_with_a_new_secret_tried_listed_and_removed(too
         ([], "Give one of --url"),
         (["my-run", "--url", "http://127.0.0.1:1"], "A run is named with --run"),
         (["--url", "ftp://127.0.0.1"], "url: it must be an http"),
+        (["--url", "http://[::1/hook"], "url: it must be an http"),
+        (["--url", "http://127.0.0.1:port/"], "url: it must be an http"),
         (["--url-env", "UNSET_VARIABLE"], "UNSET_VARIABLE is not set"),
         (["--url", "http://127.0.0.1:1", "--secret-env", "FELIX_HOME"], "secret: it must be whsec_"),
         (["--url", "http://127.0.0.1:1", "--events", "aproval"], "Did you mean 'approval'"),

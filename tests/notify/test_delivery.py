@@ -146,8 +146,9 @@ async def test_questions_and_a_spent_budget_are_told_once_with_commands_that_wor
 
 
 async def test_a_stall_is_told_once_and_again_after_the_work_has_moved(run, hook):
-    await run.admin.notify_add(hook.address, run=run.name, events=["stalled"], stalled_after_s=0.3)
     await run.operator.task_post([{"id": "a", "title": "A"}, {"id": "b", "title": "B", "after": "a"}])
+    await asyncio.sleep(0.02)
+    await run.admin.notify_add(hook.address, run=run.name, events=["stalled"], stalled_after_s=0.01)
     await hook.until("stalled")
     await run.admin.call("notify_hasten", run=run.name)
 

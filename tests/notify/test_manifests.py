@@ -51,6 +51,22 @@ async def test_a_swarms_approval_reaches_a_webhook_that_fails_twice_across_a_res
     assert "HOOK_URL" in log and hook.address not in log and SECRET not in log
 
 
+async def test_a_swarm_that_runs_out_of_money_says_so_with_the_command_that_lets_it_finish(bench, hook, monkeypatch):
+    monkeypatch.setenv("HOOK_URL", hook.address)
+    bench.provider(lambda _: Reply("Done."))
+    agents, prices = {"ada": {"model": "anthropic:scripted", "count": 3}}, {"scripted": {"input": 0, "output": 100}}
+    bench.write(agents=agents, prices=prices, pattern="parallel", budget=0.01, notify=[{"url_env": "HOOK_URL"}])
+    with pytest.raises(Refused, match="The budget is out"):
+        await bench.go("Go.")
+
+    [event] = await hook.until("budget")
+    bench.stack.json(*shlex.split(event["commands"][0])[1:])
+    await bench.go()
+
+    await hook.until("finished")
+    assert [each["event"] for each in hook.taken] == ["budget", "finished"]
+
+
 async def test_a_resume_keeps_the_receivers_that_the_manifest_still_has(bench, hook, tmp_path, monkeypatch):
     monkeypatch.setenv("FELIX_HOME", str(bench.stack.home.path))
     monkeypatch.setenv("HOOK_URL", hook.address)

@@ -71,7 +71,7 @@ def agent_add(turn: Turn, command: AddAgent) -> Decision:
         raise Refused(
             "conflict",
             f"This run already has an agent {command.name!r}. Pick another name, "
-            f"or get a new token with `agents-tool agent rotate {turn.state.name} {command.name}`.",
+            f"or get a new token with `{turn.state.command_line('agent rotate', command.name)}`.",
         )
     require_room(turn.state)
     credentials = new_credentials(turn)

@@ -20,31 +20,29 @@ class News(NamedTuple):
     commands: list[str]
 
 
-def of_record(state: State, tenant: str, record: Record) -> News:
+def of_record(state: State, record: Record) -> News:
     """For a record that asks a person, reports a dead task or meets a budget."""
     match record["kind"]:
         case "approval_asked":
-            return _approval(state, tenant, record)
+            return _approval(state, record)
         case "message_sent":
-            return _question(state, tenant, record)
+            return _question(state, record)
         case "task_dead":
-            return dead_task(state, tenant, record["task"])
+            return dead_task(state, record["task"])
         case "task_unfunded":
-            return spent_budget(state, tenant, f"task/{record['task']}", {unit: record.get(unit, 0) for unit in UNITS})
-    return spent_budget(state, tenant, record["resource"], record["needs"])
+            return spent_budget(state, f"task/{record['task']}", {unit: record.get(unit, 0) for unit in UNITS})
+    return spent_budget(state, record["resource"], record["needs"])
 
 
-def _approval(state: State, tenant: str, record: Record) -> News:
+def _approval(state: State, record: Record) -> News:
     number, tool, question = str(record["offset"]), record.get("tool"), _text(record, "question")
     task = f" for task {record['task']}" if "task" in record else ""
     if tool:
         text = f"{record['by']} wants to use {tool}{task}: {excerpt(question, _QUOTE_CHARS)}"
-        commands = [
-            command_line(tenant, state.name, f"approval {verb}", number) for verb in ("show", "approve", "deny")
-        ]
+        commands = [state.command_line(f"approval {verb}", number) for verb in ("show", "approve", "deny")]
     else:
         text = f'{record["by"]} asks{task}: "{excerpt(question, _QUOTE_CHARS)}"'
-        commands = [command_line(tenant, state.name, "approval answer", number, "TEXT")]
+        commands = [state.command_line("approval answer", number, "TEXT")]
         if record["options"]:
             text += f" The options are: {excerpt(' / '.join(record['options']), _QUOTE_CHARS)}"
     facts = present(approval=record["offset"], agent=record["by"], task=record.get("task"), tool=tool)
@@ -52,31 +50,31 @@ def _approval(state: State, tenant: str, record: Record) -> News:
     return News(text, facts | {"question": question[:_FACT_CHARS], "options": options}, commands)
 
 
-def _question(state: State, tenant: str, record: Record) -> News:
+def _question(state: State, record: Record) -> News:
     question, asker = _text(record, "body"), record["by"]
-    reply = command_line(tenant, state.name, "message send", asker, "TEXT", options=f"--reply-to {record['offset']}")
+    reply = state.command_line("message send", asker, "TEXT", options=f"--reply-to {record['offset']}")
     facts = {"message": record["offset"], "agent": asker, "to": record["to"], "question": question[:_FACT_CHARS]}
     return News(f'{asker} asks {record["to"]}: "{excerpt(question, _QUOTE_CHARS)}"', facts, [reply])
 
 
-def dead_task(state: State, tenant: str, task_id: str) -> News:
+def dead_task(state: State, task_id: str) -> News:
     task = state.tasks[task_id]
     last = task.attempts[-1] if task.attempts else None
     causes = {"lost": "its worker went silent", "timeout": "it ran out of time"}
     reason = (last and (last.reason.strip() or causes.get(last.cause))) or "no reason was given"
     text = f'Task {task.id} ("{excerpt(task.title)}") is dead: {excerpt(reason, _QUOTE_CHARS)}'
-    commands = [command_line(tenant, state.name, f"task {verb}", task.id) for verb in ("show", "requeue")]
+    commands = [state.command_line(f"task {verb}", task.id) for verb in ("show", "requeue")]
     return News(text, {"task": task.id, "title": task.title, "reason": reason}, commands)
 
 
-def spent_budget(state: State, tenant: str, scope: str, needs: dict[str, int]) -> News:
+def spent_budget(state: State, scope: str, needs: dict[str, int]) -> News:
     budget = describe_budget(state, scope)
     limited = [unit for unit in UNITS if budget[f"limit_{unit}"] is not None]
     amounts = [f"{spoken(budget[f'spent_{u}'], u)} of {spoken(budget[f'limit_{u}'], u)}" for u in limited]
     whose = "the run" if scope == "run" else scope.replace("/", " ", 1)
     text = f"The budget of {whose} is too small for the next call. It has spent {' and '.join(amounts) or 'it all'}."
     arguments = raise_arguments(budget, needs)
-    commands = [command_line(tenant, state.name, "budget set", options=shlex.join(arguments))] if arguments else []
+    commands = [state.command_line("budget set", options=shlex.join(arguments))] if arguments else []
     return News(text, budget | {"needs": needs}, commands)
 
 

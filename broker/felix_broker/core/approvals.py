@@ -60,7 +60,7 @@ def _describe(approval: Approval) -> Answer:
 
 def _find(state: State, approval: int) -> Approval:
     if approval not in state.approvals:
-        advice = f"`agents-tool approval list {state.name}` shows them."
+        advice = f"`{state.command_line('approval list')}` shows them."
         raise Refused("not_found", f"This run has no approval {approval}. {advice}")
     return state.approvals[approval]
 

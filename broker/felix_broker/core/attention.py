@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from felix_broker.core import limits
 from felix_broker.core.budgets import scopes
 from felix_broker.core.rules import Answer, Record
 from felix_broker.core.state import Alert, Shortfall, State
@@ -95,12 +96,17 @@ def _task_reopened(state: State, record: Record) -> None:
 
 
 def _sent(state: State, record: Record) -> None:
-    if record.get("reply_to") in state.replies:
-        state.awaited["question"].pop(record["reply_to"], None)
+    if (question := record.get("reply_to")) in state.replies and question in state.awaited["question"]:
+        del state.awaited["question"][question]
+        state.agents[state.senders[question]].asked_of_people -= 1
     to_one = record.get("ask") and record["to"] != "*"
     if to_one and any(state.agents[name].role == "operator" for name in record["recipients"]):
         state.awaited["question"][record["offset"]] = None
-        _alert(state, record, "question")
+        sender = state.agents[record["by"]]
+        sender.asked_of_people += 1
+        # Or one agent could bury a person's channel, and hold up every other event of the run.
+        if sender.asked_of_people <= limits.QUESTIONS_TOLD_PER_AGENT:
+            _alert(state, record, "question")
 
 
 def _ran_short(state: State, record: Record, scope: str, needs: dict[str, int]) -> None:

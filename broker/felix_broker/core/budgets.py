@@ -99,8 +99,8 @@ def remaining(state: State, agent: str) -> Answer:
 
 
 def raise_advice(state: State, scope: str, needs: Mapping[str, int]) -> str:
-    command = ["agents-tool", "budget", "set", state.name, *raise_arguments(describe_budget(state, scope), needs)]
-    return f"{RAISE_ADVICE} `{shlex.join(command)}`."
+    options = shlex.join(raise_arguments(describe_budget(state, scope), needs))
+    return f"{RAISE_ADVICE} `{state.command_line('budget set', options=options)}`."
 
 
 def never_fits(state: State, scope: str, amounts: Mapping[str, int]) -> bool:

@@ -33,6 +33,7 @@ class Checker:
         self._lapsed = HoldIndex()
         """The keys of lapsed claims, which may finish only while nobody else has taken them."""
         self._invites: dict[str, str | None] = {}
+        """By agent, for every agent."""
         self._limits: dict[str, Record] = {}
         self._used = Counter[tuple[str, str]]()
         self._charges: dict[int, tuple[list[str], Record]] = {}
@@ -75,8 +76,7 @@ class Checker:
         self._link(task, record.get("after", []))
         if "leases" in record:
             self._task_keys[task] = tuple(record["leases"])
-        if "assignee" in record:
-            self._assignees[task] = record["assignee"]
+        self._assign(record)
         if old := record.get("redo_of"):
             self._require(old in self._done, f"task {old!r} is sent back without a result")
             self._require(self._redos.setdefault(old, task) == task, f"task {old!r} is sent back twice")
@@ -85,10 +85,7 @@ class Checker:
         task = record["task"]
         self._require(task in self._needs and task not in self._held, f"task {task!r} is changed while it is not free")
         self._claim_ended(record)
-        if "assignee" in record:
-            self._assignees[task] = record["assignee"]
-        elif record.get("unassigned"):
-            self._assignees.pop(task, None)
+        self._assign(record)
         if "after" in record:
             self._link(task, record["after"])
             cycle = chain_between(record["after"], [task], lambda each: self._needs.get(each, ()), self._followers)
@@ -99,7 +96,16 @@ class Checker:
         self._require(self._redos.get(old) == new, f"task {task!r} is moved behind {new!r}, which is no redo")
         self._updated({"task": task, "after": [new if each == old else each for each in self._needs.get(task, ())]})
 
+    def _assign(self, record: Record) -> None:
+        if record.get("unassigned"):
+            self._assignees.pop(record["task"], None)
+        elif name := record.get("assignee"):
+            self._require(name in self._invites, f"task {record['task']!r} is for {name}, who is no agent")
+            self._assignees[record["task"]] = name
+
     def _link(self, task: str, after: list[str]) -> None:
+        if after:
+            self._require(len({task, *after}) > len(after), f"task {task!r} needs itself, or one task twice")
         for needed in self._needs.get(task, ()):
             self._dependents.get(needed, set()).discard(task)
         self._needs[task] = after

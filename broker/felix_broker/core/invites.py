@@ -38,7 +38,9 @@ class RedeemInvite(AboutInvite):
 
 def find_invite(state: State, invite: str) -> Invite:
     if invite not in state.invites:
-        raise Refused("not_found", f"This run has no invite {invite!r}. `agents-tool agent invites` lists them.")
+        raise Refused(
+            "not_found", f"This run has no invite {invite!r}. `{state.command_line('agent invites')}` lists them."
+        )
     return state.invites[invite]
 
 

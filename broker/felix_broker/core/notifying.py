@@ -2,7 +2,9 @@
 
 import base64
 import re
+from contextlib import suppress
 from typing import Annotated, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -12,14 +14,16 @@ from felix_broker.core.durations import parse_duration_s
 from felix_broker.core.names import EVENTS, EventName
 
 _SECRET_PREFIX = "whsec_"
-_URL_CHARS = 2_048
 
 
 def check_url(url: str) -> str:
     # The message leaves it out, since a webhook's address is often its only secret.
-    if len(url) > _URL_CHARS or not re.fullmatch(r"https?://[^\s/?#]+\S*", url.strip(), re.IGNORECASE):
-        raise ValueError("it must be an http:// or https:// address")
-    return url.strip()
+    with suppress(ValueError):
+        if re.fullmatch(r"https?://\S{1,2000}", url.strip(), re.IGNORECASE):
+            parts = urlsplit(url.strip())
+            if parts.hostname and parts.port != 0:
+                return url.strip()
+    raise ValueError("it must be an http:// or https:// address")
 
 
 def signing_key(secret: str) -> bytes:
@@ -34,6 +38,10 @@ def as_secret(key: bytes) -> str:
     return _SECRET_PREFIX + base64.b64encode(key).decode()
 
 
+def _check_secret(secret: str) -> str:
+    return as_secret(signing_key(secret))
+
+
 def _seconds(value: object) -> object:
     return parse_duration_s(value) if isinstance(value, str) else value
 
@@ -46,7 +54,7 @@ class NewReceiver(Command):
     events: Events = Field(default_factory=lambda: list(EVENTS))
     stalled_after_s: Duration = limits.STALLED_AFTER_S
     url: Annotated[str, AfterValidator(check_url)] | None = None
-    secret: Annotated[str, AfterValidator(lambda secret: as_secret(signing_key(secret)))] | None = None
+    secret: Annotated[str, AfterValidator(_check_secret)] | None = None
     command: Annotated[str, Field(max_length=64 * limits.KIB)] | None = None
     """Sealed with the home's keys, which is the proof that its sender may run programs on the broker's machine."""
 

@@ -56,7 +56,7 @@ def join(turn: Turn, command: Join) -> Decision | Wait:
     raise Refused(
         "held",
         f"Another process is running as {agent.name}. Stop it, or give this one its own agent with "
-        f"`agents-tool agent add {state.name} NAME --role {agent.role}`.",
+        f"`{state.command_line('agent add', 'NAME', options=f'--role {agent.role}')}`.",
     )
 
 

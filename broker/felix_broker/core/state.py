@@ -5,6 +5,7 @@ from collections.abc import Container, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from felix_broker.core import wording
 from felix_broker.core.holds import Hold, HoldIndex
 from felix_broker.core.money import UNITS
 
@@ -145,6 +146,8 @@ class Agent:
     unread_sent: int = 0
     asked: dict[int, None] = field(default_factory=dict)
     to_answer: dict[int, None] = field(default_factory=dict)
+    asked_of_people: int = 0
+    """Those of `asked` that are to an operator."""
     records: int = 0
     artifact_bytes: int = 0
     failed_in_a_row: int = 0
@@ -208,6 +211,8 @@ class Shortfall(NamedTuple):
 class Live:
     """What the writer knows beyond the log. It is lost on a restart, and nothing acknowledged depends on it."""
 
+    tenant: str = "default"
+    """For the commands that advice gives."""
     heard_ms: dict[str, int] = field(default_factory=dict)
     resumed_ms: int = 0
     """When the writer last started or woke from a stall. Nothing lapses within one TTL of it."""
@@ -313,3 +318,6 @@ class State:
     """When an agent or a person last put anything on the log."""
 
     live: Live = field(default_factory=Live, compare=False, repr=False)
+
+    def command_line(self, command: str, *arguments: str, options: str = "") -> str:
+        return wording.command_line(self.live.tenant, self.name, command, *arguments, options=options)

@@ -59,7 +59,7 @@ async def _logged(receiver: Receiver, handle: RunHandle, progress: Progress, mos
         is_repeat = name == "finished" and progress.told.get(name) == _finish_id(handle, run)
         if name in receiver.events and time_ms >= receiver.since_ms and not is_repeat:
             record = await writer.log.record(offset)
-            news = alerts.finished(run, tenant) if name == "finished" else alerts.of_record(state, tenant, record)
+            news = alerts.finished(run, tenant) if name == "finished" else alerts.of_record(state, record)
             found.append(event(f"evt_{handle.listing.run_id}_{offset}", name, time_ms, tenant, run["run"], news))
     return found
 
@@ -69,7 +69,9 @@ def _lulls(receiver: Receiver, handle: RunHandle, progress: Progress, now_ms: in
     run = handle.summary
     counts = run["tasks"]
     if attention.has_idle_work(run):
-        name, time_ms = "stalled", run["moved_ms"] + receiver.stalled_after_ms
+        # A receiver for all runs is spared those that had stalled before it came. A run's own is not.
+        since_ms = max(run["moved_ms"], receiver.since_ms if receiver.run_id else 0)
+        name, time_ms = "stalled", since_ms + receiver.stalled_after_ms
         event_id = f"evt_{handle.listing.run_id}_stalled_{run['moved_ms']}"
     # A swarm has no task open between its steps, and ends its run when it has an output.
     elif run["ended"] or receiver.from_manifest or counts["blocked"] or counts["claimed"] or not any(counts.values()):

@@ -22,9 +22,9 @@ from felix_broker.wire.signing import Keys
 _LOOK_EVERY_S = 0.5
 _OWED_AT_ONCE = 10
 _SENDS_AT_ONCE = 4
+_LOADS_AT_ONCE = 4
 _FIRST_PAUSE_MS = 1_000
 _LONGEST_PAUSE_MS = 300_000
-_PAUSE_AFTER_FAULT_MS = 5_000
 _REMEMBER_REMOVED_MS = 86_400_000
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,7 @@ class _Route:
     progress: Progress | None = None
     """None until it has been read, and again after an error."""
     courier: asyncio.Task[None] | None = None
+    faults: int = 0
     paused_until_ms: int = 0
 
 
@@ -45,6 +46,7 @@ class Notifier:
         self._registry, self._receivers, self._keys, self._now_ms = registry, receivers, keys, now_ms
         self._routes: dict[tuple[str, int, str], _Route] = {}
         self._turns = defaultdict[str, asyncio.Semaphore](partial(asyncio.Semaphore, _SENDS_AT_ONCE))
+        self._loading = asyncio.Semaphore(_LOADS_AT_ONCE)
 
     async def run(self, is_shared: bool) -> None:
         try:
@@ -97,15 +99,18 @@ class Notifier:
     async def _serve(self, route: _Route, receiver: Receiver, handle: RunHandle) -> None:
         try:
             if route.progress is None:
-                await handle.refresh(let_time_pass=True)
-                route.progress = await self._receivers.progress(receiver, handle.listing.run_id)
+                async with self._loading:
+                    await handle.refresh(let_time_pass=True)
+                    route.progress = await self._receivers.progress(receiver, handle.listing.run_id)
             while _is_due(route, receiver, handle, self._now_ms()):
                 if _is_over(receiver, handle, route.progress):
                     await asyncio.shield(self._receivers.remove(receiver, self._now_ms()))
                     break
                 await self._deliver(route.progress, receiver, handle)
+            route.faults = 0
         except Exception as error:
-            route.progress, route.paused_until_ms = None, self._now_ms() + _PAUSE_AFTER_FAULT_MS
+            route.progress, route.paused_until_ms = None, self._now_ms() + _pause_ms(route.faults)
+            route.faults += 1
             message = "Receiver %s will be told of run %s later, after: %r"
             log.warning(message, receiver.id, handle.listing.name, error, exc_info=not isinstance(error, OUTAGES))
         finally:
@@ -122,7 +127,7 @@ class Notifier:
         error = await self.send(receiver, owed["event"])
         metrics.DELIVERIES.labels("failed" if error else "delivered").inc()
         if error and now_ms < owed["taken_ms"] + limits.REDELIVERY_S * 1000:
-            owed["due_ms"] = self._now_ms() + min(_FIRST_PAUSE_MS << min(owed["tries"], 16), _LONGEST_PAUSE_MS)
+            owed["due_ms"] = self._now_ms() + _pause_ms(owed["tries"])
             owed["tries"] += 1
         else:
             progress.owed.remove(owed)
@@ -136,6 +141,10 @@ class Notifier:
         oldest = next(iter(self._receivers.removed.values()), None)
         if oldest and (oldest.removed_ms or 0) + _REMEMBER_REMOVED_MS < self._now_ms():
             await self._receivers.forget(oldest)
+
+
+def _pause_ms(failures: int) -> int:
+    return min(_FIRST_PAUSE_MS << min(failures, 16), _LONGEST_PAUSE_MS)
 
 
 def _is_due(route: _Route, receiver: Receiver, handle: RunHandle, now_ms: int) -> bool:

@@ -72,8 +72,9 @@ class RunHandle:
     async def refresh(self, *, let_time_pass: bool = False) -> None:
         """Loads the run if its summary is not the log's or, with `let_time_pass`, if a claim or back-off may end."""
         stored = self.listing.summary
-        is_timed = let_time_pass and not stored["ended"] and (stored["tasks"]["claimed"] or stored["tasks"]["blocked"])
-        if is_timed and not self._summary:
+        counts, stuck = stored["tasks"], self.summary["waiting"]["stuck"]
+        is_timed = not stored["ended"] and (counts["claimed"] or (counts["blocked"] > stuck and not counts["ready"]))
+        if let_time_pass and is_timed and not self._summary:
             await self.writer()
         elif self.may_be_stale:
             run_log = RunLog(self._context.store, self.listing.address)

@@ -36,7 +36,8 @@ async def send(target: dict[str, Any], event: dict[str, Any]) -> str | None:
             return await (_post(target, event) if "url" in target else _run(target, event))
     except TimeoutError:
         return f"It did not finish within {limits.DELIVERY_S} s."
-    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
+    # A SOCKS proxy in the environment takes a package that may be missing.
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, ImportError) as error:
         return f"It could not be {'reached' if 'url' in target else 'started'}: {excerpt(str(error) or repr(error))}."
 
 

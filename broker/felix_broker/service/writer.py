@@ -15,7 +15,7 @@ from felix_broker.core.lifecycle import CLAIMABLE
 from felix_broker.core.records import OwnerChanged
 from felix_broker.core.rules import Answer
 from felix_broker.core.runs import describe_run
-from felix_broker.core.state import State, Task
+from felix_broker.core.state import Live, State, Task
 from felix_broker.service import metrics
 from felix_broker.service.batch import Batch
 from felix_broker.service.clock import Clock
@@ -60,7 +60,7 @@ class Writer:
     def __init__(self, context: BrokerContext, run: RunAddress, mint: Mint) -> None:
         self.summary: Answer = {}
         """The run as far as the log has acknowledged it."""
-        self.state = State()
+        self.state = State(live=Live(run.tenant))
         """While an append is in flight it is ahead of the log. Only the writer changes it."""
         self._run, self._has_room = run, context.has_room
         self._clock, self._commands, self._ownership = context.clock, context.commands, context.ownership

@@ -80,12 +80,15 @@ function asItStands(page, task) {
   const { outline, offset } = page.player;
   const updates = outline.find({ task: task.id, kinds: ["task_updated"] }, { from: offset }).reverse();
   const [posted, ...edits] = [task.posted, ...updates].map((at) => page.record(at));
-  return edits.reduce((before, edit) => {
-    if (!before || !edit) return undefined;
-    const rewritten = ("body" in edit || "body_ref" in edit) && { body: undefined, body_ref: undefined };
-    const assignee = edit.unassigned ? undefined : (edit.assignee ?? before.assignee);
-    return { ...before, ...rewritten, ...edit, assignee, by: before.by, updatedBy: edit.by };
-  }, posted);
+  if (!posted) return undefined;
+  const now = { ...posted };
+  for (const edit of edits) {
+    if (!edit) return undefined;
+    if ("body" in edit || "body_ref" in edit) now.body = now.body_ref = undefined;
+    if (edit.unassigned) now.assignee = undefined;
+    Object.assign(now, edit, { by: posted.by, updatedBy: edit.by });
+  }
+  return now;
 }
 
 /**
