@@ -81,7 +81,7 @@ def follow_the_schema(request):
         ("how-to/add-tools", ["1 x assam", "Noted."]),
         ("how-to/sandbox", ["AssertionError", "fixer used exec", "check.py\ntill.py", '"writable"']),
         ("how-to/task-lists", ["Would post 2 tasks", "Now waiting for it: publish.", "<result>\n  HELLO"]),
-        ("how-to/notify", ["It is told of approval", "0/1   1     $0.00  dead", "no compiler", "night.html"]),
+        ("how-to/notify", ["It is told of every event", "0/1   1     $0.00  dead", "no compiler", "night.html"]),
         ("how-to/write-a-pattern", ["PASS IT ON"]),
     ],
 )

@@ -81,7 +81,7 @@ async def add(
     if as_json:
         print_json(added | made)
         return
-    say(f"Added {added['id']}. It is told of {', '.join(added['events'])} in {_runs(added['run'])}.")
+    say(f"Added {added['id']}. It is told of {_events_of(added['events'])} in {_runs(added['run'])}.")
     if made:
         say(f"Its signing secret, which is not shown again: {made['secret']}")
     say(f"To try it: agents-tool notify test {added['id']}", f" --tenant={tenant}" if tenant else "")
@@ -89,10 +89,10 @@ async def add(
 
 def _sealed(token: str, command: list[str], variables: Sequence[str]) -> str:
     from agents_run.sandbox.environment import for_the_owner
-    from agents_run.worker.startable import start_problem
+    from agents_run.worker.startable import cannot_start, start_problem
 
     if problem := start_problem(command[0]):
-        raise Refused("invalid", f"{command[0]!r} cannot be started: {problem}.")
+        raise cannot_start(command[0], problem)
     for name in variables:
         _variable(name)
     return local_home().seal_command(token, command, Path.cwd(), for_the_owner(variables))
@@ -122,9 +122,8 @@ async def list_receivers(run: str | None, tenant: str | None, as_json: bool) -> 
 
 
 def _row(receiver: "Receiver") -> list[Part]:
-    state = (
-        Styled(f"{receiver['owed']:,} owed. {receiver['error']}", "red") if receiver["error"] else Styled("ok", "green")
-    )
+    owed = f"{receiver['owed']:,} owed. {receiver['error'] or 'The first try is under way.'}"
+    state = Styled(owed, "red") if receiver["owed"] or receiver["error"] else Styled("ok", "green")
     events = "all" if len(receiver["events"]) == len(EVENTS) else ",".join(receiver["events"])
     return [receiver["id"], receiver["run"] or "every run", receiver["to"], events, state]
 
@@ -167,6 +166,10 @@ def _admin(token: str) -> "AbstractAsyncContextManager[Admin]":
     from felix_broker.client.admin import connect_admin
 
     return connect_admin(token, patience_s=_PATIENCE_S)
+
+
+def _events_of(events: Sequence[str]) -> str:
+    return "every event" if len(events) == len(EVENTS) else ", ".join(events)
 
 
 def _runs(run: str | None) -> str:

@@ -46,12 +46,16 @@ async def prune(age_s: float | None, idle_s: float | None, dry_run: bool, tenant
                 continue
             pruned.append(name)
             if not as_json:
-                say(f"{'Would delete' if dry_run else 'Deleted'} run {name}.")
+                say(f"{'Would delete' if dry_run else 'Deleted'} run {name}{_needs(run)}.")
     if as_json:
         print_json({"runs": pruned, "dry_run": dry_run, "failed": failed})
     elif not pruned and not failed:
         say("No run ended that long ago." if idle_s is None else "No run has been left alone for that long.")
     report_failures(failed)
+
+
+def _needs(run: "RunListing") -> str:
+    return f", which needed attention ({', '.join(reasons)})" if (reasons := run.get("attention")) else ""
 
 
 async def _abandoned_before(client: "Agent", run: "RunListing", before_ms: float) -> bool:

@@ -13,7 +13,6 @@ from felix_broker.core.wording import counted, excerpt, listed
 
 if TYPE_CHECKING:
     from agents_tool.task_files.specs import Batch
-    from felix_broker.client.agent import Agent
     from felix_broker.client.answers import Task
 
 _IDS_NAMED = 10
@@ -89,11 +88,12 @@ def post(
 
 @asynchronous
 async def _post(run: str, tenant: str | None, batch: "Batch", as_json: bool) -> None:
-    from agents_tool.task_files.posting import only_new
+    from agents_tool.task_files.posting import only_new, set_against
 
     # Giving up halfway through a long list would leave it half posted.
     async with open_run(run, tenant, patient=len(batch.tasks) > 1) as client:
-        new, notes = only_new(batch, await _present(client) if batch.source else {})
+        batch, present = await set_against(batch, client) if batch.source else (batch, {})
+        new, notes = only_new(batch, present)
         try:
             ids = await client.task_post(new.tasks)
         except Refused as refusal:
@@ -103,7 +103,7 @@ async def _post(run: str, tenant: str | None, batch: "Batch", as_json: bool) -> 
         every = [task["id"] for task in batch.tasks] if known else ids
         print_json({"run": client.identity.run, "tasks": every, **_counts(batch, known, notes)})
     elif len(ids) == 1:
-        say(f"Posted {ids[0]}.", _left_out(batch, known))
+        say(f"Posted {'task ' * ids[0].isdigit()}{ids[0]}.", _left_out(batch, known))
     else:
         named = f": {', '.join(ids[:_IDS_NAMED])}{', …' if len(ids) > _IDS_NAMED else '.'}"
         say(f"Posted {len(ids):,} tasks{named}" if ids else "Posted nothing.", _left_out(batch, known))
@@ -113,12 +113,12 @@ async def _post(run: str, tenant: str | None, batch: "Batch", as_json: bool) -> 
 
 @asynchronous
 async def _rehearse(run: str, tenant: str | None, batch: "Batch", as_json: bool) -> None:
-    from agents_tool.task_files.posting import check_links, only_new
+    from agents_tool.task_files.posting import check_links, only_new, set_against
 
     present: dict[str, Task] = {}
     try:
         async with open_run(run, tenant) as client:
-            present = await _present(client)
+            batch, present = await set_against(batch, client)
     except (Refused, Unavailable) as error:
         warn(f"Read as for a run with no tasks. {error.message if isinstance(error, Refused) else error}")
     new, notes = only_new(batch, present)
@@ -140,10 +140,6 @@ async def _rehearse(run: str, tenant: str | None, batch: "Batch", as_json: bool)
         say(f"Would post {counted(len(tasks), 'task')}{reading}.", _left_out(batch, known))
     for note in notes:
         warn(note)
-
-
-async def _present(client: "Agent") -> "dict[str, Task]":
-    return {task.id: task async for task in client.all_tasks(brief=True)}
 
 
 def _counts(batch: "Batch", known: int, notes: list[str]) -> dict[str, Any]:

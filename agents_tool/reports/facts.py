@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from felix_broker.client.agent import Agent
@@ -12,7 +13,7 @@ from felix_broker.core.state import Live, State, Task
 from felix_broker.core.task_reads import why
 from felix_broker.core.wording import counted
 
-_OUTPUT = "swarm/output"
+_MANIFEST, _OUTPUT = "swarm/manifest", "swarm/output"
 _REASON_CHARS = 1_000
 _REASON_LINES = 15
 _CAUSES = {"lost": "Its worker went silent.", "timeout": "It ran out of time."}
@@ -99,7 +100,21 @@ class _Books:
             text = f"{counted(dead, 'task')} will not be tried again unless you say so."
             found.append(("dead", alerts.News(text, {}, [self.state.command_line("task requeue", options="--dead")])))
         found += [("stalled", alerts.stalled(stalled, state.live.tenant, now_ms))] if stalled else []
+        found += [("unattended", news) for news in self._unattended()]
         return [{"event": event, **news._asdict()} for event, news in found]
+
+    def _unattended(self) -> Iterator[alerts.News]:
+        """Work that nobody is there to take, which is plain long before the run counts as stalled."""
+        state = self.state
+        for task in (task for line in state.assigned.values() for task in line.values() if why(state, task)):
+            anybody = state.command_line("task update", task.id, options="--assignee '*'")
+            yield alerts.News(f"Task {task.id} is for {task.assignee}, which can no longer claim it.", {}, [anybody])
+        if state.counts["ready"] and not any(agent.presence == "present" for agent in state.agents.values()):
+            text = f"{counted(state.counts['ready'], 'task')} could start, but no agent is connected."
+            if _MANIFEST in state.board:
+                yield alerts.News(f"{text} Resume the swarm.", {}, [f"agents-run swarm MANIFEST --run={state.name}"])
+            else:
+                yield alerts.News(f"{text} Start a worker.", {}, [state.command_line("agent list")])
 
     def refusals(self, agent: str) -> Answer:
         command = self.state.command_line("log", options=f"--kind refused --agent={agent}")

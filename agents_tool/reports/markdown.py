@@ -40,7 +40,7 @@ def _summary(report: Answer) -> Iterator[str]:
     done = f"{len(report['done']):,} of {counted(sum(report['tasks'].values()), 'task')} done"
     spent = dollars(report["spent_microusd"])
     spent += f" of {dollars(report['limit_microusd'])}" if report["limit_microusd"] is not None else ""
-    spent += f" and {counted(report['spent_tokens'], 'token')}" if report["spent_tokens"] else ""
+    spent += f", and used {counted(report['spent_tokens'], 'token')}" if report["spent_tokens"] else ""
     has_costs = report["spent_microusd"] or report["spent_tokens"] or report["limit_microusd"] is not None
     yield f"**{', '.join([done, *others])}.**" + f" Spent {spent}." * bool(has_costs)
     began, worked = _time(report["created_ms"]), format_duration(report["moved_ms"] - report["created_ms"])

@@ -15,8 +15,11 @@ from felix_broker.core.wording import counted, excerpt, listed
 
 Progress = Literal["open", "finished", "deferred"]
 
-_FINISHED = """done closed complete completed finished resolved fixed merged released shipped cancelled canceled
-    rejected declined duplicate obsolete wontdo wontfix tombstone""".split()  # noqa: SIM905
+_FINISHED = """deployed done closed complete completed finished resolved fixed merged released shipped cancelled
+    canceled rejected declined duplicate obsolete wontdo wontfix tombstone""".split()  # noqa: SIM905
+_DEFERRED = ("deferred", "onhold", "postponed")
+_OPEN = """open new todo pending ready backlog doing inprogress wip started notstarted review inreview blocked reopened
+    unresolved selectedfordevelopment""".split()  # noqa: SIM905
 _PRIORITY_WORDS = {
     "high": "0 1 p0 p1 high highest urgent critical blocker",
     "normal": "2 p2 normal medium major none nopriority",
@@ -44,6 +47,8 @@ class Item:
     section: str = ""
     fields: dict[str, Any] = field(default_factory=dict)
     """Any others that a task may have."""
+    stem: str = ""
+    """If it has no id of its own, the one that its title gives."""
 
 
 @dataclass
@@ -54,6 +59,8 @@ class TaskList:
     """What the reader should know of how it was read."""
     is_extract: bool = False
     """It may have been cut from a larger list, so a dependency that is nowhere to be found is no mistake."""
+    name: str = ""
+    """What tells it from another list of its tool, where each numbers its items from 1."""
 
 
 def word(text: str) -> str:
@@ -67,7 +74,15 @@ def whole(number: str) -> str:
 
 
 def progress_of(status: str) -> Progress:
-    return "finished" if word(status) in _FINISHED else "deferred" if word(status) == "deferred" else "open"
+    return "finished" if word(status) in _FINISHED else "deferred" if word(status) in _DEFERRED else "open"
+
+
+def is_known_status(status: str) -> bool:
+    return word(status) in (*_OPEN, *_DEFERRED, *_FINISHED)
+
+
+def on_lines(lines: list[int]) -> str:
+    return f"on line{'s' * (len(lines) > 1)} {listed([str(line) for line in lines])}"
 
 
 def sections(*parts: tuple[str, str]) -> str:
@@ -78,7 +93,7 @@ def sections(*parts: tuple[str, str]) -> str:
 def open_tasks(task_list: TaskList) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each with its line. A dependency on a finished item is met, and one on a deferred item defers this one too."""
     items = task_list.items
-    _give_ids(items)
+    give_ids(items)
     finished = {item.id for item in items if item.progress == "finished"}
     if held := _defer_dependants(items):
         task_list.notes.append(f"Left out, since what they need is deferred: {listed(held)}.")
@@ -87,36 +102,40 @@ def open_tasks(task_list: TaskList) -> Iterator[tuple[int, dict[str, Any]]]:
         if item.progress == "open":
             if item.priority and word(item.priority) not in PRIORITIES:
                 unknown[repr(item.priority[:40])] = None
-            yield item.line, _task(item, [each for each in item.after if each not in finished])
+            yield item.line, _task(item, [each for each in item.after if each not in finished], task_list.name)
     if unknown:
         task_list.notes.append(
             f"Passed over {counted(len(unknown), 'unknown word')} for a priority: {listed([*unknown])}."
         )
 
 
-def _task(item: Item, after: list[str]) -> dict[str, Any]:
+def _task(item: Item, after: list[str], list_name: str) -> dict[str, Any]:
     title, body = item.title, item.body
     if len(title.encode(errors="replace")) > limits.LINE_BYTES:
         title, body = excerpt(title, _CUT_TITLE_CHARS), sections(("", title), ("", body))
-    labels = [excerpt(label, _META_TEXT_CHARS) for label in item.labels[:_LABELS_KEPT] if label.strip()]
-    meta = {"labels": labels, "section": excerpt(item.section, 2 * _META_TEXT_CHARS)}
     optional = {
         "body": body,
         "priority": PRIORITIES.get(word(item.priority)),
         "after": list(dict.fromkeys(after)),
-        "meta": {name: value for name, value in meta.items() if value},
+        "meta": meta_of(item, list_name),
     }
     return {"id": item.id, "title": title} | {name: value for name, value in optional.items() if value} | item.fields
 
 
-def _give_ids(items: list[Item]) -> None:
+def meta_of(item: Item, list_name: str = "") -> dict[str, Any]:
+    labels = [excerpt(label, _META_TEXT_CHARS) for label in item.labels[:_LABELS_KEPT] if label.strip()]
+    meta = {"labels": labels, "section": excerpt(item.section), "list": list_name}
+    return {name: value for name, value in meta.items() if value}
+
+
+def give_ids(items: list[Item]) -> None:
     """One with none of its own is known by its title, which stays the same when others are added or ticked off."""
     lines, namesakes = dict[str, int](), Counter[str]()
     for item in items:
         item.title = " ".join(item.title.split())
         if not item.id.strip():
             namesakes[made := _id_from(item.title)] += 1
-            item.id = made if namesakes[made] == 1 else f"{made}-{namesakes[made]}"
+            item.id, item.stem = made if namesakes[made] == 1 else f"{made}-{namesakes[made]}", made
         item.id = canonical(item.id.strip())
         if item.id in lines:
             raise FileError(item.line, f"the id {item.id[:64]!r} is on line {lines[item.id]} too. Change one of them.")

@@ -13,20 +13,28 @@ from markdown_it.token import Token
 
 from agents_run.files.values import FileError
 from agents_tool.task_files import spec_kit
-from agents_tool.task_files.items import Item, Progress, TaskList
+from agents_tool.task_files.items import Item, Progress, TaskList, on_lines
 from agents_tool.task_files.shapes import CHECKBOX, without_front_matter
-from felix_broker.core.wording import counted
+from felix_broker.core.wording import counted, excerpt
 
 _BULLET = re.compile(r"[\s>]*+(?:[-*+]|[0-9]{1,9}[.)])\s*+(?P<text>.*)")
 _QUOTE = re.compile(r"(?:[ \t]*+>)++ ?")
 _STRUCK_OUT = re.compile(r"~~[^~]++~~\s*")
+_UNLINKED = re.compile(r"\(depends on (?![^()]{0,200}\bT[0-9]{3})", re.IGNORECASE)
 _FINISHED_MARKS = ("x", "X", "✓", "✔", "-")
 
 
 def read_markdown(text: str) -> TaskList:
-    items, left_out = _Document(text).items()
-    notes = [f"Left out {counted(left_out, 'bullet')} with no checkbox."] if left_out else []
-    return TaskList("spec-kit" if spec_kit.read_marks(items) else "markdown", items, notes)
+    document = _Document(text)
+    items, left_out = document.items()
+    notes = [f"Left out {counted(len(left_out), 'bullet')} with no checkbox, {on_lines(left_out)}."] if left_out else []
+    if not document.has_boxes and len(document.headings) > 1:
+        notes.append("The file has no checkbox, so each outermost bullet is a task, and no heading is.")
+    is_spec_kit = spec_kit.read_marks(items)
+    if unlinked := [item.line for item in items if item.progress == "open" and _UNLINKED.search(item.title)]:
+        notes.append(f"Found no id such as T012 in `(depends on …)` {on_lines(unlinked)}, so that is no dependency.")
+    name = excerpt(next(iter(document.headings.values()), "")) if is_spec_kit else ""
+    return TaskList("spec-kit" if is_spec_kit else "markdown", items, notes, name=name)
 
 
 class _Document:
@@ -35,17 +43,27 @@ class _Document:
         self._boxes = {at: box for at, line in enumerate(self._lines) if (box := CHECKBOX.match(line))}
         self._depths: dict[int, int] = {}
         """By line, how deep the item is that begins there."""
-        self._headings: dict[int, str] = {}
+        self.headings: dict[int, str] = {}
+        self._run_on: set[int] = set()
+        """The lines that continue a paragraph, which Markdown lets them do unindented."""
         tokens = self._parse()
         for index, token in enumerate(tokens):
             first, end = token.map or (0, 0)
             if token.type == "list_item_open":
                 self._depths.setdefault(first, token.level)
             elif token.type == "heading_open":
-                self._headings[first] = tokens[index + 1].content
-            elif token.type == "fence" or (token.type == "html_block" and token.content.lstrip().startswith("<!--")):
-                for at in range(first, end):
-                    self._boxes.pop(at, None)
+                self.headings[first] = tokens[index + 1].content
+            elif token.type == "paragraph_open":
+                self._run_on.update(range(first + 1, end))
+            elif token.type == "fence":
+                self._hide(first, end, "code block", self._lines[end - 1].strip(" \t>").startswith(token.markup))
+            elif token.type == "html_block" and token.content.lstrip().startswith("<!--"):
+                self._hide(first, end, "comment", "-->" in token.content)
+        self.has_boxes = bool(self._boxes)
+
+    def _hide(self, first: int, end: int, what: str, is_closed: bool) -> None:
+        if [self._boxes.pop(at) for at in range(first, end) if at in self._boxes] and not is_closed:
+            raise FileError(first + 1, f"this {what} is never closed, so it hides the items after it. Close it.")
 
     def _parse(self) -> list[Token]:
         """`[ ] a`, `-[ ] a` and an indented list are no lists to Markdown, though they are to whoever typed them."""
@@ -54,24 +72,25 @@ class _Document:
             lines[at] = f"{box['indent']}{box['number'] or '-'} [ ] item"
         return MarkdownIt("commonmark").disable(["code", "reference", "inline"]).parse("\n".join(lines))
 
-    def items(self) -> tuple[list[Item], int]:
-        """The items, and how many bullets stand between them."""
-        items, section, left_out, taken_to = list[Item](), "", 0, 0
-        for at in sorted(self._depths.keys() | self._headings.keys() | self._boxes.keys()):
+    def items(self) -> tuple[list[Item], list[int]]:
+        """The items, and the lines of the bullets that stand between them."""
+        items, section, left_out, taken_to = list[Item](), "", list[int](), 0
+        for at in sorted(self._depths.keys() | self.headings.keys() | self._boxes.keys()):
             if at < taken_to:
                 continue
             if at not in self._depths and at in self._boxes:
                 raise FileError(at + 1, "Markdown does not show this as an item. Put a blank line before its list.")
             if at not in self._depths:
-                section = self._headings[at]
+                section = self.headings[at]
             elif self._boxes and at not in self._boxes:
-                left_out += 1
+                left_out.append(at + 1)
             elif item := self._item(at, section):
                 items.append(item)
+                beneath = list(self._beneath(at))
+                item.body = textwrap.dedent("\n".join(beneath)).strip("\n")
                 # What is ticked takes nothing with it, or an open box beneath it would be lost.
                 if item.progress == "open" or not self._boxes:
-                    beneath = list(self._beneath(at))
-                    item.body, taken_to = textwrap.dedent("\n".join(beneath)).strip("\n"), at + 1 + len(beneath)
+                    taken_to = at + 1 + len(beneath)
                 if not item.title:
                     item.title, _, item.body = item.body.partition("\n")
         return [item for item in items if item.title.strip()], left_out
@@ -91,9 +110,10 @@ class _Document:
         for below in range(at + 1, len(self._lines)):
             line = self._unquoted(below, quoted)
             is_next = self._depths.get(below, 1 << 30) <= self._depths[at] and (below in self._boxes or not self._boxes)
-            if is_next or (line.strip() and _indent(line) <= own):
+            is_outside = bool(line.strip()) and _indent(line) <= own
+            if is_next or (is_outside and below not in self._run_on):
                 return
-            yield line.rstrip()
+            yield " " * (own + 2) + line.strip() if is_outside else line.rstrip()
 
     def _unquoted(self, at: int, quoted: bool) -> str:
         quote = _QUOTE.match(self._lines[at]) if quoted else None

@@ -9,7 +9,7 @@ from felix_broker.core.errors import Refused
 
 CHECKBOX = re.compile(
     r"(?P<indent>[ \t>]*+)(?:(?P<number>[0-9]{1,9}[.)])|[-*+•])?[ \t]*+"
-    r"\[(?P<mark>[ xX✓✔/~-]?)](?![(\[:])(?P<text>.*)"
+    r"\[ {0,2}+(?P<mark>[xX✓✔/~>?!-]?)\ufe0f? {0,2}](?![(\[:])(?P<text>.*)"
 )
 
 _BY_EXTENSION = {
@@ -25,6 +25,7 @@ _MARKDOWN_EXTENSIONS = (".md", ".markdown", ".mdx")
 # Read as one title a line, these would turn into nonsense without a word.
 _OTHER_FORMATS = (".toml", ".xml", ".html", ".htm", ".rtf")
 _JSON_START = re.compile(r'\s*+(\{\s*+["}]|\[\s*+[{"]|\[\s*+]\s*+\Z)')
+_TABLE_OF_ISSUES = re.compile(r"\s*+[0-9]++\t(OPEN|CLOSED)\t")
 _YAML_START = re.compile(r"(?:\s*+#.*+)*+\s*+(---|%YAML|-\s|(tasks|title|id|x-[\w-]+):\s)", re.IGNORECASE)
 _YAML_FIELD = re.compile(r"[ \t-]*+[{\"']{0,2}(tasks|title|id|body|<<|x-[\w-]+)[\"']?:(\s|$)", re.IGNORECASE)
 _YAML_TASK = re.compile(r"tasks:\s*$|[ \t]*+- ++(title|id):\s|(body|after|priority|queue):\s", re.IGNORECASE)
@@ -51,6 +52,8 @@ def format_of(path: str, text: str) -> str:
         return _BY_EXTENSION[extension]
     if _JSON_START.match(text):
         return "json"
+    if _TABLE_OF_ISSUES.match(text):
+        raise FileError(1, "this is gh's table for people. Ask it for `--json number,title,body,state,labels`.")
     is_markdown, lines = extension in _MARKDOWN_EXTENSIONS, without_front_matter(text).split("\n")
     first_field = _first_yaml_field(extension, text, lines)
     # A checklist may also be the body of a task in YAML, and is then indented beneath a field.
@@ -61,7 +64,9 @@ def format_of(path: str, text: str) -> str:
     bullets = [line for line in lines if _BULLET.match(line)]
     may_be_yaml = bool(_YAML_START.match(text)) and all(line.startswith("-") for line in bullets)
     # To YAML, ` #` starts a comment and front matter is one more task.
-    is_either = may_be_yaml and not any(" #" in each for each in bullets) and not _FRONT_MATTER.match(text)
+    is_either = (
+        may_be_yaml and not any(" #" in each or "~~" in each for each in bullets) and not _FRONT_MATTER.match(text)
+    )
     if is_markdown:
         has_markup = bullets or any(_NUMBERED.match(line) or _HEADING.match(line) for line in lines)
         return "bullets" if is_either else "markdown" if has_markup else "lines"

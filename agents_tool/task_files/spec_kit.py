@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 
-from agents_tool.task_files.items import Item
+from agents_tool.task_files.items import Item, give_ids
 
 _ID = r"T[0-9]{3,9}[a-z]?"
-_START = re.compile(rf"[*_`\[]{{0,2}}({_ID})[*_`\]:.]{{0,3}}(?:\s+|$)", re.IGNORECASE)
+_START = re.compile(rf"[*_`\[]{{0,2}}({_ID}|TX{{3}})[*_`\]:.]{{0,3}}(?:\s+|$)", re.IGNORECASE)
 _TAG = re.compile(r"\[(P|US[0-9]{1,4})]\s*", re.IGNORECASE)
 _DEPENDS = re.compile(r"\b(?:depends on|blocked by):?\s([^()]*+)", re.IGNORECASE)
 _ONLY_IDS = re.compile(rf"\((?:depends on|blocked by):?\s(?:{_ID}|and|to|[\s,&\u2013-])++\)", re.IGNORECASE)
@@ -20,13 +20,18 @@ _STEP_TASKS = 1_000
 
 def read_marks(items: list[Item]) -> bool:
     """Takes ids, tags and dependencies out of the titles. Says whether the list is spec-kit's."""
+    # One alone, as in `T1000 robot support`, is a word of its title unless it is padded as these ids are.
+    starts = [start[1] for item in items if (start := _START.match(item.title))]
+    if len(starts) < 2 and not any(each[1] == "0" for each in starts):
+        return False
     parallel = {item.line for item in items if _take_marks(item)}
     places = {item.id: index for index, item in enumerate(items) if item.id}
-    for item in items if places else ():
+    for item in items:
         item.after = [each for said in _DEPENDS.findall(item.title) for each in _named(said, items, places)]
         item.title = _ONLY_IDS.sub("", item.title).strip() or item.title
-    if not places or not (parallel or any(_PHASE.match(item.section) for item in items)):
+    if not (parallel or any(_PHASE.match(item.section) for item in items)):
         return False
+    give_ids(items)
     for earlier, later in pairwise(_steps(items, parallel)):
         _order(earlier, later)
     return True
@@ -36,11 +41,11 @@ def _take_marks(item: Item) -> bool:
     """Whether it may run beside its neighbours."""
     if not (start := _START.match(item.title)):
         return False
-    item.id, end, tags = _spelt(start[1]), start.end(), []
+    item.id, end, tags = _spelt(start[1]) if start[1][1].isdigit() else "", start.end(), []
     while tag := _TAG.match(item.title, end):
         end = tag.end()
         tags.append(tag[1].upper())
-    item.title, item.labels = item.title[end:] or item.id, [tag for tag in tags if tag != "P"]
+    item.title, item.labels = item.title[end:] or start[1], [tag for tag in tags if tag != "P"]
     return "P" in tags
 
 
@@ -60,7 +65,7 @@ def _named(said: str, items: list[Item], places: dict[str, int]) -> Iterator[str
 def _steps(items: list[Item], parallel: set[int]) -> Iterator[list[Item]]:
     """The open tasks that may run together: one alone, or those with `[P]` that follow each other under a heading."""
     for _, run in groupby(items, lambda item: item.section if item.line in parallel else item.line):
-        step = [item for item in run if item.progress == "open" and item.id]
+        step = [item for item in run if item.progress == "open"]
         for start in range(0, len(step), _STEP_TASKS):
             yield step[start : start + _STEP_TASKS]
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from agents_run.files.values import FileError, Object
-from agents_tool.task_files.items import Item, TaskList, progress_of, sections, whole, word
+from agents_tool.task_files.items import Item, TaskList, is_known_status, progress_of, sections, whole, word
 from agents_tool.task_files.specs import own_fields
 from felix_broker.core.errors import Refused
 from felix_broker.core.wording import listed
@@ -33,7 +33,10 @@ _HEADINGS = {
 """What each column may be called. For a title and an id, the first of these that the file has is taken."""
 _COLUMNS = {heading: column for column, headings in _HEADINGS.items() for heading in headings.split()}
 _OWN_FIELDS = ("queue", "budget", "budget_tokens", "max_attempts", "timeout_s")
-_NOT_TICKED = ("", "no", "n", "false", "0")
+_TICKED = re.compile(
+    r"y|yes|true|1|x|100 ?%|[✓✔☑☒✅]\ufe0f?|[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}\b.*", re.IGNORECASE
+)
+_NOT_TICKED = re.compile(r"n|no|not yet|false|0|[0-9]{1,2} ?%|[-☐]", re.IGNORECASE)
 
 
 def has_headings(text: str) -> bool:
@@ -54,6 +57,7 @@ def read_csv(text: str) -> TaskList:
     line, headings = next(rows, (1, ["title"]))
     places = _places(line, headings)
     items, links = [], list[tuple[list[str], list[str]]]()
+    unknown: dict[str, None] = {}
     for line, cells in rows:
         if any(cell.strip() for cell in cells[len(headings) :]):
             problem = f"this row has {len(cells)} cells, and there are {len(headings)} headings."
@@ -61,13 +65,16 @@ def read_csv(text: str) -> TaskList:
         row = defaultdict[str, list[str]](list)
         for column, indexes in places.items():
             row[column] = [cells[at].strip() for at in indexes if at < len(cells) and cells[at].strip()]
-        items.append(_item(line, row))
+        items.append(item := _item(line, row))
+        if item.progress == "open" and row["status"] and not any(map(is_known_status, row["status"])):
+            unknown[repr(row["status"][0][:40])] = None
         links.append(([*map(whole, row["number"])], _split(row["blocks"])))
     _follow_links(items, links)
     is_jira = "issuekey" in map(word, headings)
     read = {at for indexes in places.values() for at in indexes}
     unread = list(dict.fromkeys(name for at, name in enumerate(headings) if at not in read and name.strip()))
     notes = [f"Passed over these columns: {listed(unread)}."] if unread and not is_jira else []
+    notes += [f"Took these statuses to mean that a task is still to do: {listed([*unknown])}."] if unknown else []
     return TaskList("jira" if is_jira else "csv", items, notes, is_extract=is_jira)
 
 
@@ -107,7 +114,7 @@ def _item(line: int, row: defaultdict[str, list[str]]) -> Item:
     body = sections(*(("", each) for each in row["body"]), *(("Acceptance criteria", each) for each in row["criteria"]))
     item = Item(line, "".join(row["title"]), "".join(row["id"]), body, priority=next(iter(row["priority"]), ""))
     progress = {progress_of(each) for each in row["status"]}
-    if "finished" in progress or any(each.lower() not in _NOT_TICKED for each in row["ticked"]):
+    if "finished" in progress or any(_is_ticked(line, each) for each in row["ticked"]):
         item.progress = "finished"
     elif "deferred" in progress:
         item.progress = "deferred"
@@ -119,6 +126,12 @@ def _item(line: int, row: defaultdict[str, list[str]]) -> Item:
     except Refused as refusal:
         raise FileError(line, refusal.message) from None
     return item
+
+
+def _is_ticked(line: int, cell: str) -> bool:
+    if not (_TICKED.fullmatch(cell) or _NOT_TICKED.fullmatch(cell) or is_known_status(cell)):
+        raise FileError(line, f"it is unclear whether {cell[:40]!r} means that this is done. Write yes or no.")
+    return bool(_TICKED.fullmatch(cell)) or progress_of(cell) == "finished"
 
 
 def _split(cells: list[str]) -> list[str]:

@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from datetime import date
 from typing import Any
 
 from agents_run.files.values import FileError, Object, Scalar
 from agents_tool.task_files.items import PRIORITIES, Item, TaskList, progress_of, sections, whole, word
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import suggest
-from felix_broker.core.wording import counted, listed
+from felix_broker.core.wording import counted, excerpt, listed
 
 _NATIVE_ONLY = {"after", "queue", "leases", "lease", "meta"}
 _OF_TASK_MASTER = {"details", "teststrategy", "subtasks", "dependencies", "status"}
-_BLOCKED_BY = re.compile(r"^[ \t>*-]*+(?:depends on|blocked by):?((?:[ ,&]|and|#[0-9]++)++)", re.I | re.MULTILINE)
+_BLOCKED_BY = re.compile(r"[\s>*_#-]*+(?:depends on|blocked by)[*_:]*+", re.IGNORECASE)
+_ISSUE = re.compile(r"(?:[\s,&*+-]|and|\[[ xX]])*+(?:#|(https?://[^\s,]{1,200}/issues/))([0-9]++)")
 _PRIORITY_LABEL = re.compile(r"(?:priority|prio)\W*(.+)|(.+?)\W*priority|(p[0-5])", re.IGNORECASE)
 
 
@@ -80,10 +82,13 @@ def _entries(documents: Iterable[Any]) -> Iterator[_Entry]:
 def read_beads(documents: list[Any]) -> TaskList:
     items, others = [], 0
     for entry in _entries(documents):
-        if word(entry.text("_type")) not in ("", "issue"):
+        is_a_note = word(entry.text("status")) == "pinned" or word(entry.text("issuetype")) == "message"
+        if word(entry.text("_type")) not in ("", "issue") or is_a_note or entry.fields.get("istemplate") is True:
             others += 1
             continue
         item = _item(entry, entry.text("id"), entry.text("status"))
+        if item.progress == "open" and entry.text("deferuntil")[:10] > date.today().isoformat():
+            item.progress = "deferred"
         parts = {"Design": "design", "Acceptance criteria": "acceptancecriteria", "Notes": "notes"}
         item.body = sections(("", item.body), *((name, entry.text(key)) for name, key in parts.items()))
         for link in entry.items("dependencies"):
@@ -92,7 +97,11 @@ def read_beads(documents: list[Any]) -> TaskList:
             elif word((named := _Entry(link)).text("type") or named.text("dependencytype")) == "blocks":
                 item.after.append(named.text("dependsonid") or named.text("id"))
         items.append(item)
-    notes = [f"Left out {counted(others, 'record')} whose `_type` is not `issue`."] if others else []
+    notes = (
+        [f"Left out {counted(others, 'record')} of another kind than work, such as a memory or a message."]
+        if others
+        else []
+    )
     return TaskList("beads", items, notes, is_extract=True)
 
 
@@ -107,15 +116,28 @@ def read_github(documents: list[Any]) -> TaskList:
         said = (word(mark[mark.lastindex or 0]) for mark in marks if mark)
         item.priority = next((each for each in said if each in PRIORITIES), "")
         item.after = entry.names("blockedby", "number")
-        item.after += [each for line in _BLOCKED_BY.findall(item.body) for each in re.findall("[0-9]+", line)]
+        item.after += _blockers(item.body, entry.text("url"))
         items.append(item)
     return TaskList("github", items, is_extract=True)
 
 
+def _blockers(body: str, own_url: str) -> Iterator[str]:
+    """Those that follow `Blocked by` at the start of a line: on that line, or in a list beneath it."""
+    is_listing = False
+    for line in filter(str.strip, body.split("\n")):
+        opening = _BLOCKED_BY.match(line)
+        at = opening.end() if opening else 0
+        is_listing = bool(opening) or (is_listing and line.lstrip().startswith(("-", "*", "+")))
+        while is_listing and (issue := _ISSUE.match(line, at)):
+            # Another repository's number would be taken for one of this list's.
+            yield issue[2] if not issue[1] or own_url.startswith(issue[1]) or not own_url else issue[1] + issue[2]
+            at = issue.end()
+
+
 def read_task_master(documents: list[Any], tag: str | None) -> TaskList:
     tags = _tags(documents[0]) if len(documents) == 1 and isinstance(documents[0], Object) else {}
-    items = []
-    for entry in _entries(_chosen(tags, tag) if tags else documents):
+    items, name = [], _chosen(tags, tag) if tags else ""
+    for entry in _entries(tags[name] if tags else documents):
         item = _item(entry, entry.text("id"), entry.text("status"))
         steps = entry.entries("subtasks")
         parts = {"Details": entry.text("details"), "Test strategy": entry.text("teststrategy")}
@@ -125,7 +147,7 @@ def read_task_master(documents: list[Any], tag: str | None) -> TaskList:
         needed = (each.partition(".")[0] for each in entry.names("dependencies", "id") + of_steps)
         item.after = [each for each in needed if each != item.id]
         items.append(item)
-    return TaskList("taskmaster", items, is_extract=True)
+    return TaskList("taskmaster", items, is_extract=True, name=excerpt(name))
 
 
 def _tags(document: Object) -> dict[str, list[Any]]:
@@ -138,10 +160,10 @@ def _is_tag(value: Any) -> bool:
     return isinstance(value, Object) and isinstance(_Entry(value).fields.get("tasks"), list)
 
 
-def _chosen(tags: dict[str, list[Any]], tag: str | None) -> list[Any]:
+def _chosen(tags: dict[str, list[Any]], tag: str | None) -> str:
     filled = [name for name, tasks in tags.items() if tasks]
     if tag is None and len(filled) <= 1:
-        return tags[filled[0]] if filled else []
+        return (filled or [*tags])[0]
     if tag is None:
         message = (
             f"It has tasks under {len(filled):,} tags: {listed(filled)}. Say which to post, as in --tag {filled[0]}."
@@ -149,7 +171,7 @@ def _chosen(tags: dict[str, list[Any]], tag: str | None) -> list[Any]:
         raise Refused("invalid", message, {"tags": filled})
     for name in (tag, *(name for name in tags if name.casefold() == tag.casefold())):
         if name in tags:
-            return tags[name]
+            return name
     advice = suggest(tag, tags) or (f" Its tags are {listed([*tags])}." if "" not in tags else " Leave out --tag.")
     raise Refused("invalid", f"It has no tag {tag!r}.{advice}", {"tags": filled})
 

@@ -66,7 +66,7 @@ async def task_requeue(caller: Caller, task: str) -> Answer:
     return dict(await caller.agent.task_requeue(task))
 
 
-@tool("task.manage", "adds")
+@tool("task.manage", "adds", unlisted=("add_after", "drop_after"))
 async def task_update(
     caller: Caller,
     task: str,
@@ -76,9 +76,10 @@ async def task_update(
     priority: Annotated[str | None, one_of(*PRIORITIES)] = None,
     queue: str | None = None,
     assignee: str | None = None,
+    **links: Any,
 ) -> Answer:
     """Edit an unclaimed task. after replaces its list. assignee * is anyone."""
-    answer: Answer = dict(await caller.agent.task_update(task, title, body, after, priority, queue, assignee))
+    answer: Answer = dict(await caller.agent.task_update(task, title, body, after, priority, queue, assignee, **links))
     if answer["status"] in ("dead", "cancelled"):
         answer["more"] = "Call task_requeue to let it run."
     return answer | {"after": leading_items(answer["after"], CONTENT_BYTES)}

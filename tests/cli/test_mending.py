@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from felix_broker.client.agent import connect
 from tests.cli.test_task_lists import SPEC_KIT, bead, links
 
@@ -29,6 +31,34 @@ async def test_a_second_list_with_the_same_ids_is_refused_until_it_has_a_prefix(
     assert error["code"] == "conflict" and "--id-prefix" in error["message"]
     assert posted["tasks"] == ["b-T001", "b-T002"]
     assert vars((await operator.task_list(tasks=["b-T002"]))[0])["after"] == ["b-T001"]
+
+
+async def test_another_features_list_is_not_merged_into_the_first_though_some_titles_are_alike(tool, run):
+    await tool.json("task", "post", run, "--file", "-", input=SPEC_KIT)
+    other = SPEC_KIT.replace("Photo albums", "Billing").replace("Album model", "Invoice model")
+
+    assert "T004. Give this list ids" in (await tool.error("task", "post", run, "--file", "-", input=other))["message"]
+
+
+@pytest.mark.parametrize("prefix", [[], ["--id-prefix", "b-"]])
+async def test_items_of_one_title_are_told_apart_by_heading_and_body_when_the_list_is_edited(
+    tool, run, operator, prefix
+):
+    def section(name, heading=None, mark=" "):
+        return f"# {heading or name}\n- [{mark}] Write tests\n  for {name}\n"
+
+    for text, added in (
+        (section("a"), ["a"]),
+        (section("b") + section("a"), ["b"]),
+        (section("c") + section("a", mark="x") + section("b", "Renamed"), ["c"]),
+        (section("d") + section("c"), ["d"]),
+        (section("e", "d") + section("d", mark="x"), ["e"]),
+        (section("d"), []),
+    ):
+        before = len(await operator.task_list())
+        await tool.json("task", "post", run, "--file", "-", *prefix, input=text)
+        new = [(await operator.task_list(tasks=[task.id]))[0] for task in (await operator.task_list())[before:]]
+        assert [task.body for task in new] == [f"for {name}" for name in added]
 
 
 async def test_a_dependency_that_an_export_lacks_is_the_runs_or_else_is_met(tool, run, operator):

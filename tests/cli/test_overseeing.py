@@ -137,7 +137,7 @@ async def test_a_report_has_what_was_done_what_failed_what_waits_and_what_it_cos
         "agent": {"w1": 300_000, "w2": 120_005},
         "model": {"large": 400_000, "small": 20_000, None: 5},
     }
-    assert "**1 of 4 tasks done, 1 failed, 1 stuck, 1 open.** Spent $0.420005 of $1.00 and 30 tokens." in text
+    assert "**1 of 4 tasks done, 1 failed, 1 stuck, 1 open.** Spent $0.420005 of $1.00, and used 30 tokens." in text
     assert "| large | $0.40 | 20 |" in text and [need["event"] for need in report["needs_you"]] == [
         "approval",
         "budget",
@@ -149,6 +149,20 @@ async def test_a_report_has_what_was_done_what_failed_what_waits_and_what_it_cos
     assert "nothing waits for you" in await tool.text("run", "report", "night", *tenant.option)
     await operator.run_end()
     assert "agents-tool task requeue" not in json.dumps(await tool.json("run", "report", "night", *tenant.option))
+
+
+async def test_a_report_says_when_nobody_is_there_to_take_the_work(tool, tenant):
+    operator = await tenant.run("left")
+    await operator.agent_add("gone", "worker")
+    await operator.task_post([{"id": "a", "title": "One", "assignee": "gone"}])
+    await operator.agent_revoke("gone")
+
+    orphaned, alone = (await tool.json("run", "report", "left", *tenant.option))["needs_you"]
+
+    assert alone["text"] == "1 task could start, but no agent is connected. Start a worker."
+    await tool.text(*shlex.split(orphaned["commands"][0])[1:])
+    worker, _ = await tenant.worker(operator)
+    assert (await tool.json("run", "report", "left", *tenant.option))["needs_you"] == [] and await worker.task_claim()
 
 
 async def test_what_agents_wrote_stays_text_in_a_report(tool, tenant, tmp_path):

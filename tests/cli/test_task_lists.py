@@ -112,7 +112,8 @@ FROM_CSV = [
     {"id": "a", "title": "Café", "body": 'one, "two"\nthree', "priority": "low", "meta": {"labels": ["bug", "ui"]}},
     {"id": "b", "title": "Second", "after": ["a"]},
 ]
-IN_LEXER, IN_ALBUMS = {"section": "Lexer"}, {"labels": ["US1"], "section": "Phase 2: Albums"}
+IN_LEXER, IN_SETUP = {"section": "Lexer"}, {"section": "Phase 1: Setup", "list": "Tasks: Photo albums"}
+IN_ALBUMS, IN_MASTER = IN_SETUP | {"labels": ["US1"], "section": "Phase 2: Albums"}, {"list": "master"}
 SAMPLES = {
     "markdown": (
         "TODO.md",
@@ -134,8 +135,8 @@ SAMPLES = {
         SPEC_KIT,
         2,
         [
-            {"id": "T002", "title": "Set up linting", "meta": {"section": "Phase 1: Setup"}},
-            {"id": "T003", "title": "Set up tests", "meta": {"section": "Phase 1: Setup"}},
+            {"id": "T002", "title": "Set up linting", "meta": IN_SETUP},
+            {"id": "T003", "title": "Set up tests", "meta": IN_SETUP},
             {"id": "T004", "title": "Album model", "after": ["T002", "T003"], "meta": IN_ALBUMS},
             {"id": "T005", "title": "Photo model", "after": ["T004", "T002", "T003"], "meta": IN_ALBUMS},
             {"id": "T007", "title": "Album service", "after": ["T002", "T003", "T004", "T005"], "meta": IN_ALBUMS},
@@ -161,8 +162,9 @@ SAMPLES = {
                 "title": "Parse",
                 "body": "What\n\nDetails:\nHow\n\nTest strategy:\npytest\n\nSubtasks:\n- [x] Lex\n- [ ] Tree",
                 "priority": "high",
+                "meta": IN_MASTER,
             },
-            {"id": "3", "title": "Print", "priority": "normal", "after": ["2"]},
+            {"id": "3", "title": "Print", "priority": "normal", "after": ["2"], "meta": IN_MASTER},
         ],
     ),
     "github": (
@@ -253,6 +255,12 @@ def test_a_table_may_have_a_tasks_own_fields_and_says_which_columns_it_passed_ov
         ("t.txt", "[x] Ship it\n[ ] Test it\n[] Try it\n", ["Test it", "Try it"]),
         ("t.md", "Todo:\n-[ ] One\n\t- detail\n+ [-] Dropped\n", [("One", "- detail")]),
         ("t.md", "# Plan\n\n    - [ ] Indented\n", ["Indented"]),
+        ("t.md", "- [  ] One\n- [ x] Two\n- [>] Three\n- [✔\ufe0f] Four\n", ["One", "Three"]),
+        ("t.md", "- [ ] A title that\nwraps\n\nProse.\n", [("A title that", "wraps")]),
+        ("t.md", "- [ ] T1000 robot support\n", ["T1000 robot support"]),
+        ("t.md", "- One\n- ~~Two~~\n", ["One"]),
+        ("t.csv", "title,done\nA,not yet\nB,pending\nC,50%\nD,☐\nE,2026-01-02\nF,✅\nG,TRUE\n", [*"ABCD"]),
+        ("t.jsonl", "\n".join([bead(1, defer_until="2999-01-01"), bead(2, status="pinned"), bead(3)]), ["Bead 3"]),
         ("t.md", "- Group\n  - [ ] One\n  - [x] Two\n", ["One"]),
         ("t.md", "> - [ ] Quoted\n>   more\n", [("Quoted", "more")]),
         ("t.md", "1. [ ] One\n  - detail\n2. [ ]\n", [("One", "- detail")]),
@@ -306,6 +314,10 @@ def test_a_file_of_plain_titles_gets_no_ids(read, name, text, titles):
         ("t.md", "# Plan\n\nOnly prose.\n", "holds no tasks. In Markdown"),
         ("t.md", "<details>\n- [ ] Hidden\n</details>\n", "line 2: .*blank line"),
         ("t.md", "- [ ] T001 One\n- [ ] T001 Two\n", "line 2: the id 'T001' is on line 1 too"),
+        ("t.md", "- [ ] One\n```\ncode\n- [ ] Two\n", "line 2: this code block is never closed"),
+        ("t.md", "- [ ] One\n<!-- later\n- [ ] Two\n", "line 2: this comment is never closed"),
+        ("list", "11\tCLOSED\tOld\t\t2026-01-02\n", "gh's table for people"),
+        ("t.csv", "title,done\nOne,FALSCH\n", "line 2: it is unclear whether 'FALSCH'"),
         ("t.csv", "One,first\nTwo,second\n", "line 1: the first row must name the columns"),
         ("list", "id;status\n1;open\n", "line 1: the first row must name the columns"),
         ("t.csv", "title,body\nOne,a\nTwo,b,c\n", "line 3: this row has 3 cells"),
@@ -325,6 +337,47 @@ def test_what_is_unclear_is_refused_with_the_cause(read, name, text, words):
         read(name, text)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "note"),
+    [
+        ("t.md", "- [ ] One\n- Two\n", "1 bullet with no checkbox, on line 2."),
+        ("t.md", "- [ ] Deploy (depends on Fix login)\n", "on line 1, so that is no dependency."),
+        ("t.md", "## One\n* a\n## Two\n", "each outermost bullet is a task, and no heading is."),
+        ("t.csv", "title,status\nOne,erledigt\nTwo,To Do\n", "still to do: 'erledigt'."),
+        ("t.csv", "title,priority\nOne,soonish\n", "for a priority: 'soonish'."),
+    ],
+)
+def test_what_may_not_be_as_meant_gets_a_note(read, name, text, note):
+    [said] = read(name, text).source.notes
+
+    assert said.endswith(note)
+
+
+@pytest.mark.parametrize(
+    ("body", "after"),
+    [
+        ("**Blocked by:** #11 and #12", ["11", "12"]),
+        ("Depends on https://example.org/o/r/issues/11", ["11"]),
+        ("Depends on https://example.org/o/other/issues/11", ["https://example.org/o/other/issues/11"]),
+        ("### Depends on\n\n- [ ] #11 for the lexer\n- #12\n\nSee\n- #13", ["11", "12"]),
+        ("This is not blocked by #11.", None),
+    ],
+)
+def test_an_issue_names_its_blockers_in_the_usual_ways(read, body, after):
+    issue = {"number": 1, "title": "One", "body": body, "url": "https://example.org/o/r/issues/1"}
+
+    assert read("t.json", json.dumps([issue])).tasks[0].get("after") == after
+
+
+def test_an_item_of_spec_kits_that_has_no_id_keeps_its_place(read):
+    text = "## Phase 1\n- [ ] T001 One\n- [ ] By hand\n## Phase 2\n- [ ] TXXX [P] Docs\n- [ ] TXXX [P] Tidy\n"
+
+    one, by_hand, docs, tidy = read("t.md", text).tasks
+
+    assert by_hand["after"] == [one["id"]] and docs["after"] == tidy["after"] == [by_hand["id"]]
+    assert (docs["title"], tidy["title"]) == ("Docs", "Tidy")
+
+
 def test_a_whole_number_may_have_been_saved_with_a_point(read):
     issues = json.dumps([issue | {"number": float(issue["number"])} for issue in ISSUES])
 
@@ -337,7 +390,7 @@ def test_a_whole_number_may_have_been_saved_with_a_point(read):
 def test_task_master_may_have_no_tag_or_be_asked_for_one(read):
     tagged = json.dumps({"master": {"tasks": TASKS}, "Next": {"tasks": TASKS[2:3]}})
 
-    assert read("t.json", json.dumps({"tasks": TASKS, "metadata": {}})).tasks == SAMPLES["taskmaster"][3]
+    assert [task["id"] for task in read("t.json", json.dumps({"tasks": TASKS, "metadata": {}})).tasks] == ["2", "3"]
     assert titled(read("t.json", tagged, tag="next")) == ["Print"]
     with pytest.raises(Refused, match=r"no tag 'nest'\. Its tags are master, Next"):
         read("t.json", tagged, tag="nest")

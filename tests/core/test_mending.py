@@ -40,6 +40,7 @@ def test_a_dependency_is_added_and_dropped(swarm):
     assert swarm.update("a", add_after="c")["after"] == ["b", "c"]
     finish(swarm, "c", "of c")
     assert swarm.update("a", drop_after="b")["status"] == "ready"
+    assert swarm.update("a", drop_after="b").message == "drop_after: 'a' does not need 'b'. It needs c."
     assert [each["result"] for each in swarm.claim("w1", task="a").dependencies] == ["of c"]
 
 

@@ -23,6 +23,8 @@ def test_a_planner_recovers_from_a_dead_dependency_adds_a_forgotten_one_and_send
 
     lead.call("task_post", tasks={"id": "clean", "title": "Clean", "assignee": "w1"})
     assert lead.call("task_update", task="sum", after=["fetch", "clean"])["status"] == "blocked"
+    assert lead.call("task_update", task="sum", drop_after="clean")["after"] == ["fetch"]
+    assert lead.call("task_update", task="sum", add_after=["clean"])["after"] == ["fetch", "clean"]
     assert "clean -> sum -> clean" in lead.refusal("task_update", task="clean", after="sum")
     worker.call("task_complete", task=worker.call("task_claim")["task"], result="half clean")
 

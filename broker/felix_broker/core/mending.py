@@ -32,6 +32,7 @@ from felix_broker.core.tasks import (
     require_room,
     require_taker,
 )
+from felix_broker.core.wording import listed
 
 # `by` goes with the body, so that nobody can put words under another's name.
 CARRIED["task_updated"] = ("by", *text_names("body"))
@@ -106,10 +107,13 @@ def _changes(state: State, task: Task, command: UpdateTask) -> dict[Any, Any]:
 
 def _new_dependencies(state: State, task: Task, command: UpdateTask) -> tuple[str, ...]:
     after = dict.fromkeys([*(task.after if command.after is None else command.after), *command.add_after])
-    for needed in (*after, *command.drop_after):
+    for needed in after:
         find_task(state, needed)
-    for needed in command.drop_after:
-        after.pop(needed, None)
+    for needed in dict.fromkeys(command.drop_after):
+        if needed not in after:
+            message = f"drop_after: {task.id!r} does not need {needed!r}. It needs {listed([*after]) or 'nothing'}."
+            raise Refused("not_found", message, {"task": needed})
+        del after[needed]
     if len(after) > limits.DEPENDENCIES_PER_TASK:
         raise Refused("too_large", f"after: it may have at most {limits.DEPENDENCIES_PER_TASK:,} items.")
     return tuple(after)

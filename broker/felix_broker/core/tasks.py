@@ -211,7 +211,9 @@ def managed_task(turn: Turn, task_id: str) -> Task:
 
 
 def redo_advice(turn: Turn, task: Task) -> str:
-    can_redo = task.status == "done" and task.id not in turn.state.redone and turn.may("task.post", task.queue)
+    if task.id in turn.state.redone:
+        return f" It was sent back as {turn.state.redone[task.id]!r}."
+    can_redo = task.status == "done" and turn.may("task.post", task.queue)
     return " To send it back, redo it with your feedback." if can_redo else ""
 
 
