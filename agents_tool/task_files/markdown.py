@@ -21,6 +21,7 @@ _BULLET = re.compile(r"[\s>]*+(?:[-*+]|[0-9]{1,9}[.)])\s*+(?P<text>.*)")
 _QUOTE = re.compile(r"(?:[ \t]*+>)++ ?")
 _STRUCK_OUT = re.compile(r"~~[^~]++~~\s*")
 _UNLINKED = re.compile(r"\(depends on (?![^()]{0,200}\bT[0-9]{3})", re.IGNORECASE)
+_NESTING = 100
 _FINISHED_MARKS = ("x", "X", "✓", "✔", "-")
 
 
@@ -70,7 +71,8 @@ class _Document:
         lines = list(self._lines)
         for at, box in self._boxes.items():
             lines[at] = f"{box['indent']}{box['number'] or '-'} [ ] item"
-        return MarkdownIt("commonmark").disable(["code", "reference", "inline"]).parse("\n".join(lines))
+        parser = MarkdownIt("commonmark", {"maxNesting": _NESTING}).disable(["code", "reference", "inline"])
+        return parser.parse("\n".join(lines))
 
     def items(self) -> tuple[list[Item], list[int]]:
         """The items, and the lines of the bullets that stand between them."""

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 
+from agents_run.files.values import FileError
 from agents_tool.task_files.items import Item, give_ids
 
 _ID = r"T[0-9]{3,9}[a-z]?"
@@ -16,6 +17,7 @@ _PHASE = re.compile(r"\W*phase\s", re.IGNORECASE)
 # Past these, links would grow as the square of the tasks, or be more than one task may have.
 _LINKS_PER_TASK = 16
 _STEP_TASKS = 1_000
+_NAMED_LINKS = 1_000_000
 
 
 def read_marks(items: list[Item]) -> bool:
@@ -26,8 +28,13 @@ def read_marks(items: list[Item]) -> bool:
         return False
     parallel = {item.line for item in items if _take_marks(item)}
     places = {item.id: index for index, item in enumerate(items) if item.id}
+    room = _NAMED_LINKS
     for item in items:
-        item.after = [each for said in _DEPENDS.findall(item.title) for each in _named(said, items, places)]
+        named = (each for said in _DEPENDS.findall(item.title) for each in _named(said, items, places))
+        item.after = list(islice(named, room + 1))
+        if (room := room - len(item.after)) < 0:
+            problem = f"a list may name at most {_NAMED_LINKS:,} dependencies, counting each task of a range."
+            raise FileError(item.line, problem, "too_large")
         item.title = _ONLY_IDS.sub("", item.title).strip() or item.title
     if not (parallel or any(_PHASE.match(item.section) for item in items)):
         return False

@@ -318,6 +318,7 @@ def test_a_file_of_plain_titles_gets_no_ids(read, name, text, titles):
         ("t.md", "- [ ] One\n<!-- later\n- [ ] Two\n", "line 2: this comment is never closed"),
         ("list", "11\tCLOSED\tOld\t\t2026-01-02\n", "gh's table for people"),
         ("t.csv", "title,done\nOne,FALSCH\n", "line 2: it is unclear whether 'FALSCH'"),
+        ("t.md", "".join(f"- [ ] T{n:04} (depends on T0000-T1999)\n" for n in range(2_000)), "line 501: .*1,000,000"),
         ("t.csv", "One,first\nTwo,second\n", "line 1: the first row must name the columns"),
         ("list", "id;status\n1;open\n", "line 1: the first row must name the columns"),
         ("t.csv", "title,body\nOne,a\nTwo,b,c\n", "line 3: this row has 3 cells"),
