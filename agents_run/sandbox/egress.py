@@ -80,6 +80,8 @@ async def _copy(
             )
         elif isinstance(event, h11.InformationalResponse):
             event = h11.InformationalResponse(status_code=event.status_code, headers=event.headers)
+        if writer.is_closing():
+            raise ConnectionResetError  # uvloop would raise RuntimeError
         writer.write(sink.send(event) or b"")
         await writer.drain()
         if isinstance(event, h11.EndOfMessage):
@@ -101,4 +103,5 @@ def _refuse(inner: Streams, status: HTTPStatus, message: str) -> None:
     """The message is in the status line too, since of a refused CONNECT most programs show nothing else."""
     text = ascii(f"Felix sandbox: {message}")[1:-1]
     head = f"HTTP/1.1 {status.value} {text}\r\nContent-Type: text/plain\r\nContent-Length: {len(text) + 1}\r\n"
-    inner[1].write(f"{head}Connection: close\r\n\r\n{text}\n".encode())
+    if not inner[1].is_closing():
+        inner[1].write(f"{head}Connection: close\r\n\r\n{text}\n".encode())

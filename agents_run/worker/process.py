@@ -91,8 +91,10 @@ async def run_process(
     try:
         if cancellation is not None:
             raise cancellation
-        feed.write(stdin)
-        feed.close()
+        # A quick command may have ended by now, and uvloop raises on a write to a closed pipe.
+        if not feed.is_closing():
+            feed.write(stdin)
+            feed.close()
         ends = [watcher.exited, watcher.overflowed]
         ended, _ = await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         watcher.exit.timed_out = not ended

@@ -37,7 +37,7 @@ def test_a_planner_recovers_from_a_dead_dependency_adds_a_forgotten_one_and_send
 
 
 @pytest.mark.parametrize("role", ROLES)
-def test_each_roles_list_of_tools_is_under_8000_characters(team, role):
-    host = team.host(f"a-{role}", role)
+def test_each_roles_list_of_tools_is_under_8000_characters(new_team, role):
+    host = new_team().host("me", role)
 
     assert 1_000 < len(json.dumps(list(host.tools().values()))) < 8_000

@@ -9,7 +9,7 @@ from typing import Any
 from felix_broker.core import attention, limits, notifying
 from felix_broker.core.agents import Expiry
 from felix_broker.core.commands import Command, parse
-from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.core.errors import Refused
 from felix_broker.core.names import suggest
 from felix_broker.core.roles import OPERATOR
 from felix_broker.core.rules import Answer
@@ -129,7 +129,7 @@ class Admin:
             async with asyncio.timeout(_REFRESH_S):
                 for handle in self._registry.handles(tenant):
                     if handle.may_be_stale and handle.is_responsible:
-                        with contextlib.suppress(DamagedLog, Unavailable):
+                        with contextlib.suppress(DamagedLog, *OUTAGES):
                             await handle.refresh()
         runs = [handle.summary | {"run_id": handle.listing.run_id} for handle in self._registry.handles(tenant)]
         for run in runs:
