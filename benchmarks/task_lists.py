@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from benchmarks.stack import child, new_run
 from felix_broker.local.home import Home
 
-SIZES = (2_000, 20_000)
+SIZES = (2_000, 20_000, 100_000)
 BODY = "What to do, and how to tell that it is done."
 
 
