@@ -57,11 +57,8 @@ def _show(turn: "Turn", full: bool) -> None:
     facts = f"  {turn.model}, {counted(turn.tokens, 'token')}, {cost}" if turn.model else ""
     name = f"result of {turn.tool or 'a tool'}" if turn.role == "tool" else turn.role
     say()
-    say(
-        Styled(name, _STYLES[turn.role]),
-        Styled(f"  failed: {turn.error}" if turn.error else "", "red"),
-        Styled(facts, "dim"),
-    )
+    failure = "" if turn.error is None else "  failed" + f": {turn.error}" * (turn.error != "failed")
+    say(Styled(name, _STYLES[turn.role]), Styled(failure, "red"), Styled(facts, "dim"))
     if turn.thinking:
         say_block(turn.thinking, "  ~ ")
     if turn.text:

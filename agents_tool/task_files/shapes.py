@@ -8,7 +8,8 @@ from agents_tool.task_files.tables import has_headings
 from felix_broker.core.errors import Refused
 
 CHECKBOX = re.compile(
-    r"(?P<indent>[ \t>]*+)(?:(?P<number>[0-9]{1,9}[.)])|[-*+•])?[ \t]*+"
+    # With no bullet before it only a plain box counts, since a title may well begin with `[!]`. Nor is `[]string` one.
+    r"(?P<indent>[ \t>]*+)(?:(?P<number>[0-9]{1,9}[.)])|[-*+•]|(?=\[[ xX✓✔]?]\s))[ \t]*+(?!\[]\S)"
     r"\[ {0,2}+(?P<mark>[xX✓✔/~>?!-]?)\ufe0f? {0,2}](?![(\[:])(?P<text>.*)"
 )
 
@@ -29,6 +30,7 @@ _TABLE_OF_ISSUES = re.compile(r"\s*+[0-9]++\t(OPEN|CLOSED)\t")
 _YAML_START = re.compile(r"(?:\s*+#.*+)*+\s*+(---|%YAML|-\s|(tasks|title|id|x-[\w-]+):\s)", re.IGNORECASE)
 _YAML_FIELD = re.compile(r"[ \t-]*+[{\"']{0,2}(tasks|title|id|body|<<|x-[\w-]+)[\"']?:(\s|$)", re.IGNORECASE)
 _YAML_TASK = re.compile(r"tasks:\s*$|[ \t]*+- ++(title|id):\s|(body|after|priority|queue):\s", re.IGNORECASE)
+_YAML_TITLE = re.compile(r"[ \t-]*+(tasks|title):(\s|$)", re.IGNORECASE)
 _YAML_ONLY = re.compile(rf"{_YAML_TASK.pattern}|---\s*$|tasks:\s*\[|id:\s|[ -]++[\w-]++:(\s|$)", re.IGNORECASE)
 _FRONT_MATTER = re.compile(r"\s*+---[ \t]*+\n[\w-]++:.*+\n(?:(?!---).*+\n)*+---[ \t]*+(?=\n|\Z)")
 _BULLET = re.compile(r"[ \t]*+[-*+][ \t]++\S")
@@ -88,8 +90,10 @@ def _first_yaml_field(extension: str, text: str, lines: list[str]) -> int:
     begins = bool(_YAML_START.match(text))
     if begins and extension != ".txt":
         return first
-    telling = _YAML_ONLY if begins else _YAML_TASK
-    return first if extension not in _MARKDOWN_EXTENSIONS and any(map(telling.match, lines)) else len(lines)
+    if begins:
+        return first if any(map(_YAML_ONLY.match, lines)) else len(lines)
+    is_yaml = any(map(_YAML_TASK.match, lines)) and any(map(_YAML_TITLE.match, lines))
+    return first if is_yaml and extension not in _MARKDOWN_EXTENSIONS else len(lines)
 
 
 def _of_checklist(lines: list[str], is_markdown: bool) -> str:

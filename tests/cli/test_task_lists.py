@@ -292,6 +292,11 @@ def test_what_was_meant_is_posted(read, name, text, tasks):
         ("t.md", "One\nTwo\n", ["One", "Two"]),
         ("t.md", "- title: One\n- title: Two\n", ["One", "Two"]),
         ("t.txt", "1. One\n# Two\ntitle: three\n- 5 degrees\n", ["1. One", "# Two", "title: three", "- 5 degrees"]),
+        (
+            "t.txt",
+            "[!] Urgent\n[]string is slow\nbody: too long\n",
+            ["[!] Urgent", "[]string is slow", "body: too long"],
+        ),
         ("t.txt", "title: make it bold\nAnother\n", ["title: make it bold", "Another"]),
         ("list", "Title, author and date are missing\nSummary\n", ["Title, author and date are missing", "Summary"]),
         ("t.json", '[{"title": "One"}, {"title": "Two"}]', ["One", "Two"]),
