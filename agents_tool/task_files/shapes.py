@@ -9,8 +9,8 @@ from felix_broker.core.errors import Refused
 
 CHECKBOX = re.compile(
     # With no bullet before it only a plain box counts, since a title may well begin with `[!]`. Nor is `[]string` one.
-    r"(?P<indent>[ \t>]*+)(?:(?P<number>[0-9]{1,9}[.)])|[-*+•]|(?=\[[ xX✓✔]?]\s))[ \t]*+(?!\[]\S)"
-    r"\[ {0,2}+(?P<mark>[xX✓✔/~>?!-]?)\ufe0f? {0,2}](?![(\[:])(?P<text>.*)"
+    r"(?P<indent>[ \t>]*+)(?:(?P<number>[0-9]{1,9}[.)])|[-*+•]|(?=\[[ \xa0xX✓✔]?]\s))\s*+(?!\[]\S)"
+    r"\[\s{0,2}+(?P<mark>[xX✓✔/~>?!-]?)\ufe0f?\s{0,2}](?![(\[:])(?P<text>.*)"
 )
 
 _BY_EXTENSION = {

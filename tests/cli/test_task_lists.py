@@ -261,6 +261,7 @@ def test_a_table_may_have_a_tasks_own_fields_and_says_which_columns_it_passed_ov
         ("t.md", "- One\n- ~~Two~~\n", ["One"]),
         ("t.csv", "title,done\nA,not yet\nB,pending\nC,50%\nD,☐\nE,2026-01-02\nF,✅\nG,TRUE\n", [*"ABCD"]),
         ("t.jsonl", "\n".join([bead(1, defer_until="2999-01-01"), bead(2, status="pinned"), bead(3)]), ["Bead 3"]),
+        ("t.md", "- [ ] One\n-\xa0[\xa0]\xa0Two\n-\xa0[x]\xa0Three\n", ["One", "Two"]),
         ("t.md", "- Group\n  - [ ] One\n  - [x] Two\n", ["One"]),
         ("t.md", "> - [ ] Quoted\n>   more\n", [("Quoted", "more")]),
         ("t.md", "1. [ ] One\n  - detail\n2. [ ]\n", [("One", "- detail")]),

@@ -38,7 +38,8 @@ async def send(target: dict[str, Any], event: dict[str, Any]) -> str | None:
         return f"It did not finish within {limits.DELIVERY_S} s."
     # A SOCKS proxy in the environment takes a package that may be missing.
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, ImportError) as error:
-        return f"It could not be {'reached' if 'url' in target else 'started'}: {excerpt(str(error) or type(error).__name__)}."
+        cause = excerpt(str(error) or type(error).__name__)
+        return f"It could not be {'reached' if 'url' in target else 'started'}: {cause}."
 
 
 async def _post(webhook: dict[str, Any], event: dict[str, Any]) -> str | None:
