@@ -44,10 +44,7 @@ def open_admin(
     token = _token(tenant, about_run)
     identity = read_token(token)
     if identity.kind != "admin":
-        if _agent():
-            raise _confinement(identity)
-        message = f"{_variable()} holds the token of {identity.name}, and this takes an admin's. Unset it."
-        raise Refused("denied", message)
+        raise _confinement(identity) if _agent() else _not_an_admin(identity)
     return connect_admin(token, patience_s=patience_s)
 
 
@@ -56,9 +53,7 @@ def token_of_a_person(tenant: str | None) -> str:
     if _agent():
         raise Refused("denied", f"This command runs for the agent {_agent()}. Only a person may do this.")
     if _variable() and (identity := read_token(find_token())).kind != "admin":
-        raise Refused(
-            "denied", f"{_variable()} holds the token of {identity.name}, and this takes an admin's. Unset it."
-        )
+        raise _not_an_admin(identity)
     return _token(tenant, None)
 
 
@@ -150,6 +145,10 @@ def _fall_back(identity: Identity | None) -> None:
 def _confinement(identity: Identity) -> Refused:
     message = f"This command runs as {_member(identity)}, because FELIX_AGENT and {_variable()} are set."
     return Refused("denied", f"{message} It cannot act in another run, or as an admin. Ask the operator to do this.")
+
+
+def _not_an_admin(identity: Identity) -> Refused:
+    return Refused("denied", f"{_variable()} holds the token of {identity.name}, and this takes an admin's. Unset it.")
 
 
 def _member(identity: Identity) -> str:

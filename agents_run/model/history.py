@@ -10,9 +10,9 @@ from dataclasses import replace
 from pydantic_ai.messages import ModelMessage, ModelRequest, SystemPromptPart, UserPromptPart
 
 from agents_run.model.failures import Overflow
-from agents_run.model.prompts import marked
 from agents_run.model.shortening import without_middle
 from agents_run.model.transcript import Progress, parts_json, reply_indexes
+from felix_broker.core.wording import marked
 
 Summarize = Callable[[list[ModelMessage], int], Awaitable[str]]
 

@@ -1,11 +1,11 @@
 """What a model is told about its job and its task."""
 
 import json
-import re
 from collections.abc import Sequence
 
 from agents_run.manifest.member import Member
 from felix_broker.client.answers import Claim
+from felix_broker.core.wording import marked
 
 _STANDING = (
     "You are one agent of a swarm, working on one task. Your last message is recorded as the task's result. "
@@ -35,9 +35,3 @@ def task_prompt(claim: Claim) -> str:
     if failures := [each.reason for each in claim.previous_attempts if each.cause == "failed"]:
         sections += ["An earlier attempt at this task failed, for this reason.", marked("data", failures[-1])]
     return "\n\n".join(filter(None, sections))
-
-
-def marked(tag: str, text: str) -> str:
-    """The text cannot close its own tag."""
-    inside = re.sub(rf"<(?=\s*/\s*{tag}\b)", "&lt;", text, flags=re.IGNORECASE)
-    return f"<{tag}>\n{inside}\n</{tag}>"

@@ -7,9 +7,9 @@ from agents_run.patterns.swarm import put_entry
 from agents_run.runner.loading import Loaded, grant_pattern
 from felix_broker.client.agent import Agent
 from felix_broker.core.errors import Refused
+from felix_broker.core.names import SWARM_MANIFEST
 from felix_broker.core.roles import starting_grants
 
-_MANIFEST = "swarm/manifest"
 _INPUT = "swarm/input"
 FILE = "swarm/file"
 """Where the manifest was, for `agents-run shell`."""
@@ -25,7 +25,7 @@ class Credentials(NamedTuple):
 
 async def recall(operator: Agent, manifest: Manifest, text: str | None) -> tuple[Manifest | None, str]:
     """The manifest that the run last had, and its input. Refuses a run that was made for something else."""
-    stored, stored_input = (await operator.board_get(_MANIFEST)).value, (await operator.board_get(_INPUT)).value
+    stored, stored_input = (await operator.board_get(SWARM_MANIFEST)).value, (await operator.board_get(_INPUT)).value
     mask = operator.masker.mask
     earlier = None if stored is None else Manifest.model_validate_json(stored)
     if stored_input is None and (
@@ -83,7 +83,7 @@ async def enrol(operator: Agent, loaded: Loaded, earlier: Manifest | None, text:
             await _set_budget(operator, name, spec.budget, before.budget if before else None)
     await _set_grants(operator, loaded, earlier, enrolled)
     # Last, so that a setup which was cut short is done again.
-    await put_entry(operator, _MANIFEST, manifest.model_dump_json(exclude_unset=True, indent=2))
+    await put_entry(operator, SWARM_MANIFEST, manifest.model_dump_json(exclude_unset=True, indent=2))
     dead = [task async for task in operator.all_tasks("dead", brief=True)]
     # An edit may have made a task's calls small enough for its budget.
     for task in dead + [task async for task in operator.all_tasks("blocked", brief=True) if task.unfunded]:

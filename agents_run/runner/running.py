@@ -33,8 +33,8 @@ from felix_broker.client.admin import connect_admin
 from felix_broker.client.agent import Agent, connect
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
+from felix_broker.core.names import SWARM_OUTPUT
 
-_OUTPUT = "swarm/output"
 # A resume within this time of a kill costs the tasks in hand no attempt.
 _TTL_S = 120
 _DRAIN_S = 120
@@ -104,9 +104,9 @@ class Runner:
     async def finish(self, listen: Listen | None = None) -> SwarmResult:
         """Cancelling it hands the tasks back."""
         try:
-            if (output := (await self.operator.board_get(_OUTPUT)).value) is None:
+            if (output := (await self.operator.board_get(SWARM_OUTPUT)).value) is None:
                 output = await self._work(await self._begin(), listen)
-                await put_entry(self.operator, _OUTPUT, output)
+                await put_entry(self.operator, SWARM_OUTPUT, output)
             await self.operator.run_end()
             shown = await self.operator.run_show()
         except Exception as error:

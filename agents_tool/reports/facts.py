@@ -8,12 +8,12 @@ from typing import Any
 from felix_broker.client.agent import Agent
 from felix_broker.core import alerts, attention, limits, machine, runs
 from felix_broker.core.artifacts import preview
+from felix_broker.core.names import SWARM_MANIFEST, SWARM_OUTPUT
 from felix_broker.core.rules import Answer, Record
 from felix_broker.core.state import Live, State, Task
 from felix_broker.core.task_reads import why
 from felix_broker.core.wording import counted
 
-_MANIFEST, _OUTPUT = "swarm/manifest", "swarm/output"
 _REASON_CHARS = 1_000
 _REASON_LINES = 15
 _CAUSES = {"lost": "Its worker went silent.", "timeout": "It ran out of time."}
@@ -24,7 +24,7 @@ async def gather(client: Agent) -> Answer:
     async for record in client.log():
         books.read(record)
     state = books.state
-    output = (await client.board_get(_OUTPUT)).value if _OUTPUT in state.board else None
+    output = (await client.board_get(SWARM_OUTPUT)).value if SWARM_OUTPUT in state.board else None
     tasks = [books.task(task) for task in state.posted]
     for task in tasks:
         # Only its start is in the record, and a program says what went wrong at the end.
@@ -111,7 +111,7 @@ class _Books:
             yield alerts.News(f"Task {task.id} is for {task.assignee}, which can no longer claim it.", {}, [anybody])
         if state.counts["ready"] and not any(agent.presence == "present" for agent in state.agents.values()):
             text = f"{counted(state.counts['ready'], 'task')} could start, but no agent is connected."
-            if _MANIFEST in state.board:
+            if SWARM_MANIFEST in state.board:
                 yield alerts.News(f"{text} Resume the swarm.", {}, [f"agents-run swarm MANIFEST --run={state.name}"])
             else:
                 yield alerts.News(f"{text} Start a worker.", {}, [state.command_line("agent list")])

@@ -10,7 +10,7 @@ from felix_broker.client.answers import Task
 from felix_broker.client.posting import canonical
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
-from felix_broker.core.ordering import dependency_order
+from felix_broker.core.ordering import dependency_order, missing_dependency
 from felix_broker.core.wording import listed
 
 
@@ -80,8 +80,7 @@ def check_links(batch: Batch, present: Mapping[str, Task]) -> None:
     for task, (_, after) in zip(batch.tasks, links, strict=True):
         for needed in after:
             if needed not in ids and needed not in present:
-                message = f"after: {task.get('id') or task['title']!r} needs {needed!r}, which is not a task."
-                raise Refused("not_found", f"{message} Post that one too.", {"task": needed})
+                raise missing_dependency(task.get("id") or task["title"], needed)
     dependency_order([(task_id and canonical(task_id), after) for task_id, after in links])
 
 

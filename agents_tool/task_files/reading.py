@@ -65,8 +65,8 @@ def _read(name: str, text: str, file_format: str, tag: str | None) -> TaskList |
     if file_format == "csv":
         return read_csv(text)
     if file_format == "lines":
-        titles = [Scalar(title, title, at) for at, title in enumerate(map(str.strip, text.split("\n")), 1) if title]
-        return _own_items(name, titles)
+        lines = enumerate(map(str.strip, text.split("\n")), 1)
+        return _own_items(name, (Scalar(title, title, at) for at, title in lines if title))
     if file_format == "yaml":
         return _own_items(name, _yaml(text))
     documents = list(islice(read_json(text), limits.OPEN_TASKS + 1))

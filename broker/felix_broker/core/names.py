@@ -13,6 +13,8 @@ EventName = Literal["approval", "question", "stalled", "dead", "budget", "finish
 EVENTS: tuple[EventName, ...] = get_args(EventName)
 SENDER_FIELDS = ("from", "sender", "by", "author")
 """By which a message might claim to be somebody else's."""
+SWARM_MANIFEST, SWARM_OUTPUT = "swarm/manifest", "swarm/output"
+"""Board keys that the runner writes and a report reads."""
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]+")
 

@@ -59,3 +59,8 @@ def _search(starts: Iterable[str], goals: set[str], neighbours: Neighbours) -> I
             while path and (before := came_from[path[-1]]) is not None:
                 path.append(before)
             yield path[::-1]
+
+
+def missing_dependency(task: str, needed: str) -> Refused:
+    message = f"after: {task!r} needs {needed!r}, which is not a task. Post that one too."
+    return Refused("not_found", message, {"task": needed})

@@ -27,7 +27,7 @@ from felix_broker.core.commands import (
 from felix_broker.core.errors import Refused
 from felix_broker.core.leases import LeaseKeys, require_grant
 from felix_broker.core.lifecycle import enter, find_task, move, starting_status
-from felix_broker.core.ordering import dependency_order
+from felix_broker.core.ordering import dependency_order, missing_dependency
 from felix_broker.core.records import LogRecord, TaskMoved, TaskPosted, TaskRequeued
 from felix_broker.core.rules import CARRIED, Decision, Turn, decides, folds
 from felix_broker.core.state import State, Task
@@ -102,8 +102,7 @@ def _new_tasks(turn: Turn, command: PostTasks, listed: set[str]) -> Iterator[int
         for needed in spec.after:
             to_come = needed not in command.must_exist if command.check_only else needed in listed
             if needed not in state.tasks and not to_come:
-                message = f"after: {spec.id or spec.title!r} needs {needed!r}, which is not a task. Post that one too."
-                raise Refused("not_found", message, {"task": needed})
+                raise missing_dependency(spec.id or spec.title, needed)
         if spec.body_ref:
             find_artifact(state, spec.body_ref)
         if spec.leases:

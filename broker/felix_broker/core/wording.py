@@ -49,6 +49,12 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMES_LISTED]) + (f" and {more:,} more" if more > 0 else "")
 
 
+def marked(tag: str, text: str) -> str:
+    """The text cannot close its own tag."""
+    inside = re.sub(rf"<(?=\s*/\s*{tag}\b)", "&lt;", text, flags=re.IGNORECASE)
+    return f"<{tag}>\n{inside}\n</{tag}>"
+
+
 def command_line(tenant: str, run: str, command: str, *arguments: str, options: str = "") -> str:
     """A command about a run that is safe to paste into a shell, whatever a task is called."""
     words = ["agents-tool", command]
