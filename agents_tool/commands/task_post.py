@@ -12,7 +12,7 @@ from felix_broker.core.names import PRIORITIES
 from felix_broker.core.wording import counted, excerpt, listed
 
 if TYPE_CHECKING:
-    from agents_tool.task_files.specs import Batch
+    from agents_run.task_files.specs import Batch
     from felix_broker.client.answers import Task
 
 _IDS_NAMED = 10
@@ -67,7 +67,7 @@ def post(
     posts nothing.
     """
     from agents_run.files.text import read_verbatim
-    from agents_tool.task_files import posting, reading, specs
+    from agents_run.task_files import posting, reading, specs
 
     fields = {name: value for name, value in options.items() if value not in (None, ())}
     if (file is None) == ("title" not in fields):
@@ -88,7 +88,7 @@ def post(
 
 @asynchronous
 async def _post(run: str, tenant: str | None, batch: "Batch", as_json: bool) -> None:
-    from agents_tool.task_files.posting import only_new, set_against
+    from agents_run.task_files.posting import only_new, set_against
 
     # Giving up halfway through a long list would leave it half posted.
     async with open_run(run, tenant, patient=len(batch.tasks) > 1) as client:
@@ -113,7 +113,7 @@ async def _post(run: str, tenant: str | None, batch: "Batch", as_json: bool) -> 
 
 @asynchronous
 async def _rehearse(run: str, tenant: str | None, batch: "Batch", as_json: bool) -> None:
-    from agents_tool.task_files.posting import check_links, only_new, set_against
+    from agents_run.task_files.posting import check_links, only_new, set_against
 
     present: dict[str, Task] = {}
     try:

@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 
 import pytest
 
-from agents_tool.task_files.reading import read_tasks
+from agents_run.task_files.reading import read_tasks
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from agents_run.files.values import FileError, Object, Scalar, plain
-from agents_tool.task_files.items import TaskList
+from agents_run.task_files.items import TaskList
 from felix_broker.client.paths import lease_keys
 from felix_broker.core.commands import parse
 from felix_broker.core.durations import parse_duration_s

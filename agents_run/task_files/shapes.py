@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from agents_run.files.values import FileError
-from agents_tool.task_files.tables import has_headings
+from agents_run.task_files.tables import has_headings
 from felix_broker.core.errors import Refused
 
 CHECKBOX = re.compile(

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from agents_run.files.values import FileError, Object
-from agents_tool.task_files.items import Item, TaskList, is_known_status, progress_of, sections, whole, word
-from agents_tool.task_files.specs import own_fields
+from agents_run.task_files.items import Item, TaskList, is_known_status, progress_of, sections, whole, word
+from agents_run.task_files.specs import own_fields
 from felix_broker.core.errors import Refused
 from felix_broker.core.wording import listed
 

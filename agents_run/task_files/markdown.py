@@ -12,9 +12,9 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from agents_run.files.values import FileError
-from agents_tool.task_files import spec_kit
-from agents_tool.task_files.items import Item, Progress, TaskList, on_lines
-from agents_tool.task_files.shapes import CHECKBOX, without_front_matter
+from agents_run.task_files import spec_kit
+from agents_run.task_files.items import Item, Progress, TaskList, on_lines
+from agents_run.task_files.shapes import CHECKBOX, without_front_matter
 from felix_broker.core.wording import counted, excerpt
 
 _BULLET = re.compile(r"[\s>]*+(?:[-*+]|[0-9]{1,9}[.)])\s*+(?P<text>.*)")

@@ -6,7 +6,7 @@ from datetime import date
 from typing import Any
 
 from agents_run.files.values import FileError, Object, Scalar
-from agents_tool.task_files.items import PRIORITIES, Item, TaskList, progress_of, sections, whole, word
+from agents_run.task_files.items import PRIORITIES, Item, TaskList, progress_of, sections, whole, word
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import suggest
 from felix_broker.core.wording import counted, excerpt, listed

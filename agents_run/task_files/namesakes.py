@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from itertools import count
 
-from agents_tool.task_files.items import Item, meta_of
+from agents_run.task_files.items import Item, meta_of
 from felix_broker.client.answers import Task
 
 _NUMBERED = re.compile(r"(.*-[0-9a-f]{6})(?:-[0-9]+)?")

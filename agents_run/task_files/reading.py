@@ -8,12 +8,12 @@ from typing import Any
 
 from agents_run.files.text import file_name, read_text, refusal
 from agents_run.files.values import FileError, Object, Scalar
-from agents_tool.task_files import trackers
-from agents_tool.task_files.items import TaskList, open_tasks
-from agents_tool.task_files.json_values import read_json
-from agents_tool.task_files.shapes import CHECKBOX, format_of
-from agents_tool.task_files.specs import Batch, Spec, items
-from agents_tool.task_files.tables import read_csv
+from agents_run.task_files import trackers
+from agents_run.task_files.items import TaskList, open_tasks
+from agents_run.task_files.json_values import read_json
+from agents_run.task_files.shapes import CHECKBOX, format_of
+from agents_run.task_files.specs import Batch, Spec, items
+from agents_run.task_files.tables import read_csv
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 
@@ -58,7 +58,7 @@ def _read(name: str, text: str, file_format: str, tag: str | None) -> TaskList |
                 return titles
         file_format = "markdown"
     if file_format == "markdown":
-        from agents_tool.task_files.markdown import read_markdown
+        from agents_run.task_files.markdown import read_markdown
 
         _require_few(name, sum(1 for line in text.split("\n") if CHECKBOX.match(line)))
         return read_markdown(text)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby, islice, pairwise
 
 from agents_run.files.values import FileError
-from agents_tool.task_files.items import Item, give_ids
+from agents_run.task_files.items import Item, give_ids
 
 _ID = r"T[0-9]{3,9}[a-z]?"
 _START = re.compile(rf"[*_`\[]{{0,2}}({_ID}|TX{{3}})[*_`\]:.]{{0,3}}(?:\s+|$)", re.IGNORECASE)

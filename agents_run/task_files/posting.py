@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from agents_tool.task_files import namesakes
-from agents_tool.task_files.specs import Batch, Spec
+from agents_run.task_files import namesakes
+from agents_run.task_files.specs import Batch, Spec
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Task
 from felix_broker.client.posting import canonical
