@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from agents_run.commands.backlog import backlog
 from agents_run.commands.reporting import json_option, reported
 from agents_run.commands.shell import shell
 from agents_run.commands.swarm import check, swarm
@@ -21,10 +22,12 @@ class _Group(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Group, commands=[swarm, check, shell], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Group, commands=[swarm, backlog, check, shell], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="felix-agents")
 def main() -> None:
-    """Run a swarm from a manifest, or workers for one."""
+    """Run a swarm from a manifest, land a backlog of changes, or run workers."""
 
 
 @main.command("exec", context_settings={"allow_interspersed_args": False})

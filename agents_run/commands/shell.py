@@ -37,8 +37,8 @@ async def _visit(run: str, task: str, manifest: str | None, as_json: bool, comma
     from agents_run.commands.progress import tell
     from agents_run.runner.task_sandbox import task_sandbox
     from agents_run.sandbox.commands import run_in
+    from agents_run.sandbox.environment import shell as usual_shell
     from agents_run.sandbox.visit import attend
-    from agents_run.tools.programs import shell as usual_shell
 
     async with task_sandbox(run, task, manifest) as visit:
         policy = visit.sandbox.policy

@@ -3,13 +3,18 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from agents_run.commands.reporting import INTERRUPTED, json_option, reported, shown
 from felix_broker.core.inert import inert
+
+if TYPE_CHECKING:
+    from agents_run.commands.progress import Teller
+    from agents_run.runner.running import SwarmResult
 
 
 @click.command()
@@ -22,22 +27,40 @@ def swarm(file: str, run: str | None, text: str | None, as_json: bool) -> None:
 
     It starts the broker if need be. Progress goes to stderr, and the output to stdout.
     """
+    play(lambda teller: teller.follow(file, text, run), as_json)
+
+
+def play(work: "Callable[[Teller], Coroutine[Any, Any, SwarmResult]]", as_json: bool) -> None:
+    """Prints what comes of a swarm. A backlog says how each change stands even if it stops early."""
     import asyncio
     from dataclasses import asdict
 
-    from agents_run.commands.progress import run_and_tell, tell
+    from agents_run.commands.progress import Teller, tell
     from agents_run.commands.signals import until_signalled
 
+    teller = Teller()
     try:
-        with reported(as_json), _printing_to_stderr():
-            outcome = asyncio.run(until_signalled(run_and_tell(file, text, run), lambda: tell("Stopping.")))
+        with reported(as_json, lambda: teller.backlog or {}), _summing_up(teller, as_json), _printing_to_stderr():
+            result = asyncio.run(until_signalled(work(teller), lambda: tell("Stopping.")))
     except (KeyboardInterrupt, asyncio.CancelledError):
         sys.exit(INTERRUPTED)
     if as_json:
-        click.echo(json.dumps(asdict(outcome)))
-    else:
-        output = outcome.output.removesuffix("\n")
+        click.echo(json.dumps({**asdict(result), **(teller.backlog or {})}))
+    elif not teller.backlog:
+        output = result.output.removesuffix("\n")
         click.echo(shown(output) if sys.stdout.isatty() else output.encode())
+    if teller.backlog and any(change["status"] != "landed" for change in teller.backlog["changes"]):
+        sys.exit(1)
+
+
+@contextmanager
+def _summing_up(teller: "Teller", as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        if not as_json:
+            for line in teller.summary():
+                click.echo(inert(line))
 
 
 @click.command()
@@ -49,6 +72,10 @@ def check(file: str, as_json: bool) -> None:
 
     with reported(as_json), _printing_to_stderr(), load(file, isolate=False) as loaded:
         manifest = loaded.manifest
+        if loaded.backlog:
+            from agents_run.backlog.job import Job
+
+            Job(manifest, loaded.file, loaded.backlog)
     for warning in loaded.warnings:
         click.echo(inert(f"Warning: {warning}"), err=True)
     if as_json:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from agents_run.manifest.clone import Clone
 from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.schema import AgentSpec, Manifest
 from agents_run.worker.claim_loop import Help
@@ -30,6 +31,8 @@ class Member:
     """The runner's, which all its agents share."""
     help_with: Help | None = None
     """Its worker's, for an attempt that waits on another task."""
+    clone: Clone | None = None
+    """In a backlog, its workspace."""
 
     @property
     def folder(self) -> Path:
@@ -38,4 +41,4 @@ class Member:
 
     @property
     def workspace(self) -> Path:
-        return (self.folder / self.manifest.workspace).resolve()
+        return self.clone.folder if self.clone else (self.folder / self.manifest.workspace).resolve()

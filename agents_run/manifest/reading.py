@@ -1,5 +1,7 @@
 """Turns a manifest's YAML into the schema's objects, and remembers the line of every field."""
 
+import os
+from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -33,20 +35,32 @@ _LISTS = {
 }
 
 
+@dataclass(frozen=True)
+class Unsaved:
+    """A manifest that is read as if it were saved at `path`."""
+
+    path: str
+    text: str
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
 class Source:
     """A manifest's file, and the problems found in it so far."""
 
-    def __init__(self, file: str) -> None:
-        self._file = file
+    def __init__(self, file: str | os.PathLike[str]) -> None:
+        self._file = os.fspath(file)
         self._lines: dict[Place, int] = {}
         self._problems: list[dict[str, Any]] = []
         self._values = 0
         try:
-            documents = [each for each in read_yaml(read_text(file, _FILE_BYTES)) if not _is_blank(each)]
+            text = file.text if isinstance(file, Unsaved) else read_text(self._file, _FILE_BYTES)
+            documents = [each for each in read_yaml(text) if not _is_blank(each)]
             if len(documents) != 1 or not isinstance(documents[0], Object):
                 raise FileError(1, "a manifest is one YAML mapping, with `version: 2` and `agents:`.")
         except FileError as error:
-            raise refusal(file, error) from None
+            raise refusal(self._file, error) from None
         self.root: Object = documents[0]
 
     def complain(self, place: Place, reason: str) -> None:
@@ -107,7 +121,8 @@ class Source:
         return self._mapping(node, kind, inner, place) if isinstance(node, Object) else plain(node)
 
     def _mapping(self, node: Object, kind: Any, inner: Any, place: Place) -> dict[str, Any]:
-        fields = kind.model_fields if isinstance(kind, type) and issubclass(kind, BaseModel) else None
+        is_model = isinstance(kind, type) and issubclass(kind, BaseModel)
+        fields = {field.alias or name: field for name, field in kind.model_fields.items()} if is_model else None
         data: dict[str, Any] = {}
         for key, value in node.items():
             is_setting = place[:1] == ("agents",) and place[2:] == ("settings",)

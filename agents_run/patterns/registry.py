@@ -16,6 +16,7 @@ __all__ = ["AgentName", "Options", "Pattern", "PostOptions", "Swarm", "find_patt
 _BUILT_IN = {
     **dict.fromkeys(("react", "deep"), "agents_run.patterns.solo"),
     **dict.fromkeys(("plan_execute", "parallel", "router", "reflect", "groupchat"), "agents_run.patterns.teams"),
+    "backlog": "agents_run.backlog.options",
 }
 
 

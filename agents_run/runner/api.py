@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -11,6 +12,9 @@ from agents_run.runner.events import Event, Events
 from agents_run.runner.running import Runner, SwarmResult, open_runner
 from felix_broker.client.agent import Agent
 from felix_broker.core.errors import Refused
+
+if TYPE_CHECKING:
+    from agents_run.backlog.outcome import Outcome
 
 
 async def run_swarm(
@@ -53,9 +57,10 @@ class RunningSwarm:
     """The name by which to resume it, or to look at it with `agents-tool`."""
     client: Agent
     """The run's operator, who can decide approvals and raise budgets while the block lasts."""
+    is_backlog: bool
 
     def __init__(self, runner: Runner) -> None:
-        self.run, self.client = runner.run, runner.operator
+        self.run, self.client, self.is_backlog = runner.run, runner.operator, runner.job is not None
         self._events = Events(runner.operator, runner.first_offset)
         self._task = asyncio.create_task(self._finish(runner))
         self._task.add_done_callback(lambda _: self._events.end())
@@ -77,6 +82,12 @@ class RunningSwarm:
                 "cancelled", f"The swarm was cancelled. Its run {self.run} can be resumed.", {"run": self.run}
             )
         return self._task.result()
+
+    async def backlog(self) -> "Outcome | None":
+        """How each change of a backlog stands now, as `agents-run backlog --json` gives it."""
+        from agents_run.backlog.outcome import read_outcome
+
+        return await read_outcome(self.client)
 
     def cancel(self) -> Awaitable[object]:
         """Stops the agents and hands their tasks back. Awaiting it is optional, and waits until that is done."""

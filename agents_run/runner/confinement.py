@@ -22,11 +22,15 @@ from felix_broker.core.globs import ANY_DEPTH, tidy
 _FELIX_SECRETS = ("FELIX_TOKEN", "FELIX_TOKEN_FILE")
 
 
-def check_sandbox(source: Source, place: Place, site: Site) -> None:
-    """For an agent that runs programs."""
+def check_variables(source: Source, place: Place, site: Site) -> None:
     for index, name in enumerate(site.spec.env):
         if problem := variable_problem(name, site.spec, site.manifest):
             source.complain((*place, "env", index), problem)
+
+
+def check_sandbox(source: Source, place: Place, site: Site) -> None:
+    """For an agent that runs programs in the manifest's workspace."""
+    check_variables(source, place, site)
     if not site.is_confined or not site.workspace.is_dir():
         return
     for index, pattern in enumerate(site.spec.grants.get("lease.take", ())):
@@ -48,8 +52,8 @@ def variable_problem(name: str, spec: AgentSpec, manifest: Manifest) -> str | No
     return None
 
 
-def warnings(manifest: Manifest, file: Path, shells: Collection[str]) -> Iterator[str]:
-    """`shells` is the agents that have one, as a host does."""
+def warnings(manifest: Manifest, file: Path, shells: Collection[str], *, in_clones: bool) -> Iterator[str]:
+    """`shells` is the agents that have one, as a host does. Agents in clones share no workspace."""
     sites = {name: Site(manifest, spec, file.parent, file) for name, spec in manifest.agents.items()}
     running = {name: site for name, site in sites.items() if site.spec.command or name in shells}
     for name, spec in manifest.agents.items():
@@ -66,6 +70,17 @@ def warnings(manifest: Manifest, file: Path, shells: Collection[str]) -> Iterato
             f"{cause}, so {_listed(unconfined)} can do all that you can: read your keys and the broker's, write "
             f"anywhere, and reach any host. Grants do not bind that.{' Set `version: 2`.' * by_default}"
         )
+    if not in_clones:
+        yield from _of_the_workspace(manifest, sites, file, shells)
+    for name, site in running.items():
+        for problem in unreachable(site.settings.network):
+            yield f"{name} cannot reach {problem}."
+        if site.spec.host and (unpriced := price_warning(site.spec, manifest)):
+            yield f"{name}: {unpriced}"
+
+
+def _of_the_workspace(manifest: Manifest, sites: dict[str, Site], file: Path, shells: Collection[str]) -> Iterator[str]:
+    running = {name: site for name, site in sites.items() if site.spec.command or name in shells}
     yield from _turns(
         {name: _granted(site) for name, site in sites.items() if _leases(site, name, shells)}, manifest, shells
     )
@@ -76,15 +91,11 @@ def warnings(manifest: Manifest, file: Path, shells: Collection[str]) -> Iterato
             "read-only, but a new module there could run outside the sandbox. Set `workspace` to another folder."
         )
     for name, site in running.items():
-        for problem in unreachable(site.settings.network):
-            yield f"{name} cannot reach {problem}."
         if site.is_confined and (site.workspace / ".venv").resolve() == Path(sys.prefix).resolve() and name in shells:
             yield (
                 f"{name} cannot install packages in the workspace's .venv. Felix runs from it, so it is read-only. "
                 "If it must, install Felix elsewhere, as `pipx` does."
             )
-        if site.spec.host and (unpriced := price_warning(site.spec, manifest)):
-            yield f"{name}: {unpriced}"
 
 
 def unreachable(network: Sequence[str]) -> Iterator[str]:

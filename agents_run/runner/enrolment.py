@@ -1,11 +1,14 @@
 """Brings a run into line with its manifest, whether the run is new or resumed."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
+from agents_run.backlog.options import BACKLOG
 from agents_run.manifest.schema import Budget, Manifest
 from agents_run.patterns.swarm import put_entry
 from agents_run.runner.loading import Loaded, grant_pattern
 from felix_broker.client.agent import Agent
+from felix_broker.core.agents import Role
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import SWARM_MANIFEST
 from felix_broker.core.roles import starting_grants
@@ -34,10 +37,10 @@ async def recall(operator: Agent, manifest: Manifest, text: str | None) -> tuple
         raise _other_work(operator, "has agents or tasks that are not a swarm's")
     if stored_input is not None and text is not None and mask(text) != mask(stored_input):
         raise _other_work(operator, "began with another input (leave the input out to resume it)")
-    now = _shape(as_stored(operator, manifest))
-    if earlier and (
-        changed := [name for name, value in _shape(as_stored(operator, earlier)).items() if now[name] != value]
-    ):
+    now, before = _shape(as_stored(operator, manifest)), _shape(as_stored(operator, earlier)) if earlier else {}
+    # A backlog's tasks come from its list, and are set against that at each go.
+    fixed = ["goal", "pattern"] if manifest.pattern == BACKLOG else list(now)
+    if earlier and (changed := [name for name in fixed if now[name] != before[name]]):
         raise _other_work(operator, f"began with a manifest that differs in its {' and '.join(changed)}")
     return earlier, text or stored_input or ""
 
@@ -73,22 +76,35 @@ async def enrol(operator: Agent, loaded: Loaded, earlier: Manifest | None, text:
         await put_entry(operator, FILE, str(loaded.file))
     await _set_budget(operator, None, manifest.budget, earlier.budget if earlier else None)
     present = {agent["name"] for agent in await operator.agent_list()}
-    enrolled = []
+    enrolled, was = [], _queues(earlier)
     for queue, spec in manifest.agents.items():
-        before = earlier.agents[queue] if earlier else None
         for name in manifest.members(queue):
-            # Rotating ends a killed predecessor's session, which hands its tasks back without using an attempt.
-            tokens = await (operator.agent_rotate(name) if name in present else operator.agent_add(name, spec.role))
-            enrolled.append(Credentials(queue, name, tokens["token"], tokens["runtime_token"]))
+            enrolled.append(await admit(operator, queue, name, spec.role, present))
+            before = earlier.agents[queue] if earlier and was.get(name) == queue else None
             await _set_budget(operator, name, spec.budget, before.budget if before else None)
+    for name in was.keys() & present - {each.name for each in enrolled}:
+        await operator.agent_revoke(name)
     await _set_grants(operator, loaded, earlier, enrolled)
     # Last, so that a setup which was cut short is done again.
     await put_entry(operator, SWARM_MANIFEST, manifest.model_dump_json(exclude_unset=True, indent=2))
     dead = [task async for task in operator.all_tasks("dead", brief=True)]
+    # A change that has failed is not paid for again unless something about it is new.
+    dead = [task for task in dead if not (loaded.backlog and task.queue == BACKLOG)]
     # An edit may have made a task's calls small enough for its budget.
     for task in dead + [task async for task in operator.all_tasks("blocked", brief=True) if task.unfunded]:
         await operator.task_requeue(task.id)
     return enrolled
+
+
+async def admit(operator: Agent, queue: str, name: str, role: Role, present: Collection[str]) -> Credentials:
+    """Rotating ends a killed predecessor's session, which hands its tasks back without using an attempt."""
+    tokens = await (operator.agent_rotate(name) if name in present else operator.agent_add(name, role))
+    return Credentials(queue, name, tokens["token"], tokens["runtime_token"])
+
+
+def _queues(manifest: Manifest | None) -> dict[str, str]:
+    """By member."""
+    return {name: queue for queue in manifest.agents for name in manifest.members(queue)} if manifest else {}
 
 
 async def _set_budget(operator: Agent, agent: str | None, budget: Budget | None, before: Budget | None) -> None:
@@ -102,7 +118,10 @@ async def _set_grants(operator: Agent, loaded: Loaded, earlier: Manifest | None,
     theirs = [each for each in await operator.grant_list() if each["agent"] in names]
     held = {(each["agent"], each["action"], pattern) for each in theirs for pattern in each["patterns"]}
     wanted = {grant for each in enrolled for grant in _grants(loaded.manifest, each, loaded)}
-    before = {grant for each in enrolled for grant in _grants(earlier, each, loaded)} if earlier else held
+    was = _queues(earlier)
+    known = {each.name: each for each in enrolled if was.get(each.name) == each.queue}
+    before = {grant for each in known.values() for grant in _grants(earlier, each, loaded)} if earlier else set()
+    before |= {grant for grant in held if grant[0] not in known}
     for grant in sorted((before - wanted) & held):
         await operator.grant_remove(*grant)
     for grant in sorted(wanted - before):

@@ -1,10 +1,12 @@
 """Loads a manifest, and checks that its parts fit each other."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from agents_run.backlog.options import BacklogOptions
 from agents_run.files.values import Object
 from agents_run.hosts.checks import check_host
 from agents_run.manifest.namespace import Namespace
@@ -46,7 +48,13 @@ class Loaded:
         return [name for name, spec in self.manifest.agents.items() if _has_shell(spec, self.sets)]
 
     @property
+    def backlog(self) -> BacklogOptions | None:
+        return self.options if isinstance(self.options, BacklogOptions) else None
+
+    @property
     def needs_sandbox(self) -> bool:
+        if self.backlog:
+            return any(spec.sandbox is not False and not spec.function for spec in self.manifest.agents.values())
         return any(
             self.manifest.sandbox_of(spec) and (spec.command or spec.host or _has(spec, self.sets, "runs_programs"))
             for spec in self.manifest.agents.values()
@@ -60,7 +68,7 @@ class Loaded:
 
     @property
     def warnings(self) -> list[str]:
-        return list(confinement.warnings(self.manifest, self.file, self.shells))
+        return list(confinement.warnings(self.manifest, self.file, self.shells, in_clones=bool(self.backlog)))
 
     def delegates(self, spec: AgentSpec) -> bool:
         return _has(spec, self.sets, "delegates")
@@ -76,7 +84,7 @@ def _has_shell(spec: AgentSpec, sets: Mapping[str, ToolSet]) -> bool:
 
 
 @contextmanager
-def load(file: str, *, isolate: bool = True) -> Iterator[Loaded]:
+def load(file: str | os.PathLike[str], *, isolate: bool = True) -> Iterator[Loaded]:
     """Raises `Refused`, with a line for each problem. The Python that the manifest names lasts for the block."""
     source, path = Source(file), Path(file).expanduser().absolute()
     manifest = source.build(Manifest, source.root)
@@ -107,7 +115,8 @@ def _checked(source: Source, manifest: Manifest, path: Path, namespace: Namespac
     source.require_sound()
     for name, spec in manifest.agents.items():
         if spec.command or _has_shell(spec, sets):
-            confinement.check_sandbox(source, ("agents", name), Site(manifest, spec, folder, path))
+            site, in_clone = Site(manifest, spec, folder, path), pattern.options is BacklogOptions
+            (confinement.check_variables if in_clone else confinement.check_sandbox)(source, ("agents", name), site)
     source.require_sound()
     given = (value for key, value in source.root.items() if field_name(key) == "options" and manifest.options)
     options = source.build(pattern.options, next(given, Object(1)), ("options",), manifest)

@@ -2,8 +2,9 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,8 @@ from agents_run.manifest.member import Listen, Member
 from agents_run.runner.enrolment import Credentials
 from agents_run.runner.loading import Loaded
 from agents_run.runner.program import Program
+from agents_run.sandbox.clones import clone_environment
+from agents_run.sandbox.environment import for_a_shell
 from agents_run.sandbox.site import Site
 from agents_run.tools.secrets import own_key_variables
 from agents_run.worker.attempts import BudgetOut
@@ -21,6 +24,7 @@ from felix_broker.client.answers import Claim
 from felix_broker.core import limits
 
 if TYPE_CHECKING:
+    from agents_run.backlog.backlog import Backlog
     from agents_run.spend.proxy.claim_keys import ClaimKeys
 
 Handler = Callable[[Claim], object]
@@ -36,6 +40,7 @@ class WorkerPool:
         claim_keys: "ClaimKeys | None",
         tell_fault: Callable[[str], None],
         listen: Listen | None,
+        backlog: "Backlog | None" = None,
     ) -> None:
         self.clients: dict[str, Agent] = {}
         self.out_of_budget: dict[str, BudgetOut] = {}
@@ -44,7 +49,7 @@ class WorkerPool:
         """By each task that has met the limit of its own budget."""
         self.stalled = asyncio.Event()
         """Set once some queue has no agent left that may spend."""
-        self._loaded = loaded
+        self._loaded, self._backlog = loaded, backlog
         self._reaper, self._claim_keys, self._tell_fault, self._listen = reaper, claim_keys, tell_fault, listen
         self._keys = own_key_variables(loaded.manifest)
         self._workers: dict[str, Worker] = {}
@@ -55,8 +60,9 @@ class WorkerPool:
         manifest, file = self._loaded.manifest, self._loaded.file
         async with AsyncExitStack() as parts:
             async with self._connecting:
-                agent = self.clients[credentials.name] = await self._connect(parts, credentials.token)
-                runtime = await self._connect(parts, credentials.runtime_token)
+                agent = await connect_member(parts, credentials.token, self._keys, self._tell_fault)
+                self.clients[credentials.name] = agent
+                runtime = await connect_member(parts, credentials.runtime_token, self._keys, self._tell_fault)
             spec, namespace = manifest.agents[credentials.queue], self._loaded.namespace
             help_with = partial(self._help_with, credentials.name)
             member = Member(spec, manifest, namespace, agent, runtime, file, self._reaper, help_with)
@@ -69,32 +75,34 @@ class WorkerPool:
     async def _help_with(self, name: str, waiting: Claim, pick: Callable[[], Awaitable[Claim | None]]) -> None:
         await self._workers[name]._help_with(waiting, pick)
 
-    async def _connect(self, parts: AsyncExitStack, token: str) -> Agent:
-        client = await parts.enter_async_context(connect(token, patience_s=limits.RETRY_WINDOW_S))
-        client.masker.add(self._keys)
-        client.outlast_faults(self._tell_fault)
-        return client
-
     @asynccontextmanager
     async def _handler(self, member: Member, credentials: Credentials) -> AsyncIterator[Handler]:
         if member.spec.function:
             yield member.namespace.function(member.spec.function)
-        elif member.spec.command:
-            yield self._minding_the_budget(self._command_handler(member), credentials)
-        elif member.spec.host:
+        elif self._backlog:
+            slot = self._backlog.clones.slot(credentials.name, member.spec)
+            async with self._runner_of(replace(member, clone=slot.clone)) as run:
+                yield self._minding_the_budget(self._backlog.attempts.around(run, member, slot), credentials)
+        else:
+            async with self._runner_of(member) as run:
+                yield self._minding_the_budget(run, credentials)
+
+    def _runner_of(self, member: Member) -> AbstractAsyncContextManager[Callable[[Claim], Awaitable[str]]]:
+        if member.spec.command:
+            return nullcontext(self._command_handler(member))
+        if member.spec.host:
             from agents_run.runner.host_handler import host_handler
 
-            async with host_handler(member, self._site(member), self._claim_keys_of(member)) as run_host:
-                yield self._minding_the_budget(run_host, credentials)
-        else:
-            from agents_run.model.handler import model_handler
+            return host_handler(member, self._site(member), self._claim_keys_of(member))
+        from agents_run.model.handler import model_handler
 
-            async with model_handler(member, self._listen) as run_model:
-                yield self._minding_the_budget(run_model, credentials)
+        return model_handler(member, self._listen)
 
     def _command_handler(self, member: Member) -> Callable[[Claim], Awaitable[str]]:
-        spec, site, claim_keys = member.spec, self._site(member), self._claim_keys_of(member)
-        program = Program(spec.command or (), self._reaper, claim_keys, self._keys, member.folder, spec.limits.seconds)
+        spec, site, claim_keys, clone = member.spec, self._site(member), self._claim_keys_of(member), member.clone
+        command = self._backlog.job.command_of(spec) if self._backlog else spec.command or ()
+        folder = clone.folder if clone else member.folder
+        program = Program(command, self._reaper, claim_keys, self._keys, folder, spec.limits.seconds)
         program.is_own_agent = member.manifest.version == 2 or site.is_confined
         program.inherits = spec.env if program.is_own_agent or "env" in spec.model_fields_set else None
         program.site = site if site.is_confined else None
@@ -102,13 +110,15 @@ class WorkerPool:
         async def handle(claim: Claim) -> str:
             texts = [text for text in (claim.body, *(task.result for task in claim.dependencies)) if text]
             stdin = "".join(text.removesuffix("\n") + "\n" for text in texts)
-            meta = {"FELIX_TASK_META": json.dumps(claim.meta or {}), "FELIX_WORKSPACE": str(site.workspace)}
-            return await program.run(claim, stdin, member.agent, member.runtime, meta)
+            env = {"FELIX_TASK_META": json.dumps(claim.meta or {}), "FELIX_WORKSPACE": str(site.workspace)}
+            if clone:
+                env |= for_a_shell((), clone.seen_at) | clone_environment(clone)
+            return await program.run(claim, stdin, member.agent, member.runtime, env)
 
         return handle
 
     def _site(self, member: Member) -> Site:
-        return Site(member.manifest, member.spec, member.folder, member.file, self._reaper.folder)
+        return Site(member.manifest, member.spec, member.folder, member.file, self._reaper.folder, member.clone)
 
     def _claim_keys_of(self, member: Member) -> "ClaimKeys | None":
         return self._claim_keys if member.manifest.is_proxied(member.spec) else None
@@ -133,3 +143,13 @@ class WorkerPool:
             self.stalled.set()
             for worker in self._workers.values():
                 worker.stop()
+
+
+async def connect_member(
+    parts: AsyncExitStack, token: str, keys: Iterable[str], tell_fault: Callable[[str], None]
+) -> Agent:
+    """`keys` names the variables whose values it masks."""
+    client = await parts.enter_async_context(connect(token, patience_s=limits.RETRY_WINDOW_S))
+    client.masker.add(keys)
+    client.outlast_faults(tell_fault)
+    return client

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -15,6 +15,7 @@ from agents_run.hosts.checks import missing_host_keys
 from agents_run.manifest.member import Listen
 from agents_run.manifest.schema import Manifest
 from agents_run.patterns.swarm import Swarm, put_entry
+from agents_run.runner import backlogs
 from agents_run.runner.advice import budget_refusal, tool_command, until_only_unfunded
 from agents_run.runner.changes import changes
 from agents_run.runner.enrolment import Credentials, as_stored, enrol, recall
@@ -30,10 +31,14 @@ from agents_run.tools.secrets import own_key_variables
 from agents_run.worker import open_files
 from agents_run.worker.reaper import Reaper
 from felix_broker.client.admin import connect_admin
-from felix_broker.client.agent import Agent, connect
+from felix_broker.client.agent import Agent, connect, read_token
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import SWARM_OUTPUT
+
+if TYPE_CHECKING:
+    from agents_run.backlog.backlog import Backlog
+    from agents_run.backlog.job import Job
 
 # A resume within this time of a kill costs the tasks in hand no attempt.
 _TTL_S = 120
@@ -60,26 +65,30 @@ async def open_runner(
         raise Refused("invalid", f"input: it must be text, not {type(text).__name__}.")
     parts = AsyncExitStack()
     try:
-        loaded = parts.enter_context(load(os.fspath(file), isolate=isolate))
+        loaded = parts.enter_context(load(file, isolate=isolate))
         manifest, specs = loaded.manifest, loaded.manifest.agents.values()
         open_files.require(agents=sum(spec.count for spec in specs), commands=any(spec.command for spec in specs))
+        job = await backlogs.job_of(loaded)
+        if job and not (job.batch or text or manifest.goal or run):
+            raise Refused("invalid", "A backlog needs a list of changes as `options.tasks`, or a `goal` to plan from.")
         if loaded.needs_sandbox:
             await require_sandbox(loaded.changeable)
         is_new = run is None
         if run is None:
             _require_keys(manifest)
-            stem = "".join(each if each.isascii() and each.isalnum() else "-" for each in loaded.file.stem)
-            run = f"{stem.strip('-')[:32] or 'swarm'}-{secrets.token_hex(3)}"
+            run = new_run_name(loaded.file.stem)
         admin = await admin_token(token)
         if is_new:
             receivers(manifest, loaded.file.parent, admin)
         token = await _operator_token(admin, run, manifest)
+        if job:
+            await backlogs.lock(job, read_token(token).run or run, parts)
         operator = await parts.enter_async_context(connect(token, join=False, patience_s=limits.RETRY_WINDOW_S))
         outages = await parts.enter_async_context(watching(operator))
         operator.masker.add(own_key_variables(manifest))
         earlier, text = await recall(operator, manifest, text and mended(text))
         first_offset = (await operator.run_show())["offset"] + 1 if earlier else 1
-        yield Runner(loaded, admin, operator, outages, earlier, text, first_offset)
+        yield Runner(loaded, admin, operator, outages, earlier, text, first_offset, job)
     finally:
         with anyio.CancelScope(shield=True):
             await parts.aclose()
@@ -96,6 +105,8 @@ class Runner:
     text: str
     first_offset: int
     """Of the records that belong to this go."""
+    job: "Job | None"
+    """If it is a backlog."""
 
     @property
     def run(self) -> str:
@@ -104,10 +115,12 @@ class Runner:
     async def finish(self, listen: Listen | None = None) -> SwarmResult:
         """Cancelling it hands the tasks back."""
         try:
-            if (output := (await self.operator.board_get(SWARM_OUTPUT)).value) is None:
+            if self.job:
+                # Its run stays open, since its list may grow.
                 output = await self._work(await self._begin(), listen)
-                await put_entry(self.operator, SWARM_OUTPUT, output)
-            await self.operator.run_end()
+            else:
+                output = await self._output(listen)
+                await self.operator.run_end()
             shown = await self.operator.run_show()
         except Exception as error:
             if isinstance(error, Refused):
@@ -120,6 +133,12 @@ class Runner:
             raise
         await self._let_receivers_hear()
         return SwarmResult(self.run, output, shown["spent_microusd"], shown["spent_tokens"])
+
+    async def _output(self, listen: Listen | None) -> str:
+        if (output := (await self.operator.board_get(SWARM_OUTPUT)).value) is None:
+            output = await self._work(await self._begin(), listen)
+            await put_entry(self.operator, SWARM_OUTPUT, output)
+        return output
 
     async def _let_receivers_hear(self) -> None:
         if self.loaded.manifest.notify:
@@ -151,10 +170,13 @@ class Runner:
                 from agents_run.spend.prices import Prices
                 from agents_run.spend.proxy.claim_keys import runners_proxy
 
-                claim_keys = await parts.enter_async_context(runners_proxy(Prices(manifest.prices)))
-            pool = WorkerPool(self.loaded, parts.enter_context(Reaper()), claim_keys, self.outages.fault, listen)
+                prices = Prices(manifest.prices, "under `prices`" + ", or with --price" * bool(self.job))
+                claim_keys = await parts.enter_async_context(runners_proxy(prices))
+            reaper, fault = parts.enter_context(Reaper()), self.outages.fault
+            backlog = await backlogs.begin(self.job, operator, self.text, reaper, fault, parts) if self.job else None
+            pool = WorkerPool(self.loaded, reaper, claim_keys, fault, listen, backlog)
             workers = [asyncio.create_task(pool.work(each)) for each in enrolled]
-            playing = asyncio.create_task(self._play(Swarm(manifest, self.text, operator, pool.clients)))
+            playing = asyncio.create_task(self._play(Swarm(manifest, self.text, operator, pool.clients), backlog))
             stalled = asyncio.create_task(pool.stalled.wait())
             starved = asyncio.create_task(until_only_unfunded(operator, pool.unfunded))
             pending: set[asyncio.Task[Any]] = {playing, stalled, starved, *workers}
@@ -169,14 +191,17 @@ class Runner:
                 if stalled.done():
                     # Calls that are under way are paid for, so they get time to reach the log.
                     await asyncio.wait(workers, timeout=_DRAIN_S)
+                if backlog:
+                    pending.add(resting := asyncio.create_task(backlog.at_rest()))
+                    await asyncio.wait([resting, playing], return_when=asyncio.FIRST_COMPLETED)
                 raise await budget_refusal(operator, [*pool.out_of_budget.values(), *pool.unfunded.values()])
             finally:
                 for task in pending:
                     task.cancel()
                 await asyncio.gather(*pending, return_exceptions=True)
 
-    async def _play(self, swarm: Swarm) -> str:
-        playing: object = self.loaded.pattern.play(swarm, self.loaded.options)
+    async def _play(self, swarm: Swarm, backlog: "Backlog | None") -> str:
+        playing: object = self.loaded.pattern.play(swarm, backlog or self.loaded.options)
         if not inspect.isawaitable(playing):
             raise Refused("invalid", f"The pattern {swarm.manifest.pattern} must be written as `async def`.")
         output = await playing
@@ -185,6 +210,11 @@ class Runner:
                 "invalid", f"The pattern {swarm.manifest.pattern} must return text, not {type(output).__name__}."
             )
         return swarm.client.masker.mask(mended(output))
+
+
+def new_run_name(stem: str) -> str:
+    stem = "".join(each if each.isascii() and each.isalnum() else "-" for each in stem)
+    return f"{stem.strip('-')[:32] or 'swarm'}-{secrets.token_hex(3)}"
 
 
 def can_resume(error: BaseException) -> bool:

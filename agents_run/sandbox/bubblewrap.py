@@ -82,7 +82,7 @@ def command(program: Path, policy: Policy, layout: Layout, folder: Path, stack: 
         if path in SYSTEM and path.is_symlink() and within(real(path), SYSTEM):
             words += ["--symlink", path.readlink(), path]
         elif access != "none":
-            words += ["--bind" if access == "write" else "--ro-bind", real(path), path]
+            words += ["--bind" if access == "write" else "--ro-bind", layout.source(path), path]
         elif path.is_dir():
             words += ["--tmpfs", path]
             sealed.append(path)

@@ -1,6 +1,7 @@
 """The environment variables that a program gets when it does not inherit them all."""
 
 import os
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -28,6 +29,10 @@ def baseline(names: Iterable[str] = ()) -> dict[str, str]:
 def for_the_owner(names: Iterable[str]) -> dict[str, str]:
     """For a command that tells a person something, perhaps on their screen."""
     return baseline([*_OF_THE_DESKTOP, *names])
+
+
+def shell() -> str:
+    return "bash" if shutil.which("bash") else "sh"
 
 
 def for_a_shell(names: Iterable[str], workspace: Path) -> dict[str, str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from agents_run.manifest.own_code import installed_trees
-from agents_run.sandbox.policy import Policy, cannot_confine, plain, real, within
+from agents_run.sandbox.policy import Mount, Policy, cannot_confine, plain, real, within
 from agents_run.sandbox.protected import protected_in, repository_at
 from agents_run.sandbox.toolchains import SYSTEM, roots_own_files, toolchain_of_program, toolchains
 from felix_broker.client.slots import home_folder
@@ -23,6 +23,17 @@ class Layout:
         self.protected: list[Path] = []
         """What is read-only inside a writable folder. Some of it may not exist."""
         self._rules: dict[tuple[str, ...], tuple[Path, Access]] = {}
+        self._mounts: dict[Path, Path] = {}
+
+    def mount(self, mount: Mount) -> None:
+        self._mounts[mount.target] = mount.source
+        self.set(mount.target, "write" if mount.writable else "read")
+
+    def source(self, path: Path) -> Path:
+        """Where what it sees at `path` really is."""
+        above = (each for each in (path, *path.parents) if each in self._mounts) if self._mounts else iter(())
+        target = next(above, None)
+        return real(path) if target is None else self._mounts[target] / path.relative_to(target)
 
     def set(self, path: Path, access: Access) -> None:
         self._rules[path.parts] = path, access
@@ -53,6 +64,10 @@ def plan(policy: Policy) -> Layout:
             raise cannot_confine(f"{folder} holds other programs' files. Give the agents a folder of their own")
 
     layout, tools = Layout(), toolchains(changeable, policy.workspace)
+    for mount in policy.mounts:
+        if within(mount.source, [real(home_folder())]) or within(real(Path.home()), [mount.source]):
+            raise cannot_confine(f"{mount.target} leads to your home, or into the Felix home. No agent may see it")
+        layout.mount(mount)
     _show(layout, [*filter(Path.exists, SYSTEM), *workspace, *tools])
     for path in roots_own_files():
         layout.set(path, "none")
@@ -64,19 +79,26 @@ def plan(policy: Policy) -> Layout:
         if layout.at(plain(folder)) == "none":
             layout.set(plain(folder), "write")
         layout.set(real(folder), "write")
-    _share_repository(layout, policy.workspace)
+    if not policy.is_clone:
+        _share_repository(layout, policy.workspace)
     _hide(layout, secrets)
+    _guard(layout, policy, changeable)
+    return layout
 
+
+def _guard(layout: Layout, policy: Policy, changeable: list[Path]) -> None:
+    clone = [policy.workspace] if policy.is_clone and policy.workspace else []
+    changeable = [folder for folder in changeable if not within(folder, clone)]
     guarded = [*(path for path in _runners_python() if within(path, changeable)), *policy.own_files]
     # Python would run a cached copy in the place of the file.
     guarded += [file.parent / "__pycache__" for file in policy.own_files if file.suffix == ".py"]
     roots = [folder for folder in dict.fromkeys([*changeable, *_repositories(changeable)]) if folder.is_dir()]
     for path in [*guarded, *(path for root in roots for path in _protected(root, policy))]:
-        _protect(layout, plain(path), changeable)
+        if not (within(plain(path), clone) or within(real(path), clone)):
+            _protect(layout, plain(path), changeable)
     for path in policy.pinned:
         if layout.at(path) == "write" and path.exists() and real(path) == path:
             _pin(layout, path)
-    return layout
 
 
 @functools.cache
@@ -107,10 +129,12 @@ def _show(layout: Layout, paths: Iterable[Path]) -> None:
 def _hide(layout: Layout, privates: list[Path]) -> None:
     """Wherever they show, which through a link may be at more than one path."""
     for shown in layout.shown():
-        source = real(shown)
+        source = layout.source(shown)
         for private in privates:
             if within(private, [source]) and os.path.lexists(private):
-                layout.set(shown / private.relative_to(source), "none")
+                place = shown / private.relative_to(source)
+                if layout.source(place) == private:  # or something else is mounted over it
+                    layout.set(place, "none")
 
 
 def _share_repository(layout: Layout, workspace: Path | None) -> None:

@@ -1,14 +1,21 @@
 """What one sandbox allows, whichever program enforces it."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 
 MEMORY_BYTES = 4_096 * limits.MIB
+
+
+class Mount(NamedTuple):
+    source: Path
+    target: Path
+    writable: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,12 @@ class Policy:
     """With it, any socket in a folder that it sees can be reached."""
     confined: bool = True
     """Without it, programs run as the user, and only end with the attempt."""
+    mounts: Sequence[Mount] = ()
+    """Folders that it sees at another path than their own, which only bubblewrap can do."""
+    is_clone: bool = False
+    """No program outside obeys a file of this workspace, so none needs protecting."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """For every program in it."""
 
 
 def cannot_confine(problem: str) -> Refused:

@@ -33,7 +33,10 @@ for name, trial in {
         pass
 """
 _ALLOWED = "write in its workspace"
-_UNCONFINED = "To run an agent unconfined instead, give it `sandbox: false`, or leave out `--sandbox`."
+_UNCONFINED = (
+    "To run an agent unconfined instead, give it `sandbox: false`, "
+    "leave out `--sandbox`, or for a backlog pass `--no-sandbox`."
+)
 
 
 async def require_sandbox(changeable: Iterable[Path]) -> None:

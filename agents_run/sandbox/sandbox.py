@@ -111,7 +111,8 @@ class Sandbox:
 
     def _launch(self, command: Sequence[str], env: Mapping[str, str]) -> dict[str, object]:
         path = {"FELIX_PATH": env.get("PATH", "")} if self.policy.confined else {}
-        return {"command": list(command), "env": {**env, **self.env, **path}, "cwd": str(self.policy.cwd)}
+        env = {**env, **self.policy.env, **self.env, **path}
+        return {"command": list(command), "env": env, "cwd": str(self.policy.cwd)}
 
     async def _socket(self, address: str) -> socket.socket:
         if not self.has_own_network:

@@ -8,8 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from agents_run.manifest.clone import Clone
 from agents_run.manifest.own_code import OwnCode
 from agents_run.manifest.schema import AgentSpec, Manifest, SandboxSpec
+from agents_run.sandbox.clones import in_clone
 from agents_run.sandbox.control import SandboxEnded
 from agents_run.sandbox.dialing import NotAllowed
 from agents_run.sandbox.doors import Door, forward_to
@@ -28,10 +30,20 @@ _NATS_PORT = 4222
 
 
 class Site:
-    def __init__(self, manifest: Manifest, spec: AgentSpec, folder: Path, file: Path | None, scratch: str = "") -> None:
+    def __init__(
+        self,
+        manifest: Manifest,
+        spec: AgentSpec,
+        folder: Path,
+        file: Path | None,
+        scratch: str = "",
+        clone: Clone | None = None,
+    ) -> None:
         """`folder` and `file` are the manifest's. `scratch` is a reaper's folder, for the private ones."""
         self.manifest, self.spec, self.folder, self._file = manifest, spec, folder, file
-        self.workspace = (folder / manifest.workspace).resolve()
+        self.clone = clone
+        self.workspace = clone.seen_at if clone else (folder / manifest.workspace).resolve()
+        """As its programs see it."""
         self.is_confined = manifest.sandbox_of(spec) is not None
         self.settings = manifest.sandbox_of(spec) or SandboxSpec()
         self.scratch = scratch
@@ -47,13 +59,15 @@ class Site:
 
     async def granted(self, agent: Agent) -> list[Path]:
         """As the broker has them now, so that an operator's `grant` and `revoke` count from the next attempt."""
+        if self.clone:
+            return []  # nobody else writes there, and its grants are held against its diff
         return granted_folders((await agent.status())["grants"].get("lease.take", ()), self.workspace)
 
     def lease_keys(self, granted: Sequence[Path]) -> list[str]:
         return keys_of(granted, self.workspace)
 
     def policy(self, granted: Sequence[Path]) -> Policy:
-        return Policy(
+        policy = Policy(
             cwd=self.folder.resolve() if self.spec.command else self.workspace,
             workspace=self.workspace,
             writable=[*granted, *self.paths(self.settings.write)],
@@ -67,6 +81,7 @@ class Site:
             unix_sockets=self.settings.unix_sockets,
             confined=self.is_confined,
         )
+        return in_clone(policy, self.clone) if self.clone else policy
 
     @asynccontextmanager
     async def open(self, agent: Agent, granted: Sequence[Path], ways: Sequence[Door] = ()) -> AsyncIterator[Sandbox]:

@@ -22,7 +22,11 @@ _NESTED_BULLET = re.compile(r"(?<!\s)\s++[-*+]\s")
 
 
 def read_tasks(path: str, file_format: str | None, defaults: Spec, tag: str | None = None) -> Batch:
-    name, text = file_name(path), read_text(path)
+    return tasks_in(path, read_text(path), file_format, defaults, tag)
+
+
+def tasks_in(path: str, text: str, file_format: str | None, defaults: Spec, tag: str | None = None) -> Batch:
+    name = file_name(path)
     batch = Batch(file=name)
     try:
         found = _read(name, text, file_format or format_of(path, text), tag)

@@ -22,6 +22,8 @@ class Folder:
         if not root.is_dir():
             raise Refused("invalid", f"workspace: {root} is not a folder. Create it, or name another in the manifest.")
         self.root = root
+        self.seen_at = root
+        """Where the agent's shell finds it."""
         self.guards_hosts = False
         """Whether the hosts' settings are read-only, as they are in a sandbox."""
         self._own_code = own_code
@@ -30,7 +32,10 @@ class Folder:
     def find(self, given: str) -> Path:
         if not given.isprintable():
             raise ToolError("invalid_arguments", "path: it must hold only printable characters.")
-        path = Path(os.path.realpath(self.root / given.replace("\\", "/")))
+        named = Path(given.replace("\\", "/"))
+        if named.is_relative_to(self.seen_at) and not named.is_relative_to(self.root):
+            named = named.relative_to(self.seen_at)
+        path = Path(os.path.realpath(self.root / named))
         if not self._holds(path):
             raise ToolError("permission_denied", f"{given!r} is outside the workspace.")
         return path

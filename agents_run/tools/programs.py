@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import re
-import shutil
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +11,7 @@ from pydantic import AfterValidator
 
 from agents_run.sandbox.environment import for_a_shell
 from agents_run.sandbox.pipes import Tap
+from agents_run.sandbox.printing import QUIET, as_shown
 from agents_run.sandbox.sandbox import Process, Sandbox
 from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, attempt_of
 from agents_run.tools.tool import ToolError
@@ -24,10 +23,6 @@ OUTPUT_BYTES = 64 * limits.MIB
 KEPT_BYTES = 256 * limits.KIB
 """Of what has not been read yet, at each end."""
 TOO_MUCH = f"it printed more than {OUTPUT_BYTES // limits.MIB} MiB"
-
-_QUIET = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR": "true"}
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)|[()][0-9A-B])")
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 
 
 def _without_nul(text: str) -> str:
@@ -48,16 +43,9 @@ class ProgramSet(ToolSet):
         self.context = context
 
 
-def environment(context: ToolContext) -> dict[str, str]:
-    return (
-        _QUIET
-        | {"PYTHONUNBUFFERED": "1", "GIT_TERMINAL_PROMPT": "0"}
-        | for_a_shell(context.spec.env, context.workspace)
-    )
-
-
-def shell() -> str:
-    return "bash" if shutil.which("bash") else "sh"
+def environment(task: TaskContext) -> dict[str, str]:
+    site = attempt_of(task).sandbox.site
+    return QUIET | for_a_shell(site.spec.env, site.workspace)
 
 
 def not_started(program: str, error: OSError) -> ToolError:
@@ -87,9 +75,7 @@ class Running:
         self._guard: asyncio.Task[None] | None = None
 
     @classmethod
-    async def start(
-        cls, task: TaskContext, context: ToolContext, command: Sequence[str], stdin: int | None = None, *more: int
-    ) -> Self:
+    async def start(cls, task: TaskContext, command: Sequence[str], stdin: int | None = None, *more: int) -> Self:
         """With no `stdin`, a read gives the end of the file at once. `more` become its descriptors from 3 up."""
         sandbox = await attempt_of(task).sandbox.get()
         output, sink = os.pipe()
@@ -97,7 +83,7 @@ class Running:
         try:
             with open(os.devnull, "rb") as nothing:  # noqa: PTH123
                 source = nothing.fileno() if stdin is None else stdin
-                running.process = await sandbox.spawn(command, environment(context), source, sink, sink, *more)
+                running.process = await sandbox.spawn(command, environment(task), source, sink, sink, *more)
         except BaseException as error:
             running.close()
             if isinstance(error, OSError):
@@ -133,8 +119,7 @@ class Running:
             dropped = self._dropped + len(head) + len(tail) - len(whole_head) - len(whole_tail)
             head, tail = whole_head + f"\n[{dropped:,} bytes were not kept.]\n".encode(), whole_tail
         self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
-        lines = _ESCAPES.sub("", (head + tail).decode(errors="replace")).split("\n")
-        text = _CONTROLS.sub("\ufffd", "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
+        text = as_shown(head + tail)
         return text and text.removesuffix("\n") + "\n"
 
     def _add(self, data: bytes) -> None:

@@ -62,17 +62,15 @@ class _Interpreter:
         self.files = ExitStack()
         self._cell_done = asyncio.Event()
 
-    async def start(self, task: TaskContext, context: ToolContext) -> None:
-        own = context.workspace / ".venv/bin/python"
+    async def start(self, task: TaskContext) -> None:
+        own = attempt_of(task).sandbox.site.workspace / ".venv/bin/python"
         python = str(own) if own.exists() else "python3" if shutil.which("python3") else sys.executable
         source, self._cells = os.pipe()
         signals, done = os.pipe()
         self.files.callback(os.close, self._cells)
         self.files.callback(Tap(signals, lambda _: self._cell_done.set()).close)
         try:
-            self.running = await Running.start(
-                task, context, [python, "-u", "-c", _START, _KERNEL.read_text()], source, done
-            )
+            self.running = await Running.start(task, [python, "-u", "-c", _START, _KERNEL.read_text()], source, done)
         finally:
             os.close(source)
             os.close(done)
@@ -133,7 +131,7 @@ class _Notebook:
             )
         interpreter = _Interpreter()
         self._task.cleanup.enter_context(interpreter.files)
-        await interpreter.start(self._task, self._context)
+        await interpreter.start(self._task)
         self._open[name] = interpreter
         return interpreter
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agents_run.tools.programs import NoNul, ProgramSet, Running, shell
+from agents_run.sandbox.environment import shell
+from agents_run.tools.programs import NoNul, ProgramSet, Running
 from agents_run.tools.registry import TaskContext, ToolContext, tool_set
 from agents_run.tools.tool import Call, Tool, ToolError, typed_tool
 from agents_run.worker.process import TERMINATE_S
@@ -69,7 +70,7 @@ class _Shell:
     async def exec(self, asked: _Exec, call: Call) -> str:
         if asked.background and sum(not job.process.exited.done() for job in self._jobs.values()) >= JOBS:
             raise ToolError("rate_limited", f"At most {JOBS} jobs may run at once. Kill one first.")
-        running = await Running.start(self._task, self._context, [shell(), "-c", asked.command])
+        running = await Running.start(self._task, [shell(), "-c", asked.command])
         if asked.background:
             self._last = call.meta["job"] = self._last + 1
             self._jobs[self._last] = running

@@ -11,9 +11,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from agents_run.sandbox.environment import shell
 from agents_run.sandbox.pipes import Tap, write_all
 from agents_run.sandbox.sandbox import Process, Sandbox
-from agents_run.tools.programs import OUTPUT_BYTES, TOO_MUCH, NoNul, ProgramSet, ending, environment, not_started, shell
+from agents_run.tools.programs import OUTPUT_BYTES, TOO_MUCH, NoNul, ProgramSet, ending, environment, not_started
 from agents_run.tools.registry import TaskContext, ToolContext, attempt_of, tool_set
 from agents_run.tools.tool import Call, Tool, ToolError, typed_tool
 from felix_broker.core import limits
@@ -185,7 +186,7 @@ class _Terminals:
         sandbox = await attempt_of(self._task).sandbox.get()
         command = [shell(), *(("-c", asked.command) if asked.command else ())]
         try:
-            env = environment(self._context) | {"TERM": "linux"}
+            env = environment(self._task) | {"TERM": "linux"}
             process, master = await sandbox.spawn_in_terminal(command, env, asked.rows, asked.columns)
         except OSError as error:
             raise not_started(command[0], error) from None

@@ -83,7 +83,8 @@ async def open_toolbox(member: Member, masker: Masker) -> AsyncIterator[Toolbox]
         for field, _, complaint in problems(member.spec, sets):
             raise Refused("invalid", f"{field}: {complaint}")
         reaper = member.reaper or (parts.enter_context(Reaper()) if any_has(sets.values(), "runs_programs") else None)
-        site = Site(member.manifest, member.spec, member.folder, member.file, reaper.folder if reaper else "")
+        scratch = reaper.folder if reaper else ""
+        site = Site(member.manifest, member.spec, member.folder, member.file, scratch, member.clone)
         yield Toolbox(member, sets, masker, site)
 
 

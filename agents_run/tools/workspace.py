@@ -83,7 +83,9 @@ class WorkspaceTools(ToolSet):
         self._folder.guards_hosts = context.manifest.version == 2
 
     def tools(self, task: TaskContext) -> list[Tool]:
-        self._folder.guards_hosts |= attempt_of(task).sandbox.has_shell
+        sandbox = attempt_of(task).sandbox
+        self._folder.guards_hosts |= sandbox.has_shell
+        self._folder.seen_at = sandbox.site.workspace
         return _Workspace(self._folder, self._context, task).tools()
 
 
@@ -91,7 +93,7 @@ class _Workspace:
     def __init__(self, folder: Folder, context: ToolContext, task: TaskContext) -> None:
         self._folder = folder
         self._agent, self._mask = context.agent, context.mask
-        self._claim = task.claim
+        self._claim, self._is_shared = task.claim, attempt_of(task).sandbox.site.clone is None
         self._patience_s = context.spec.limits.tool_seconds / 2
         notes = [each.get("meta", {}) for each in task.calls if each["tool"] in WorkspaceTools.names]
         self._seen = {meta["path"]: meta["sha256"] for meta in notes if "sha256" in meta}
@@ -172,7 +174,8 @@ class _Workspace:
         if path.is_dir():
             raise ToolError("invalid_arguments", f"{given!r} is a folder.")
         name, wait_s = self._folder.name(path), min(_LEASE_WAIT_S, self._patience_s)
-        await self._agent.lease_take(f"./{name}", reason=f"task {self._claim.task}"[:100], wait_s=wait_s)
+        if self._is_shared:
+            await self._agent.lease_take(f"./{name}", reason=f"task {self._claim.task}"[:100], wait_s=wait_s)
         if self._folder.find(given) != path:
             raise ToolError("invalid_arguments", f"{given!r} has moved meanwhile. Read it again.")
         if not path.exists():

@@ -5,6 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from agents_run.backlog.outcome import read_outcome
+from agents_run.backlog.states import ABOUT
+from agents_tool.reports.markup import last_lines
 from felix_broker.client.agent import Agent
 from felix_broker.core import alerts, attention, limits, machine, runs
 from felix_broker.core.artifacts import preview
@@ -14,8 +17,6 @@ from felix_broker.core.state import Live, State, Task
 from felix_broker.core.task_reads import why
 from felix_broker.core.wording import counted
 
-_REASON_CHARS = 1_000
-_REASON_LINES = 15
 _CAUSES = {"lost": "Its worker went silent.", "timeout": "It ran out of time."}
 
 
@@ -25,16 +26,18 @@ async def gather(client: Agent) -> Answer:
         books.read(record)
     state = books.state
     output = (await client.board_get(SWARM_OUTPUT)).value if SWARM_OUTPUT in state.board else None
+    backlog = await read_outcome(client) if ABOUT in state.board else None
     tasks = [books.task(task) for task in state.posted]
     for task in tasks:
         # Only its start is in the record, and a program says what went wrong at the end.
         if task["status"] == "dead" and (ref := books.failures.get(task["id"], {}).get("reason_ref")):
-            task["why"] = _end(await client.artifact_get(ref))
+            task["why"] = last_lines(await client.artifact_get(ref))
     run, now_ms = runs.describe_run(state), round(time.time() * 1000)
     reasons = attention.reasons(run, now_ms, limits.STALLED_AFTER_S * 1000)
     return run | {
         "attention": reasons,
         "output": output,
+        "backlog": backlog and backlog | {"requeue": state.command_line("task requeue", options="--dead")},
         "needs_you": books.needs(run if "stalled" in reasons else None, now_ms),
         "done": [task for task in tasks if task["status"] == "done"],
         "failed": [task for task in tasks if task["status"] == "dead"],
@@ -83,7 +86,7 @@ class _Books:
             return facts | {"result_preview": self._results[task.id], "redone_as": self.state.redone.get(task.id)}
         if task.status == "dead":
             last = self.failures.get(task.id, {})
-            reason = _end(last.get("reason") or _CAUSES.get(last.get("cause", ""), "No reason was given."))
+            reason = last_lines(last.get("reason") or _CAUSES.get(last.get("cause", ""), "No reason was given."))
             requeue = [] if self.state.ended else [self.state.command_line("task requeue", task.id)]
             facts |= {"agent": last.get("agent"), "attempts": task.used}
             return facts | {"why": reason, "commands": [self.state.command_line("task show", task.id), *requeue]}
@@ -96,6 +99,9 @@ class _Books:
         for event, waiting in state.awaited.items():
             found += [(event, alerts.of_record(state, self._asked[each])) for each in waiting]
         found += [("budget", alerts.spent_budget(state, scope, out.needs)) for scope, out in state.exhausted.items()]
+        # A backlog's failures have a section of their own, and an open one needs only its command again.
+        if ABOUT in state.board:
+            return [{"event": event, **news._asdict()} for event, news in found]
         if dead := state.counts["dead"]:
             text = f"{counted(dead, 'task')} will not be tried again unless you say so."
             found.append(("dead", alerts.News(text, {}, [self.state.command_line("task requeue", options="--dead")])))
@@ -136,12 +142,3 @@ def _dearest_first(rows: list[dict[str, Any]]) -> list[Answer]:
     return sorted(
         (row for row in rows if row["microusd"] or row["tokens"]), key=lambda row: (-row["microusd"], -row["tokens"])
     )
-
-
-def _end(text: str) -> str:
-    """The first line too, which has a command's exit code or an exception's type."""
-    first, _, rest = text.strip().partition("\n")
-    kept = "\n".join(rest[-_REASON_CHARS:].split("\n")[-_REASON_LINES:])
-    if len(first) > _REASON_CHARS:
-        first = f"{first[: _REASON_CHARS // 4]}…{first[-_REASON_CHARS:]}"
-    return "\n".join(filter(None, [first, "…" * (kept != rest), kept]))

@@ -61,6 +61,7 @@ ROWS = {
     "run_end": (OPERATORS, AGENT, {}),
     "run_show": (EVERYONE, AGENT, {}),
     "sandbox_connect": (set(), BOTH, {"host": "example.org:443", "reason": "It is not listed."}),
+    "backlog_change": (set(), BOTH, {"path": "tests/test_till.py", "reason": "It is protected."}),
     "spend_hold": (EVERYONE, RUNTIME, {"reservations": []}),
     "spend_reserve": (MEMBERS, RUNTIME, {"microusd": 1}),
     "spend_settle": (MEMBERS, RUNTIME, {"reservation": "a reservation"}),

@@ -86,12 +86,13 @@ def stalled(run: Answer, tenant: str, now_ms: int) -> News:
     return News(text, counts | {"moved_ms": run["moved_ms"]}, [command_line(tenant, run["run"], "run show")])
 
 
-def finished(run: Answer, tenant: str) -> News:
+def finished(run: Answer, tenant: str, outcome: str = "") -> News:
+    """`outcome` is what a backlog says of itself, since it counts changes and not tasks."""
     tasks = run["tasks"]
     rest = "".join(f", {count:,} {status}" for status, count in tasks.items() if count and status != "done")
     cost = f" It spent {dollars(run['spent_microusd'])}." if run["spent_microusd"] else ""
     start = "It has ended" if run["ended"] else "No work is left"
-    text = f"{start}: {tasks['done']:,} of {counted(sum(tasks.values()), 'task')} done{rest}.{cost}"
+    text = (outcome or f"{start}: {tasks['done']:,} of {counted(sum(tasks.values()), 'task')} done{rest}.") + cost
     facts = {name: run[name] for name in ("ended", "tasks", "spent_microusd", "spent_tokens")}
     return News(text, facts, [command_line(tenant, run["run"], "run report")])
 

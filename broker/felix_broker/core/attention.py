@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from felix_broker.core import limits
 from felix_broker.core.budgets import scopes
+from felix_broker.core.names import SWARM_OUTCOME
+from felix_broker.core.roles import OPERATOR
 from felix_broker.core.rules import Answer, Record
 from felix_broker.core.state import Alert, Shortfall, State
 
@@ -139,6 +141,11 @@ def _imported(state: State, record: Record) -> None:
     state.active_ms = record["time_ms"]
 
 
+def _written(state: State, record: Record) -> None:
+    if record["key"] == SWARM_OUTCOME and record["by"] == OPERATOR:
+        _alert(state, record, "finished")
+
+
 def _created(state: State, record: Record) -> None:
     state.active_ms = record["time_ms"]
 
@@ -147,6 +154,7 @@ NOTES: dict[str, Callable[[State, Record], object]] = {
     "run_created": _created,
     "run_imported": _imported,
     "run_ended": lambda state, record: _alert(state, record, "finished"),
+    "board_put": _written,
     "approval_asked": _asked,
     "approval_decided": _decided,
     "message_sent": _sent,

@@ -15,6 +15,8 @@ SENDER_FIELDS = ("from", "sender", "by", "author")
 """By which a message might claim to be somebody else's."""
 SWARM_MANIFEST, SWARM_OUTPUT = "swarm/manifest", "swarm/output"
 """Board keys that the runner writes and a report reads."""
+SWARM_OUTCOME = "swarm/outcome"
+"""A backlog's run stays open, since its list may grow. The runner writes this each time that nothing is left to do."""
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]+")
 

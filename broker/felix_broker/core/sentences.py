@@ -45,6 +45,7 @@ _AIMS = {
     "lease_take": "lease",
     "message_send": "write to",
     "sandbox_connect": "connect to",
+    "backlog_change": "change",
 }
 
 # Each begins with its tone.

@@ -69,6 +69,11 @@ class Connect(Command):
     reason: Line
 
 
+class Change(Command):
+    path: Key
+    reason: Line
+
+
 def _common(turn: Turn, command: Step) -> OnCall:
     given = present(task=command.task, code=command.code, meta=command.meta)
     fields: OnCall = {"duration_ms": command.duration_ms, **given}
@@ -114,6 +119,12 @@ def tool_call_log(turn: Turn, command: LogToolCall) -> Decision:
 def sandbox_connect(turn: Turn, command: Connect) -> Decision:
     """A connection that a sandbox has turned away. Being refused here too is what puts it on the log."""
     raise Refused("denied", f"{command.reason.removesuffix('.')}.", {"resource": command.host})
+
+
+@decides(None, tokens=("agent", "runtime"))
+def backlog_change(turn: Turn, command: Change) -> Decision:
+    """The same for a file in a diff that a backlog has turned away."""
+    raise Refused("denied", f"{command.reason.removesuffix('.')}.", {"resource": command.path})
 
 
 @decides("task.claim", "reads", tokens=("runtime",))

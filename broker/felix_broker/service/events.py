@@ -59,7 +59,8 @@ async def _logged(receiver: Receiver, handle: RunHandle, progress: Progress, mos
         is_repeat = name == "finished" and progress.told.get(name) == _finish_id(handle, run)
         if name in receiver.events and time_ms >= receiver.since_ms and not is_repeat:
             record = await writer.log.record(offset)
-            news = alerts.finished(run, tenant) if name == "finished" else alerts.of_record(state, record)
+            outcome = str(record.get("value", ""))
+            news = alerts.finished(run, tenant, outcome) if name == "finished" else alerts.of_record(state, record)
             found.append(event(f"evt_{handle.listing.run_id}_{offset}", name, time_ms, tenant, run["run"], news))
     return found
 

@@ -1,0 +1,1 @@
+"""A list of changes in, a green branch out: `pattern: backlog`."""

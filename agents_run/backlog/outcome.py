@@ -1,0 +1,90 @@
+"""What has come of a backlog so far, as `--json` and the report give it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import TypedDict
+
+from agents_run.backlog.changes import STEP
+from agents_run.backlog.states import ChangeState, Status, read_states
+from felix_broker.client.agent import Agent
+from felix_broker.core.wording import counted
+
+
+class ChangeOutcome(TypedDict):
+    id: str
+    title: str
+    status: Status
+    commit: str | None
+    rounds: int
+    spent_microusd: int
+    why: str | None
+    ref: str | None
+    """That holds its work, until it has landed."""
+    flaky: str | None
+    summary: str | None
+    review: str | None
+
+
+class Outcome(TypedDict):
+    run: str
+    branch: str
+    base: str | None
+    repository: str
+    changes: list[ChangeOutcome]
+    notes: list[str]
+    refs: list[str]
+    """All of ours that the repository has, besides the branch."""
+    clones: str | None
+
+
+async def read_outcome(client: Agent) -> Outcome | None:
+    """None for a run that is no backlog."""
+    states = await read_states(client)
+    if not (about := states.about).branch:
+        return None
+    spent = await _spent_by_change(client)
+    return {
+        "run": client.identity.run or "",
+        "branch": about.branch,
+        "base": about.base,
+        "repository": about.repository,
+        "changes": [_of(states.changes[each], spent[each]) for each in about.changes if each in states.changes],
+        "notes": list(about.notes.values()),
+        "refs": [state.ref for state in states.changes.values() if state.ref],
+        "clones": about.clones,
+    }
+
+
+def headline(statuses: Iterable[Status], branch: str) -> str:
+    counts = Counter(statuses)
+    others = [f"{counts[status]:,} {status}" for status in ("failed", "skipped", "open") if counts[status]]
+    return ", ".join([f"{counts['landed']:,} of {counted(counts.total(), 'change')} landed on {branch}", *others]) + "."
+
+
+def _of(state: ChangeState, spent_microusd: int) -> ChangeOutcome:
+    setback = state.setback.text if state.setback else None
+    return {
+        "id": state.id,
+        "title": state.title,
+        "status": state.status,
+        "commit": state.commit,
+        "rounds": state.rounds,
+        "spent_microusd": spent_microusd,
+        "why": state.why or setback,
+        "ref": state.ref,
+        "flaky": state.flaky,
+        "summary": (state.work and state.work.summary) or None,
+        "review": state.review,
+    }
+
+
+async def _spent_by_change(client: Agent) -> Counter[str]:
+    spent, cursor = Counter[str](), None
+    while True:
+        page = await client.budget_list(cursor)
+        for budget in page:
+            kind, _, task = budget["scope"].partition("/")
+            if kind == "task" and (step := STEP.fullmatch(task)) and step["kind"] != "plan":
+                spent[step["change"]] += budget["spent_microusd"]
+        if (cursor := page.cursor) is None:
+            return spent

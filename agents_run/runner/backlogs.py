@@ -1,0 +1,48 @@
+"""What the runner does for a backlog that it does for no other pattern. Other swarms load none of it."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
+
+from agents_run.backlog.options import BACKLOG
+from agents_run.runner.enrolment import admit
+from agents_run.runner.loading import Loaded
+from agents_run.runner.pool import connect_member
+from agents_run.tools.secrets import own_key_variables
+from agents_run.worker.reaper import Reaper
+from felix_broker.client.agent import Agent
+
+if TYPE_CHECKING:
+    from agents_run.backlog.backlog import Backlog
+    from agents_run.backlog.job import Job
+
+
+async def job_of(loaded: Loaded) -> "Job | None":
+    if loaded.backlog is None:
+        return None
+    from agents_run.backlog.job import Job
+
+    job = await asyncio.to_thread(Job, loaded.manifest, loaded.file, loaded.backlog)
+    await asyncio.to_thread(job.repository.require_ready)
+    return job
+
+
+async def lock(job: "Job", run: str, parts: AsyncExitStack) -> None:
+    from agents_run.backlog.clones import run_lock
+
+    parts.callback((await asyncio.to_thread(run_lock, job, run)).release)
+
+
+async def begin(
+    job: "Job", operator: Agent, text: str, reaper: Reaper, tell_fault: Callable[[str], None], parts: AsyncExitStack
+) -> "Backlog":
+    """Adds the built-in agent, which checks and merges."""
+    from agents_run.backlog.backlog import open_backlog
+    from agents_run.backlog.steps import Steps
+
+    present, keys = {agent["name"] for agent in await operator.agent_list()}, own_key_variables(job.manifest)
+    own = await admit(operator, BACKLOG, BACKLOG, "worker", present)
+    clients = [await connect_member(parts, token, keys, tell_fault) for token in (own.token, own.runtime_token)]
+    steps = Steps(operator, *clients)
+    return await parts.enter_async_context(open_backlog(job, steps, text or job.manifest.goal, reaper.folder))

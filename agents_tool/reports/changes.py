@@ -1,0 +1,77 @@
+"""A backlog's part of a report, which is written to be the body of a pull request."""
+
+import shlex
+from collections.abc import Iterator
+
+from agents_run.backlog.outcome import ChangeOutcome, Outcome
+from agents_tool.reports.markup import fenced, last_lines, table, text
+from felix_broker.core.money import dollars
+from felix_broker.core.wording import counted, excerpt
+
+_ROWS = 1_000
+_DETAILS = 50
+
+
+def sections(backlog: Outcome, requeue: str) -> Iterator[str]:
+    """`requeue` is the command that gives failed changes more rounds."""
+    by_status = {
+        status: [each for each in backlog["changes"] if each["status"] == status]
+        for status in ("landed", "failed", "skipped", "open")
+    }
+    has_costs = any(each["spent_microusd"] for each in backlog["changes"])
+    if landed := by_status["landed"]:
+        yield "## Landed"
+        yield from _table(landed, "Commit", [(each["commit"] or "")[:10] for each in landed], has_costs)
+    if failed := by_status["failed"]:
+        yield "## Failed"
+        for change in failed[:_DETAILS]:
+            yield from _failure(change)
+        yield from _table(failed[_DETAILS:], "Why", [_gist(each) for each in failed[_DETAILS:]], has_costs)
+        yield "To try again, reword the change, or run this. Then resume the backlog."
+        yield fenced(requeue, "sh")
+    for title, status in (("Skipped", "skipped"), ("Still open", "open")):
+        if changes := by_status[status]:
+            yield f"## {title}"
+            yield from _table(changes, "Why", list(map(_gist, changes)), has_costs)
+    if notes := [*map(text, backlog["notes"]), *_flaky(backlog), *_left(backlog)]:
+        yield "## Notes"
+        yield "\n".join(f"- {note}" for note in notes)
+
+
+def _table(changes: list[ChangeOutcome], heading: str, cells: list[str], has_costs: bool) -> Iterator[str]:
+    rows = [
+        [each["id"], excerpt(each["title"]), cell, str(each["rounds"]), *[dollars(each["spent_microusd"])] * has_costs]
+        for each, cell in zip(changes[:_ROWS], cells, strict=False)
+    ]
+    if rows:
+        yield table(["Change", "Title", heading, "Rounds", *["Cost"] * has_costs], rows)
+    if len(changes) > _ROWS:
+        yield f"And {len(changes) - _ROWS:,} more, which `--json` has."
+
+
+def _gist(change: ChangeOutcome) -> str:
+    return excerpt(change["why"] or ("It was cut off." if change["rounds"] else "It has not begun."), 200)
+
+
+def _failure(change: ChangeOutcome) -> Iterator[str]:
+    cost = f" and {dollars(change['spent_microusd'])}" if change["spent_microusd"] else ""
+    yield f"### {text(change['id'])}: {text(excerpt(change['title']))}"
+    yield f"After {counted(change['rounds'], 'round')}{cost}:"
+    yield fenced(last_lines(change["why"] or ""))
+    if change["ref"]:
+        yield "Its work is kept:"
+        yield fenced(shlex.join(["git", "show", change["ref"]]), "sh")
+
+
+def _flaky(backlog: Outcome) -> Iterator[str]:
+    for change in backlog["changes"]:
+        if change["flaky"]:
+            yield f"With {text(change['id'])}, a flaky check failed and then passed: {text(excerpt(change['flaky']))}"
+
+
+def _left(backlog: Outcome) -> Iterator[str]:
+    named = {each["ref"] for each in [each for each in backlog["changes"] if each["status"] == "failed"][:_DETAILS]}
+    # A ref of ours has no backtick, and a code span keeps its name whole.
+    yield from (f"Work that has not landed is kept as `{ref}`." for ref in backlog["refs"] if ref not in named)
+    if backlog["clones"]:
+        yield f"Clones are in {text(backlog['clones'])} until the backlog has finished."
