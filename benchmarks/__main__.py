@@ -4,6 +4,7 @@ import click
 import uvloop
 
 from benchmarks import (
+    backlog,
     crowd,
     failover,
     flood,
@@ -48,7 +49,8 @@ def _add(name: str, summary: str | None, measure: Callable[[Home], AsyncIterator
             uvloop.run(report(home))
 
 
-for module in (crowd, flood, growth, hooks, leases, mcp_start, runs, sandbox, shapes, task_lists, viewer, watchers):
+_ON_ONE_STACK = (backlog, crowd, flood, growth, hooks, leases, mcp_start, runs, sandbox, shapes, task_lists, viewer)
+for module in (*_ON_ONE_STACK, watchers):
     _add(module.__name__.rpartition(".")[2].replace("_", "-"), module.__doc__, module.measure)
 
 

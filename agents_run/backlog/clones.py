@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from felix_broker.core.errors import Refused
 
 _NOTE, _PARKED = "attempt.json", "parked"
 _PARTS = ("work", "indexes", _NOTE)
+_REMOVED_AT_ONCE = 16
 
 
 class Start(BaseModel):
@@ -88,9 +90,11 @@ class Clones:
             if note.parent.parent.name != _PARKED:
                 self.park(note.parent)
         kept = {place for task in open_tasks if _start_in(place := self._parked(task))}
-        for folder in [*self.folder.glob("*"), *self.folder.glob(f"{_PARKED}/*")] if kept else [self.folder]:
-            if folder not in kept and folder != self.folder / _PARKED:
-                remove(folder)
+        # Removing files is mostly waiting for the disk.
+        with ThreadPoolExecutor(_REMOVED_AT_ONCE) as threads:
+            list(threads.map(remove, set(self.folder.glob("*/*")) - kept))
+        for folder in set(self.folder.glob("*")) - {self.folder / _PARKED} if kept else [self.folder]:
+            remove(folder)
         return bool(kept)
 
     def _parked(self, task: str) -> Path:

@@ -91,8 +91,8 @@ class MergeQueue:
         return [each for each in unsettled if self.turns.may_go(each.state.id, each.paths)]
 
     def _has_a_batch(self) -> bool:
-        is_coming = any(state.stage == "checking" for state in self._states.changes.values())
-        return len(self._ready()) >= self._coders or not is_coming
+        near = sum(state.stage in ("checking", "merging") for state in self._states.changes.values())
+        return len(self._ready()) >= self._coders or near <= len(self._waiting)
 
     async def _try(self, batch: Sequence[_Entry]) -> None:
         """An entry that is not settled here stays for the next batch."""

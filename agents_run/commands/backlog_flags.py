@@ -21,6 +21,7 @@ _FLAGS = {
     "agents.coder.limits": "--timeout",
     "agents.coder.settings": "--model",
     "agents.reviewer": "--reviewer",
+    "budget": "--budget",
     "options.approvals": "--approve",
     "prices": "--price",
 }

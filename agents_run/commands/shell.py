@@ -50,7 +50,9 @@ async def _visit(run: str, task: str, manifest: str | None, as_json: bool, comma
             tell(
                 f"It can write {', '.join(writable) or 'nothing'}, and reach {', '.join(policy.network) or 'no host'}."
             )
-        if visit.task.status == "claimed" and not as_json:
+        if policy.is_clone and not (as_json or command):
+            tell("It is a clone with the change's work. `setup` has not been run, and what you edit is thrown away.")
+        if visit.task.status == "claimed" and not (as_json or policy.is_clone):
             tell(f"{visit.agent} is at work on this task, and you hold no lease: it may overwrite what you change.")
         try:
             if not as_json:

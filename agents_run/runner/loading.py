@@ -11,7 +11,7 @@ from agents_run.files.values import Object
 from agents_run.hosts.checks import check_host
 from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.own_code import named_python
-from agents_run.manifest.reading import Place, Source, field_name
+from agents_run.manifest.reading import M, Place, Source, field_name
 from agents_run.manifest.schema import AgentSpec, Manifest, SandboxSpec
 from agents_run.patterns.registry import Options, Pattern, find_pattern
 from agents_run.runner import confinement
@@ -118,9 +118,12 @@ def _checked(source: Source, manifest: Manifest, path: Path, namespace: Namespac
             site, in_clone = Site(manifest, spec, folder, path), pattern.options is BacklogOptions
             (confinement.check_variables if in_clone else confinement.check_sandbox)(source, ("agents", name), site)
     source.require_sound()
+    return Loaded(manifest, path, namespace, pattern, read_options(source, manifest, pattern.options), sets)
+
+
+def read_options(source: Source, manifest: Manifest, model: type[M]) -> M:
     given = (value for key, value in source.root.items() if field_name(key) == "options" and manifest.options)
-    options = source.build(pattern.options, next(given, Object(1)), ("options",), manifest)
-    return Loaded(manifest, path, namespace, pattern, options, sets)
+    return source.build(model, next(given, Object(1)), ("options",), manifest)
 
 
 @contextmanager
