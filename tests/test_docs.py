@@ -76,6 +76,7 @@ def follow_the_schema(request):
     ("page", "printed"),
     [
         ("start/first-swarm", ["I heard ['0']", "clerk used in_stock", "That cost $0.000"]),
+        ("start/backlog", ["Stock mocha", "| cocoa | Stock cocoa |", "2 rounds", "4 of 4 changes landed"]),
         ("start/first-workers", ["done 6", "counter finished more"]),
         ("how-to/run-from-python", ["110 tokens", "Which bird?", "A heron"]),
         ("how-to/add-tools", ["1 x assam", "Noted."]),

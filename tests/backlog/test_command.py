@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -174,3 +175,13 @@ def test_a_person_can_look_around_in_a_failed_changes_clone(night):
 
     assert done.stdout == f"{night.project}\na\n", done.stderr
     assert night.git("status", "--porcelain") == "" and night.leftovers() == [f"refs/felix/{night.run}/a"]
+
+
+def test_the_example_lands_every_rule_in_a_real_package(night):
+    example = Path(__file__).parents[2] / "examples/backlog/run"
+
+    done = subprocess.run([example, night.project], capture_output=True, text=True)
+
+    assert done.returncode == 0 and done.stdout.startswith("9 of 9 changes landed"), done.stderr
+    night.branch = night.git("branch", "--list", "--format=%(refname:short)", "felix/*")
+    assert "strict=False" in night.git("diff", "main", night.branch) and len(night.trailers()) == 9
