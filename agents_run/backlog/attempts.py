@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from agents_run.backlog import briefs
-from agents_run.backlog.branch import Branch, plain_message
+from agents_run.backlog.branch import BRANCH_GONE, Branch, plain_message
 from agents_run.backlog.changes import STEP
 from agents_run.backlog.clones import Clones, Start
 from agents_run.backlog.git import in_thread
@@ -27,13 +27,14 @@ from felix_broker.core.wording import marked
 
 Handler = Callable[[Claim], Awaitable[str]]
 
+_NOBODYS_FAULT = ("git_failed", "disk_failed", "sandbox_unavailable", BRANCH_GONE)
 _SUMMARY_CHARS = 2_000
 _REFUSALS_LOGGED = limits.REFUSALS_LOGGED_PER_S // 2
 
 
 class Attempts:
     def __init__(self, job: Job, states: States, branch: Branch, clones: Clones) -> None:
-        self.coding = defaultdict[str, asyncio.Lock](asyncio.Lock)
+        self._coding = defaultdict[str, asyncio.Lock](asyncio.Lock)
         """By change, held while a coder has it."""
         self._repository, self._states, self._branch = job.repository, states, branch
         self._clones, self._protection = clones, job.protection
@@ -49,18 +50,24 @@ class Attempts:
                 try:
                     return await self._attempt(run, member, slot, claim)
                 except Refused as refusal:
-                    if refusal.code in ("git_failed", "sandbox_unavailable", "not_found"):
+                    if refusal.code in _NOBODYS_FAULT:
                         raise CannotWork(refusal) from None
                     raise
 
         return handle
 
+    async def handed_in(self, state: ChangeState) -> Work | None:
+        """Once its round's task has ended. Only what was taken out of a clone counts, never the task's result."""
+        async with self._coding[state.id]:
+            await in_thread(self._clones.forget, state.step("code"))
+            return state.work_of_round
+
     async def _attempt(self, run: Handler, member: Member, slot: Slot, claim: Claim) -> str:
         step = STEP.fullmatch(claim.task)
         state = self._states.changes.get(step["change"]) if step else None
         if state and claim.task == state.step("code"):
-            async with self.coding[state.id]:
-                if not (state.work and state.work.task == claim.task):
+            async with self._coding[state.id]:
+                if state.work_of_round is None:
                     await self._code(run, member, slot, claim, state)
             assert state.work is not None
             problem = state.work.problem
@@ -161,6 +168,8 @@ async def _outcome(attempt: Awaitable[str]) -> tuple[str, Setback | None]:
         cause = str(out).partition(RAISE_ADVICE)[0].strip()
         return "", Setback("budget", f"The change's own budget is spent. Raise it in the task file. {cause}")
     except AttemptError as error:
+        if error.general:
+            raise CannotWork(error.general) from None
         return "", Setback("crash", f"The coder failed. {error}")
 
 

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from agents_run.backlog.attempts import Attempts
-from agents_run.backlog.branch import Branch, free_name
+from agents_run.backlog.branch import BRANCH_GONE, Branch, free_name
 from agents_run.backlog.changes import Change
 from agents_run.backlog.checks import Checks
 from agents_run.backlog.clones import Clones
@@ -27,8 +27,6 @@ from agents_run.patterns.swarm import put_entry
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.names import SWARM_OUTCOME
 from felix_broker.core.wording import listed
-
-BRANCH_GONE = "branch_gone"
 
 _LAST_WORD_S = 5
 _SETTLING_S = 0.2
@@ -79,7 +77,8 @@ class Backlog:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-        if rounds.green.landed:
+        tip = await in_thread(self.job.repository.resolve, rounds.branch.ref)
+        if tip and rounds.green.landed:
             await rounds.green.publish()
         outcome = headline((self._states.changes[each].status for each in about.changes), about.branch)
         await put_entry(rounds.steps.operator, SWARM_OUTCOME, outcome)
@@ -100,7 +99,8 @@ class Backlog:
         landed = [state.id for state in self._states.changes.values() if state.status == "landed"]
         if tip is None and not rounds.green.landed.keys() >= set(landed):
             problem = f"The branch {about.branch}, on which this run's changes landed, has been deleted."
-            raise Refused(BRANCH_GONE, f"{problem} Bring it back, or give the run a new name to start afresh.")
+            advice = "Bring it back, or give the run a new name to start afresh."
+            raise Refused(BRANCH_GONE, f"{problem} {advice}", {"needs_a_new_run": True})
         if batch := self.job.batch or (about.plan and read_plan(about.plan)):
             self._changes = await list_changes(rounds, batch)
             if not any(self._states.changes[each].status == "open" for each in about.changes) and not tip:
@@ -146,8 +146,7 @@ def _choose_branch(job: Job, states: States, run: str) -> None:
 
 
 def _being_coded(states: States) -> list[str]:
-    coding = {state.step("code"): state.work for state in states.changes.values() if state.in_round}
-    return [task for task, work in coding.items() if not (work and work.task == task)]
+    return [state.step("code") for state in states.changes.values() if state.in_round and not state.work_of_round]
 
 
 async def _clear_away(states: States, clones: Clones) -> None:

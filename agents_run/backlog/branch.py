@@ -12,6 +12,7 @@ from felix_broker.core.errors import Refused
 from felix_broker.core.wording import excerpt
 
 TRAILER = "Felix-Change"
+BRANCH_GONE = "branch_gone"
 
 _BODY_CHARS = 4_000
 _SLUG_CHARS = 48
@@ -28,7 +29,7 @@ class Branch:
 
     def tip(self) -> str:
         if (tip := self._repository.resolve(self.ref)) is None:
-            raise Refused("not_found", f"The branch {self.name} has been deleted. Bring it back to go on.")
+            raise Refused(BRANCH_GONE, f"The branch {self.name} has been deleted. Bring it back to go on.")
         return tip
 
     def move(self, new: str, old: str | None) -> bool:

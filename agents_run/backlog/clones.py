@@ -84,6 +84,9 @@ class Clones:
             slot.ignored = start.ignored
         return start
 
+    def forget(self, task: str) -> None:
+        remove(self._parked(task))
+
     def tidy(self, open_tasks: Collection[str]) -> bool:
         """Removes all but the clones of these tasks. Says whether any is left."""
         for note in list(self.folder.glob(f"*/*/{_NOTE}")):

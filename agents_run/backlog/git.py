@@ -87,3 +87,5 @@ async def in_thread(work: Callable[P, T], *arguments: P.args, **options: P.kwarg
     except asyncio.CancelledError:
         await asyncio.gather(running, return_exceptions=True)
         raise
+    except OSError as error:
+        raise Refused("disk_failed", f"{error.filename or 'A clone'}: {error.strerror or error}.") from None

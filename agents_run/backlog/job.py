@@ -34,6 +34,9 @@ class Job:
         self.lent = self._lent()
         needed = self.repository.untracked(*(f":(literal){path}" for path in code)) if code else []
         self.copied = [path for path in dict.fromkeys([*self._copied(), *needed]) if not self._is_lent(path)]
+        lines = [["sh", "-c", line] for line in (*options.setup, *options.check)]
+        named = map(plain, Programs(self.repository.root, lines).files)
+        self.outside_programs = [path for path in named if not within(path, [self.repository.root])]
         self._check_names()
         self.protection = Protection(self.repository, options.protect, self.own_files, [*self.lent, *self.copied])
 

@@ -29,7 +29,7 @@ async def list_changes(rounds: Rounds, batch: Batch) -> list[Change]:
     await states.note("list", " ".join(notes_on(batch)) or None)
     specs = [
         {"id": change.id, "title": change.title, "body": change.body, "priority": change.priority}
-        | {"after": change.after, "meta": task.get("meta"), **OURS}
+        | {"after": () if change.id in landed else change.after, "meta": task.get("meta"), **OURS}
         for change, task in zip(changes, batch.tasks, strict=True)
     ]
     await operator.task_post([spec for spec in specs if spec["id"] not in present])

@@ -30,6 +30,7 @@ class Outcome(TypedDict):
     branch: str
     base: str | None
     repository: str
+    spent_microusd: int
     changes: list[ChangeOutcome]
     notes: list[str]
     refs: list[str]
@@ -48,6 +49,7 @@ async def read_outcome(client: Agent) -> Outcome | None:
         "branch": about.branch,
         "base": about.base,
         "repository": about.repository,
+        "spent_microusd": (await client.run_show())["spent_microusd"],
         "changes": [_of(states.changes[each], spent[each]) for each in about.changes if each in states.changes],
         "notes": list(about.notes.values()),
         "refs": [state.ref for state in states.changes.values() if state.ref],

@@ -128,6 +128,10 @@ class Repository:
         suspects = self.git.items("diff-tree", "-r", "-z", "--name-only", "-G^(<{7} |>{7} |={7}.?$)", old, new)
         return list(filter(has_marker, suspects))
 
+    def uncommitted(self) -> list[str]:
+        """Of the tracked files."""
+        return [each[3:] for each in self.git.items("status", "--porcelain", "-z", "--no-renames", "-uno")]
+
     def untracked(self, *pathspecs: str, whole_folders: bool = False) -> list[str]:
         """Ignored files too."""
         return self.git.items("ls-files", "-z", "--others", *["--directory"] * whole_folders, "--", *pathspecs)

@@ -128,9 +128,8 @@ class Rounds:
         # What has begun is finished before anything new.
         fields = {"priority": "high" if state.rounds > 1 else "normal", **await self._budget_left(change, state)}
         done = await self.steps.ask(task, self.job.coder, change.title, brief, **fields)
-        async with self.attempts.coding[change.id]:
-            if state.work and state.work.task == task:
-                return state.work
+        if work := await self.attempts.handed_in(state):
+            return work
         cause = "It ended its own task, so its work was not taken." if done.status == "done" else cause_of(done)
         return Setback("crash", f"The coder failed. {cause}")
 
@@ -159,7 +158,8 @@ class Rounds:
                 await self.states.save(state)
             return str(verdict)
 
-        await self._enter(state, "checking")
+        if not work.problem:
+            await self._enter(state, "checking")
         outcome = await self.steps.do(state.step("check"), f"Check: {state.title}", check)
         return outcome if isinstance(outcome, Setback) else None
 

@@ -40,8 +40,9 @@ class Scheduler:
 
     def is_at_rest(self) -> bool:
         """Nothing more can happen without an agent or a person."""
-        stages = {change: self._states.changes[change].stage for change in self._running}
-        moving = (change for change, stage in stages.items() if stage in ("checking", "merging"))
+        states = [self._states.changes[change] for change in self._running]
+        handed_in = [each for each in states if each.in_round and each.work_of_round]
+        moving = (each.id for each in handed_in if each.stage in ("coding", "checking", "merging"))
         return all(map(self._rounds.queue.is_stuck, moving))
 
     def _rank(self, change: Change) -> tuple[bool, bool, int]:

@@ -78,6 +78,7 @@ class Slot:
             self.clone = Clone(work, job.repository.root, cache, mounted, job.lent, job.repository.ours)
         else:
             self.clone = Clone(work, work, cache, {each: each for each in objects}, (), job.repository.ours)
+        self.clone.programs = job.outside_programs
         self._usual_env = {} if self.clone.is_mounted else _without_the_checkout(work, job.repository.root)
         self._site = Site(job.manifest, confined_like(spec), job.file.parent, job.file, shared.scratch, self.clone)
         self._cache = Mirror(cache)

@@ -64,6 +64,10 @@ class ChangeState(BaseModel):
     flaky: str | None = None
     review: str | None = None
 
+    @property
+    def work_of_round(self) -> Work | None:
+        return self.work if self.work and self.work.task == self.step("code") else None
+
     def step(self, kind: str) -> str:
         return f"{self.id}/{kind}-{self.rounds}"
 

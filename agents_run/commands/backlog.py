@@ -95,7 +95,6 @@ def _check_usage(flags: "Flags") -> None:
 
 
 async def _work(teller: "Teller", flags: "Flags", run: str | None, again: str) -> "SwarmResult":
-    from agents_run.backlog.backlog import BRANCH_GONE
     from agents_run.backlog.naming import remembered_run
     from agents_run.backlog.repository import Repository
     from agents_run.commands.backlog_flags import in_terms_of_flags
@@ -106,12 +105,14 @@ async def _work(teller: "Teller", flags: "Flags", run: str | None, again: str) -
     repository = Repository(Path.cwd())
     repository.require_ready()
     manifest = Unsaved(str(repository.root / _UNSAVED), flags.manifest(repository.root))
+    if model := flags.priced_model:
+        tell(f"Claude Code will use {model}, the newest Opus whose price is known. --model chooses another.")
     about = [flags.file and str(Path(flags.file).resolve()), flags.goal, flags.branch]
     new_name = new_run_name(Path(flags.file or "backlog").stem.lower())
     try:
         return await teller.follow(manifest, None, run or remembered_run(repository, new_name, about), again)
     except Refused as refusal:
-        if refusal.code != BRANCH_GONE or run:
+        if run or not refusal.details.get("needs_a_new_run"):
             raise in_terms_of_flags(refusal, manifest.path) from None
     tell("The branch of the last run for this list has been deleted, so this one starts afresh.")
     return await teller.follow(manifest, None, remembered_run(repository, new_name, about, afresh=True), again)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ import yaml
 
 from agents_run.backlog.job import from_the_root
 from agents_run.hosts.programs import HOSTS
+from agents_run.spend.prices import newest_listed
 from agents_run.surrogates import mended
 from felix_broker.client.paths import expand_user
 from felix_broker.core.errors import Refused
 
+_CLAUDE_CODE = "claude-code"
 _RATES = ("input", "output", "cache_read", "cache_write")
 _CODERS_LIMITS = {"turns": 100, "tool_calls": 300, "tool_seconds": 600}
 _FLAGS = {
@@ -53,6 +56,14 @@ class Flags:
     no_mount: bool
     no_sandbox: bool
 
+    @cached_property
+    def priced_model(self) -> str | None:
+        """For Claude Code, whose own choice is often too new to have a known price. A budget would refuse its calls."""
+        is_free_to_choose = self.reviewer == _CLAUDE_CODE or (self.host == _CLAUDE_CODE and not self.model)
+        return (
+            newest_listed("anthropic", "claude-opus") if is_free_to_choose and self.budget and not self.price else None
+        )
+
     def manifest(self, root: Path) -> str:
         """For a file in the repository's root."""
         options: dict[str, Any] = {
@@ -65,7 +76,7 @@ class Flags:
         agents = {"coder": self._agent(self._coder(root), root)}
         if self.reviewer:
             reader = {"model": self.reviewer, "tools": ["workspace"], "deny": ["write", "edit"]}
-            agents["reviewer"] = self._agent({"host": self.reviewer} if self.reviewer in HOSTS else reader, root)
+            agents["reviewer"] = self._agent(self._host(self.reviewer) if self.reviewer in HOSTS else reader, root)
         manifest: dict[str, Any] = {"version": 2, "pattern": "backlog", "goal": self.goal, "budget": self.budget}
         manifest |= {"prices": dict(map(_price, self.price))}
         manifest |= {"options": _given(options) | ({"mount": []} if self.no_mount else {}), "agents": agents}
@@ -75,8 +86,12 @@ class Flags:
         if self.command:
             return {"command": from_the_root(self.command, Path.cwd(), root)}
         if self.host:
-            return _given({"host": self.host, "settings": self.model and {"model": self.model}})
+            return self._host(self.host, self.model)
         return {"model": self.model, "tools": ["workspace", "shell"], "limits": _CODERS_LIMITS}
+
+    def _host(self, host: str, model: str | None = None) -> dict[str, Any]:
+        model = model or (self.priced_model if host == _CLAUDE_CODE else None)
+        return _given({"host": host, "settings": model and {"model": model}})
 
     def _agent(self, kind: dict[str, Any], root: Path) -> dict[str, Any]:
         allowed = _given({"network": list(self.network), "read": [_from(root, each) for each in self.read]})

@@ -18,6 +18,8 @@ class Clone:
     """Untracked folders of the repository, such as `.venv`, that are mounted in it read-only."""
     hidden: Path
     """The folder that holds every clone."""
+    programs: Sequence[Path] = ()
+    """Those outside the repository that `setup` and `check` name."""
     env: dict[str, str] = field(default_factory=dict)
     """For the programs of the task in hand."""
 

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 from agents_run.backlog.options import BACKLOG
 from agents_run.runner.enrolment import admit
 from agents_run.runner.loading import Loaded
+from agents_run.runner.notices import log
 from agents_run.runner.pool import connect_member
 from agents_run.tools.secrets import own_key_variables
 from agents_run.worker.reaper import Reaper
 from felix_broker.client.agent import Agent
+from felix_broker.core.wording import listed
 
 if TYPE_CHECKING:
     from agents_run.backlog.backlog import Backlog
@@ -41,6 +43,10 @@ async def begin(
     from agents_run.backlog.backlog import open_backlog
     from agents_run.backlog.steps import Steps
 
+    root, tasks = job.repository.root, job.options.tasks and (job.file.parent / job.options.tasks).resolve()
+    edited = await asyncio.to_thread(job.repository.uncommitted)
+    if unseen := [path for path in edited if root / path not in (tasks, job.file.resolve())]:
+        log.warning("Coders and checks do not see your uncommitted edits of %s.", listed(unseen))
     present, keys = {agent["name"] for agent in await operator.agent_list()}, own_key_variables(job.manifest)
     own = await admit(operator, BACKLOG, BACKLOG, "worker", present)
     clients = [await connect_member(parts, token, keys, tell_fault) for token in (own.token, own.runtime_token)]

@@ -55,11 +55,11 @@ async def host_handler(
         verdict = host.verdict(bytes(ended.stdout))
         if verdict and not (verdict.failed or ended.code or ended.timed_out):
             return mask(verdict.text)
-        if issued and issued.budget_out:
-            raise issued.budget_out
         if verdict and verdict.failed:
-            raise AttemptError(mask(f"{host.title} failed: {verdict.text}"))
-        raise AttemptError(reason(f"{host.title} gave no answer. It", ended, spec.limits.seconds, mask))
+            failure = AttemptError(mask(f"{host.title} failed: {verdict.text}"))
+        else:
+            failure = AttemptError(reason(f"{host.title} gave no answer. It", ended, spec.limits.seconds, mask))
+        raise issued.cause_of(failure) if issued else failure
 
     async with serve_tools(tools_client(member)) as tools:
         yield handle

@@ -75,7 +75,7 @@ class Program:
         if ended.code == 0 and not (ended.timed_out or ended.overflowed):
             return ended.stdout.decode(errors="replace")
         failure = AttemptError(reason("The command", ended, self.seconds, agent.masker.mask))
-        raise failure if ended.overflowed else (issued and issued.budget_out) or failure
+        raise issued.cause_of(failure) if issued and not ended.overflowed else failure
 
     def _inherited(self) -> dict[str, str]:
         if self.inherits is None:

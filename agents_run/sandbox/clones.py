@@ -23,6 +23,7 @@ _CACHES = {
 def in_clone(policy: Policy, clone: Clone) -> Policy:
     """`policy` has `clone.seen_at` as its workspace."""
     policy = replace(policy, cwd=clone.seen_at, pinned=(), is_clone=True, env=clone_environment(clone))
+    policy = replace(policy, own_files=[*policy.own_files, *clone.programs])
     writable = [clone.seen_at, *policy.writable]
     if not clone.is_mounted:
         return replace(policy, writable=[*writable, clone.cache], readable=[*policy.readable, *clone.objects])

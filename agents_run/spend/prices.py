@@ -3,6 +3,7 @@
 Dollars for a million tokens are micro-dollars for one, so no rate needs converting.
 """
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -93,6 +94,15 @@ def example(model: str) -> str:
     return (
         f"A line is `{line}`, in dollars for a million tokens. Without the cache's rates, cached input is overcharged."
     )
+
+
+def newest_listed(provider: str, family: str) -> str | None:
+    """Of the models called `family` and a version, as in `claude-opus-4-6`."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    ids = [model.id for each in get_snapshot().providers if each.id == provider for model in each.models]
+    versions = {each: found[1] for each in ids if (found := re.fullmatch(rf"{family}((?:-[0-9]{{1,2}})+)", each))}
+    return max(versions, key=lambda each: list(map(int, versions[each].split("-")[1:])), default=None)
 
 
 def is_premium(tier: str | None) -> bool:

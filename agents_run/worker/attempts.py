@@ -15,6 +15,8 @@ class AttemptError(Exception):
     def __init__(self, message: str, *, retry: bool = True) -> None:
         super().__init__(message)
         self.retry = retry
+        self.general: Refused | None = None
+        """Its cause, if other tasks will meet that too."""
 
 
 class BudgetOut(Exception):

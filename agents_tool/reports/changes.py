@@ -50,7 +50,7 @@ def _table(changes: list[ChangeOutcome], heading: str, cells: list[str], has_cos
 
 
 def _gist(change: ChangeOutcome) -> str:
-    return excerpt(change["why"] or ("It was cut off." if change["rounds"] else "It has not begun."), 200)
+    return excerpt(change["why"] or ("Its first round is not over." if change["rounds"] else "It has not begun."), 200)
 
 
 def _failure(change: ChangeOutcome) -> Iterator[str]:

@@ -185,3 +185,15 @@ def test_the_example_lands_every_rule_in_a_real_package(night):
     assert done.returncode == 0 and done.stdout.startswith("9 of 9 changes landed"), done.stderr
     night.branch = night.git("branch", "--list", "--format=%(refname:short)", "felix/*")
     assert "strict=False" in night.git("diff", "main", night.branch) and len(night.trailers()) == 9
+
+
+def test_a_coder_and_a_check_may_be_scripts_outside_the_repository(night):
+    night.begin()
+    (night.project / "README").write_text("Edited.\n")
+    night.list("a")
+    (night.folder / "code.py").write_text("open('made', 'w')\n")
+    (night.folder / "check.sh").write_text("grep Hello README\n")
+
+    done = night.backlog(night.tasks, "--check", "sh ../check.sh", "--json", "--", "python", "../code.py")
+
+    assert "made" in night.files(outcome_of(done)["branch"]) and "uncommitted edits of README." in done.stderr

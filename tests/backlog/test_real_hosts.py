@@ -37,3 +37,18 @@ def test_a_host_lands_three_changes_inside_a_budget_with_the_cost_of_each(night,
     assert outcome["spent_microusd"] == model.tally.output_tokens * 10 == 80_000
     assert night.files() == {"README", "a.txt", "b.txt", "c.txt"} and night.show("b.txt") == "b"
     assert sorted(night.trailers()) == ["a", "b", "c"] and night.leftovers() == []
+
+
+@pytest.mark.parametrize("host", ["claude-code", "codex"])
+def test_a_host_works_within_a_budget_with_no_model_named_and_an_unknown_one_stops_the_run(night, monkeypatch, host):
+    monkeypatch.setenv("PATH", f"{installed_hosts()}{os.pathsep}{os.environ['PATH']}")
+    hosts.serve(night, monkeypatch, hosts.following(hosts.shell(host, "touch made")))
+    night.begin()
+    night.list("a")
+    flags = [night.tasks, "--host", host, "--budget", "20", "--json"]
+
+    stopped, done = night.backlog(*flags, "--model", "too-new"), night.backlog(*flags)
+
+    assert "'too-new' has no known price" in stopped.stderr and "--price" in stopped.stderr
+    [change] = json.loads(done.stdout)["changes"]
+    assert (change["status"], change["rounds"]) == ("landed", 1) and change["spent_microusd"]

@@ -198,3 +198,18 @@ async def test_a_second_process_is_turned_away_and_the_first_goes_on(night):
             await night.land()
         (night.out / "go").touch()
         assert statuses(await night.ended(swarm)) == {"a": ("landed", 1)}
+
+
+async def test_a_model_with_no_price_stops_the_run_and_costs_no_round(night, monkeypatch):
+    monkeypatch.setenv("FELIX_PROXY_ANTHROPIC_URL", night.provider(lambda _: Reply("Hello.")).url)
+    body = json.dumps({"model": "too-new", "max_tokens": 10, "messages": [{"role": "user", "content": "Hello?"}]})
+    call = f"""curl -sf $ANTHROPIC_BASE_URL/v1/messages -H "x-api-key: $ANTHROPIC_API_KEY" --json '{body}' > reply"""
+    night.list("a")
+    night.plan(call, manifest={"budget": 1})
+    with pytest.raises(Refused, match="'too-new' has no known price"):
+        await night.land()
+
+    night.plan(call, manifest={"budget": 1, "prices": {"too-new": {"input": 0, "output": 1}}})
+
+    [change] = (await night.land()).values()
+    assert (change["status"], change["rounds"], change["spent_microusd"]) == ("landed", 1, 10)

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from agents_run.sandbox import bubblewrap
 from felix_agents import Refused
 from tests.sandbox.conftest import git, repository
 
@@ -30,6 +31,8 @@ def home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("user")
     (folder / ".ssh").mkdir()
     (folder / ".ssh/id_ed25519").write_text(SECRET)
+    # Where the system has none, it is in the cache of the real home.
+    monkeypatch.setenv("FELIX_BWRAP", str(bubblewrap.find()))
     monkeypatch.setenv("HOME", str(folder))
     return folder
 

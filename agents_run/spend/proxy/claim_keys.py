@@ -21,7 +21,7 @@ from agents_run.spend.proxy.endpoint import TASK_HEADER, Endpoint, body_of
 from agents_run.spend.proxy.problems import BUDGET_HEADER, Problem
 from agents_run.spend.proxy.relay import Relay
 from agents_run.spend.proxy.upstreams import Upstream, http_client
-from agents_run.worker.attempts import BudgetOut
+from agents_run.worker.attempts import AttemptError, BudgetOut
 from felix_broker.client.agent import Agent, client_context, gateway_url
 from felix_broker.client.masking import CLAIM_KEY_PREFIX, PROVIDER_KEYS
 from felix_broker.core.errors import Refused
@@ -41,11 +41,18 @@ class ClaimKey:
     task: str
     budget_out: BudgetOut | None = None
     """The latest refusal that a raise would mend."""
+    unpriced: Refused | None = None
+    """The latest that a price would mend."""
     calls: set[asyncio.Future[None]] = field(default_factory=set)
 
     @property
     def port(self) -> int:
         return urlsplit(self.url).port or 0
+
+    def cause_of(self, failure: AttemptError) -> Exception:
+        """A program that is refused a call only fails. This says why."""
+        failure.general = self.unpriced
+        return self.budget_out or failure
 
     def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
         kept = {
@@ -103,6 +110,7 @@ async def runners_proxy(prices: Prices) -> AsyncIterator[ClaimKeys]:
                 yield Caller(accounts.setdefault(issued.payer.name, account), issued.task)
             except Refused as refusal:
                 issued.budget_out = BudgetOut.of(refusal) or issued.budget_out
+                issued.unpriced = refusal if refusal.details.get("unpriced") else issued.unpriced
                 raise
 
     with _listener() as listener:
