@@ -28,6 +28,8 @@ from felix_broker.core.wording import marked
 Handler = Callable[[Claim], Awaitable[str]]
 
 _NOBODYS_FAULT = ("git_failed", "disk_failed", "sandbox_unavailable", BRANCH_GONE)
+_CRASHES_BEFORE_A_PAUSE = 6
+_LONGEST_PAUSE_S = 60
 _SUMMARY_CHARS = 2_000
 _REFUSALS_LOGGED = limits.REFUSALS_LOGGED_PER_S // 2
 
@@ -37,6 +39,7 @@ class Attempts:
         self._coding = defaultdict[str, asyncio.Lock](asyncio.Lock)
         """By change, held while a coder has it."""
         self._repository, self._states, self._branch = job.repository, states, branch
+        self._crashes_in_a_row = 0
         self._clones, self._protection = clones, job.protection
 
     def around(self, run: Handler, member: Member, slot: Slot) -> Handler:
@@ -56,11 +59,19 @@ class Attempts:
 
         return handle
 
+    async def back_off(self) -> None:
+        """While a provider is down every round fails at once, and the whole list would be spent in a minute."""
+        if (excess := self._crashes_in_a_row - _CRASHES_BEFORE_A_PAUSE) >= 0:
+            await asyncio.sleep(min(2 ** min(excess, 10), _LONGEST_PAUSE_S))
+
     async def handed_in(self, state: ChangeState) -> Work | None:
         """Once its round's task has ended. Only what was taken out of a clone counts, never the task's result."""
         async with self._coding[state.id]:
             await in_thread(self._clones.forget, state.step("code"))
-            return state.work_of_round
+            work = state.work_of_round
+        crashed = work is None or (work.problem is not None and work.problem.kind == "crash")
+        self._crashes_in_a_row = self._crashes_in_a_row + 1 if crashed else 0
+        return work
 
     async def _attempt(self, run: Handler, member: Member, slot: Slot, claim: Claim) -> str:
         step = STEP.fullmatch(claim.task)

@@ -21,9 +21,10 @@ from agents_run.backlog.planning import make_plan, read_plan
 from agents_run.backlog.repository import Repository
 from agents_run.backlog.rounds import Rounds
 from agents_run.backlog.scheduler import Scheduler
-from agents_run.backlog.states import States, read_states
+from agents_run.backlog.states import ABOUT, About, States, parsed, read_states
 from agents_run.backlog.steps import Steps
 from agents_run.patterns.swarm import put_entry
+from felix_broker.client.agent import Agent
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.names import SWARM_OUTCOME
 from felix_broker.core.wording import listed
@@ -38,7 +39,7 @@ async def open_backlog(job: Job, steps: Steps, goal: str, scratch: str) -> Async
     run, states = steps.operator.identity.run or "", await read_states(steps.operator)
     await in_thread(_choose_branch, job, states, run)
     about, clones = states.about, Clones(job, job.repository.ours / run)
-    about.clones, about.notes = str(clones.folder), {}
+    about.clones, about.notes, about.checks = str(clones.folder), {}, job.options.check
     await states.save_about()
     async with AsyncExitStack() as parts:
         parts.push_async_callback(_clear_away, states, clones)
@@ -96,11 +97,8 @@ class Backlog:
         tip = await in_thread(repository.resolve, rounds.branch.ref)
         start = tip or await in_thread(self._starting_point)
         await rounds.green.read(start)
-        landed = [state.id for state in self._states.changes.values() if state.status == "landed"]
-        if tip is None and not rounds.green.landed.keys() >= set(landed):
-            problem = f"The branch {about.branch}, on which this run's changes landed, has been deleted."
-            advice = "Bring it back, or give the run a new name to start afresh."
-            raise Refused(BRANCH_GONE, f"{problem} {advice}", {"needs_a_new_run": True})
+        if tip is None:
+            await in_thread(self._require_nothing_lost, start)
         if batch := self.job.batch or (about.plan and read_plan(about.plan)):
             self._changes = await list_changes(rounds, batch)
             if not any(self._states.changes[each].status == "open" for each in about.changes) and not tip:
@@ -116,6 +114,16 @@ class Backlog:
         if self._changes is None or any(state.status == "open" for state in self._states.changes.values()):
             await rounds.green.catch_up(patiently=False)
 
+    def _require_nothing_lost(self, start: str) -> None:
+        """With its branch deleted, a run goes on only if that had been merged, whole or squashed."""
+        repository, about = self.job.repository, self._states.about
+        commits = [each.commit for each in self._states.changes.values() if each.id not in self._rounds.green.landed]
+        for commit in filter(None, commits):
+            if not repository.resolve(commit) or not repository.has_edits_of(start, commit):
+                problem = f"The branch {about.branch} has been deleted, and {about.base or 'HEAD'} lacks what it had."
+                advice = "Bring it back, or make every change again with --run and a new name."
+                raise Refused(BRANCH_GONE, f"{problem} {advice}")
+
     def _starting_point(self) -> str:
         repository, base = self.job.repository, self._states.about.base
         start = (base and repository.resolve(f"refs/heads/{base}")) or repository.resolve("HEAD")
@@ -129,15 +137,21 @@ class Backlog:
             await self._states.note("protect", f"No committed file matches what is protected as {listed(idle)}.")
 
 
+async def require_same_place(job: Job, operator: Agent) -> None:
+    about, run, wanted = parsed(About, await operator.board_get(ABOUT)), operator.identity.run, job.options.branch
+    if about is None or not about.has_begun:
+        return
+    first = Path(about.repository)
+    if (first / ".git").exists() and (await in_thread(Repository, first)).common != job.repository.common:
+        raise Refused("conflict", f"The run {run} is a backlog of {first}. Give this one another name.")
+    if wanted and wanted != about.branch:
+        problem = f"The run {run} lands on {about.branch}, not {wanted}."
+        raise Refused("conflict", f"{problem} Give the run a new name to start afresh.")
+
+
 def _choose_branch(job: Job, states: States, run: str) -> None:
     about, repository, wanted = states.about, job.repository, job.options.branch
     if about.has_begun:
-        first = Path(about.repository)
-        if first != repository.root and (first / ".git").exists() and Repository(first).common != repository.common:
-            raise Refused("conflict", f"The run {run} is a backlog of {first}. Give this one another name.")
-        if wanted and wanted != about.branch:
-            problem = f"The run {run} lands on {about.branch}, not {wanted}."
-            raise Refused("conflict", f"{problem} Give the run a new name to start afresh.")
         return
     about.repository, about.branch = str(repository.root), wanted or free_name(repository, run)
     # A branch of the user's own has a base of its own, which need not be the one that is checked out.

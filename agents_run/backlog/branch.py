@@ -18,7 +18,7 @@ _BODY_CHARS = 4_000
 _SLUG_CHARS = 48
 _REMOTE_S = 300
 # Git reads no trailer below a line of dashes.
-_MISLEADING = re.compile(rf"^(?={TRAILER}\s*:|---)", re.IGNORECASE | re.MULTILINE)
+_MISLEADING = re.compile(rf"^(?=[^\S\n]*{TRAILER}\s*:|---)", re.IGNORECASE | re.MULTILINE)
 
 
 class Branch:
@@ -100,7 +100,7 @@ def landed_in(repository: Repository, run: str, tip: str, since: str | None = No
     start, landed = f"{TRAILER}: {run}/", dict[str, str]()
     options = ("-z", "--no-show-signature", "--encoding=UTF-8", "--format=%H%n%B", "-F", f"--grep={start}")
     for entry in repository.git.items("log", *options, tip, *([f"^{since}"] if since else []), "--"):
-        commit, *lines = entry.split("\n")
+        commit, *lines = map(str.strip, entry.split("\n"))  # a squash indents the messages that it quotes
         landed |= {line.removeprefix(start).strip(): commit for line in lines if line.startswith(start)}
     return landed
 

@@ -14,6 +14,7 @@ from agents_run.task_files.posting import check_links
 from agents_run.task_files.specs import Batch
 from felix_broker.core import globs
 from felix_broker.core.errors import Refused
+from felix_broker.core.names import suggest
 from felix_broker.core.wording import listed
 
 CHANGES = 10_000
@@ -71,6 +72,10 @@ def changes_of(batch: Batch, landed: Collection[str] = ()) -> list[Change]:
     for task in batch.tasks:
         task["after"] = [each for each in task["after"] if each in ids or not (is_extract or each in landed)]
     try:
+        for task in batch.tasks:
+            if unknown := next((each for each in task["after"] if each not in ids), None):
+                problem = f"{task['id']!r} comes after {unknown!r}, which is not in the list.{suggest(unknown, ids)}"
+                raise Refused("not_found", problem, {"task": unknown})
         check_links(batch, {})
     except Refused as problem:
         raise batch.locate(problem) from None

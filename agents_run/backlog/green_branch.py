@@ -59,7 +59,9 @@ class GreenBranch:
         if verdict.flaky:
             await self._states.note("flaky", f"On {tip[:12]}, `{verdict.flaky}` failed and then passed. It is flaky.")
         if verdict.failure:
-            self._refuse(tip, name or self._branch.name, verdict.failure)
+            where, failure = f"{name or self._branch.name} ({tip[:12]})", verdict.failure
+            await self._states.note("red", f"It stopped: on {where} itself, `{failure.line}` {failure.how}.")
+            self._refuse(tip, name or self._branch.name, failure)
 
     async def catch_up(self, *, patiently: bool = True) -> str:
         """The tip, once it is known to be green and has what the user has committed to their base branch."""

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from agents_run.backlog import branch
@@ -35,7 +36,9 @@ class Job:
         needed = self.repository.untracked(*(f":(literal){path}" for path in code)) if code else []
         self.copied = [path for path in dict.fromkeys([*self._copied(), *needed]) if not self._is_lent(path)]
         lines = [["sh", "-c", line] for line in (*options.setup, *options.check)]
-        named = map(plain, Programs(self.repository.root, lines).files)
+        named = [*map(plain, Programs(self.repository.root, lines).files)]
+        self.scripts = [path for path in self._inside(named) if not self._is_lent(path)]
+        """Those that `setup` and `check` name. They may be the very code that is to change, so they are not refused."""
         self.outside_programs = [path for path in named if not within(path, [self.repository.root])]
         self._check_names()
         self.protection = Protection(self.repository, options.protect, self.own_files, [*self.lent, *self.copied])
@@ -45,12 +48,20 @@ class Job:
         """What `setup` and `check` run as: the coder's sandbox, variables and time, with no keys."""
         return confined_like(self.manifest.agents[self.coder])
 
-    @property
+    @cached_property
     def terms(self) -> str:
         """When this changes, a change that has failed deserves another go."""
         parts = [self.manifest.agents[name] for name in (self.coder, self.reviewer) if name]
         agents = [spec.model_dump(mode="json", exclude={"count", "budget"}, exclude_defaults=True) for spec in parts]
-        return digest_of([agents, self.options.model_dump(include={"setup", "check", "protect", "copied", "mount"})])
+        files = Programs(self.file.parent, filter(None, (spec.command for spec in parts))).files
+        edited = [file.stat().st_mtime_ns for file in files if file.exists()]
+        return digest_of(
+            [agents, edited, self.options.model_dump(include={"setup", "check", "protect", "copied", "mount"})]
+        )
+
+    def unprotected_scripts(self) -> list[str]:
+        protected = {*self.protection.protected_in("HEAD"), *self.own_files, *self.copied}
+        return [path for path in self.scripts if path not in protected]
 
     def command_of(self, spec: AgentSpec) -> list[str]:
         return from_the_root(spec.command or [], self.file.parent, self.repository.root)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from agents_run.backlog.changes import STEP, Change, changes_of, notes_on
 from agents_run.backlog.git import in_thread
 from agents_run.backlog.options import BACKLOG
-from agents_run.backlog.rounds import KINDS_OF_STEP, Rounds, has_rounds_left
+from agents_run.backlog.rounds import FINAL, KINDS_OF_STEP, Rounds, has_rounds_left
 from agents_run.backlog.states import ChangeState, Setback
 from agents_run.backlog.steps import OURS
 from agents_run.task_files.posting import set_against
@@ -86,8 +86,8 @@ async def _renew(rounds: Rounds, change: Change, task: Task | None) -> None:
     if is_edited and state.rounds:
         state.setback = Setback("rejected", "The change has been reworded. Bring the work so far into line with it.")
         await _withdraw_approvals(rounds, change.id)
-    crashed = state.setback is not None and state.setback.kind == "crash"
-    deserves_more = task.status != "dead" or crashed or state.terms != rounds.job.terms
+    kind = state.setback.kind if state.setback else None
+    deserves_more = task.status != "dead" or kind == "crash" or (kind not in FINAL and state.terms != rounds.job.terms)
     if is_edited or (state.status == "failed" and not state.in_round and deserves_more):
         state.title, state.digest = change.title, change.digest
         state.rounds_before, state.in_round = state.rounds, False

@@ -5,13 +5,17 @@ from agents_run.backlog.repository import Repository
 from felix_broker.core.errors import Refused
 
 
-def remembered_run(repository: Repository, new_name: str, about: list[str | None], *, afresh: bool = False) -> str:
-    """`about` is what tells this backlog from the repository's others."""
-    file = repository.ours / f"{digest_of([str(repository.root), *about])}.run"
-    try:
-        if afresh or not (file.is_file() and file.read_text()):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(new_name)
-        return file.read_text()
-    except OSError as error:
-        raise Refused("invalid", f"{repository.ours} cannot be written: {error.strerror}.") from None
+class LastRun:
+    def __init__(self, repository: Repository, about: list[str | None]) -> None:
+        """`about` is what tells this backlog from the repository's others."""
+        self._file = repository.ours / f"{digest_of([str(repository.root), *about])}.run"
+
+    def get(self) -> str | None:
+        return (self._file.read_text() or None) if self._file.is_file() else None
+
+    def set(self, run: str) -> None:
+        try:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            self._file.write_text(run)
+        except OSError as error:
+            raise Refused("invalid", f"{self._file.parent} cannot be written: {error.strerror}.") from None

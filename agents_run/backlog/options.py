@@ -58,6 +58,10 @@ class BacklogOptions(Options):
             raise ValueError(f"{coder} is a function, which has no clone. Give it a `command`, `host` or `model`")
         if manifest.agents[coder].model and not manifest.agents[coder].tools:
             raise ValueError(f"{coder} has no way to change a file. Give it `tools: [workspace, shell]`")
+        parts = {coder, self.reviewer_in(manifest), self.planner_in(manifest)}
+        delegates = any("delegate" in spec.tools for spec in manifest.agents.values())
+        if not delegates and (idle := next((name for name in manifest.agents if name not in parts), None)):
+            raise ValueError(f"{idle} would have nothing to do. Name it as the `coder`, `reviewer` or `planner`")
         if "plan" in self.approvals and self.tasks:
             raise ValueError("with `tasks` there is no plan to approve. Remove one of them")
         return self

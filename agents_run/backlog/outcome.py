@@ -5,15 +5,20 @@ from collections.abc import Iterable
 from typing import TypedDict
 
 from agents_run.backlog.changes import STEP
-from agents_run.backlog.states import ChangeState, Status, read_states
+from agents_run.backlog.states import ChangeState, Stage, Status, read_states
 from felix_broker.client.agent import Agent
-from felix_broker.core.wording import counted
+from felix_broker.core.wording import counted, listed
+
+_GIST_CHARS = 90
+_STAGES = {"approving": "waiting for your approval", "merging": "in the merge queue"}
 
 
 class ChangeOutcome(TypedDict):
     id: str
     title: str
     status: Status
+    stage: Stage | None
+    """While it is open."""
     commit: str | None
     rounds: int
     spent_microusd: int
@@ -30,6 +35,7 @@ class Outcome(TypedDict):
     branch: str
     base: str | None
     repository: str
+    checks: list[str]
     spent_microusd: int
     changes: list[ChangeOutcome]
     notes: list[str]
@@ -44,14 +50,16 @@ async def read_outcome(client: Agent) -> Outcome | None:
     if not (about := states.about).branch:
         return None
     spent = await _spent_by_change(client)
+    landed = [state for state in states.changes.values() if state.status == "landed"]
     return {
         "run": client.identity.run or "",
         "branch": about.branch,
         "base": about.base,
         "repository": about.repository,
+        "checks": about.checks,
         "spent_microusd": (await client.run_show())["spent_microusd"],
         "changes": [_of(states.changes[each], spent[each]) for each in about.changes if each in states.changes],
-        "notes": list(about.notes.values()),
+        "notes": [*about.notes.values(), *map(_on_edited_checks, (each for each in landed if each.edited_checks))],
         "refs": [state.ref for state in states.changes.values() if state.ref],
         "clones": about.clones,
     }
@@ -63,12 +71,27 @@ def headline(statuses: Iterable[Status], branch: str) -> str:
     return ", ".join([f"{counts['landed']:,} of {counted(counts.total(), 'change')} landed on {branch}", *others]) + "."
 
 
+def doing(stage: Stage, rounds: int) -> str:
+    return _STAGES.get(stage, stage) + f", round {rounds}" * (rounds > 1)
+
+
+def gist(why: str) -> str:
+    """On one line. A program says what went wrong at the end."""
+    line = " ".join(why.split())
+    return line if len(line) <= 2 * _GIST_CHARS else f"{line[:_GIST_CHARS]} … {line[-_GIST_CHARS:]}"
+
+
+def _on_edited_checks(state: ChangeState) -> str:
+    return f"{state.id} edits {listed(state.edited_checks)}, which the checks run. Read that before you trust them."
+
+
 def _of(state: ChangeState, spent_microusd: int) -> ChangeOutcome:
     setback = state.setback.text if state.setback else None
     return {
         "id": state.id,
         "title": state.title,
         "status": state.status,
+        "stage": state.stage if state.status == "open" else None,
         "commit": state.commit,
         "rounds": state.rounds,
         "spent_microusd": spent_microusd,

@@ -41,8 +41,11 @@ class Protection:
 
     def idle_globs(self, commit: str) -> list[str]:
         """Those that match no file, which may be a slip."""
-        nothing = self._repository.git("hash-object", "-t", "tree", "--stdin")
+        nothing = self._repository.empty_tree()
         return [glob for glob, specs in self._pathspecs.items() if not self._repository.edits(nothing, commit, specs)]
+
+    def protected_in(self, commit: str) -> set[str]:
+        return self._protected(self._repository.empty_tree(), commit)
 
     def _protected(self, old: str, new: str) -> set[str]:
         pathspecs = [each for specs in self._pathspecs.values() for each in specs]

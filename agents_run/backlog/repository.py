@@ -74,6 +74,9 @@ class Repository:
     def tree(self, commit: str) -> str:
         return self.git("rev-parse", "--verify", f"{commit}^{{tree}}")
 
+    def empty_tree(self) -> str:
+        return self.git("hash-object", "-t", "tree", "--stdin")
+
     def contains(self, commit: str, ancestor: str) -> bool:
         return commit == ancestor or self.git.maybe("merge-base", "--is-ancestor", ancestor, commit) is not None
 
@@ -96,6 +99,11 @@ class Repository:
             return Merge(self.tree(work), [])
         # A stand-in makes `base` the common ancestor, even if the branch has been rewritten since.
         return self.merge(self.commit(f"{tip}^{{tree}}", [base], "The branch\n"), work)
+
+    def has_edits_of(self, tip: str, commit: str) -> bool:
+        """Whether picking `commit` would add nothing to `tip`, but for lines that have been edited again since."""
+        tree, conflicts = self.rebase(commit, f"{commit}^", tip)
+        return all(edit.path in conflicts for edit in self.edits(tip, tree))
 
     def edits(self, old: str, new: str, pathspecs: Sequence[str] = ()) -> list[Edit]:
         """A rename is a removal and an addition."""

@@ -18,8 +18,10 @@ from felix_broker.client.answers import Claim
 from felix_broker.core.errors import Refused
 
 KINDS_OF_STEP = ("code", "check", "review", "merge")
+FINAL = ("budget", "denied")
+"""Setbacks that another round cannot mend."""
 
-_OVERTAKEN, _FINAL = ("conflict", "clash"), ("budget", "denied")
+_OVERTAKEN = ("conflict", "clash")
 _REASONS_CHARS = 8_000
 
 
@@ -29,7 +31,7 @@ class _NoVerdict(Exception):
 
 def has_rounds_left(state: ChangeState, rounds: int) -> bool:
     used = state.rounds - state.rounds_before
-    return state.in_round or not used or (used < rounds and not (state.setback and state.setback.kind in _FINAL))
+    return state.in_round or not used or (used < rounds and not (state.setback and state.setback.kind in FINAL))
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Rounds:
             if isinstance(claim := await self.steps.claim(change.id), str):
                 await self.steps.cancel(map(state.step, KINDS_OF_STEP))
                 state.in_round = False
-                await self.end(state, "skipped", f"Its task cannot be claimed. {claim}")
+                await self.end(state, "skipped", claim)
             else:
                 # An operator may have updated the task.
                 await self._rounds(replace(change, title=claim.title, body=claim.body or ""), state, claim)
@@ -77,6 +79,7 @@ class Rounds:
             while change.id not in self.green.landed and has_rounds_left(state, self.job.options.rounds):
                 await self._wait_for_turn(state)
                 if not state.in_round:
+                    await self.attempts.back_off()
                     state.rounds, state.in_round, state.terms = state.rounds + 1, True, self.job.terms
                 if setback := await self._round(change, state, claim):
                     state.setback, state.in_round = setback, False
@@ -115,6 +118,7 @@ class Rounds:
             outcome = await self.queue.land(state, work, message)
             return outcome if isinstance(outcome, Setback) else f"Landed as {outcome}."
 
+        state.edited_checks = sorted((await in_thread(self.queue.paths_of, work)).intersection(self.job.scripts))
         await self._enter(state, "merging")
         outcome = await self.steps.do(state.step("merge"), f"Merge: {change.title}", merge)
         if isinstance(outcome, Setback) or change.id in self.green.landed:

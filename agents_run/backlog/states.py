@@ -63,6 +63,8 @@ class ChangeState(BaseModel):
     ref: str | None = None
     flaky: str | None = None
     review: str | None = None
+    edited_checks: list[str] = []
+    """The scripts of the checks that its work edits."""
 
     @property
     def work_of_round(self) -> Work | None:
@@ -80,6 +82,7 @@ class About(BaseModel):
     has_begun: bool = False
     changes: list[str] = []
     """Those that are listed now, in order."""
+    checks: list[str] = []
     plan: str | None = None
     clones: str | None = None
     """Their folder, while it exists."""

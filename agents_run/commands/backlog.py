@@ -1,6 +1,7 @@
 """`agents-run backlog`. Imports wait inside the command, so that `--help` stays quick."""
 
 import json
+import os
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,7 +29,8 @@ class _TakesACommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
         again = shlex.join(["agents-run", "backlog", *args])
-        rest = super().parse_args(ctx, args[:split])
+        if rest := super().parse_args(ctx, args[:split]):
+            raise click.UsageError(f"{rest[0]!r} is one argument too many. A coder's command goes after `--`.", ctx)
         ctx.params |= {"command": tuple(args[split + 1 :]), "again": again}
         return rest
 
@@ -36,7 +38,7 @@ class _TakesACommand(click.Command):
         return [*super().collect_usage_pieces(ctx), "[-- CMD...]"]
 
 
-@click.command(cls=_TakesACommand)
+@click.command(cls=_TakesACommand, context_settings={"allow_extra_args": True})
 @click.argument("file", required=False)
 @click.option("--host", type=_HOSTS, help="The coder is this program.")
 @click.option("--model", metavar="M", help="The coder is this model, as PROVIDER:NAME. With --host, the host's model.")
@@ -60,9 +62,10 @@ class _TakesACommand(click.Command):
 @click.option("--no-mount", is_flag=True, help="Leave your .venv and node_modules out, so that --setup makes its own.")
 @click.option("--no-sandbox", is_flag=True, help="Run coders and checks unconfined, as you.")
 @click.option("--run", metavar="RUN", help="The run to create or resume. Default: the last one for this FILE.")
+@click.option("--retry", is_flag=True, help="Give the changes that have failed all their rounds again.")
 @click.option("--print-manifest", is_flag=True, help="Print these flags as a manifest, and run nothing.")
 @json_option
-def backlog(run: str | None, print_manifest: bool, as_json: bool, again: str, **given: Any) -> None:
+def backlog(run: str | None, retry: bool, print_manifest: bool, as_json: bool, again: str, **given: Any) -> None:
     """Land the changes listed in FILE on a new branch of the current repository.
 
     Each is made in its own clone and sandbox by the coder: --host, --model, or CMD. CMD runs in the clone, with the
@@ -78,7 +81,7 @@ def backlog(run: str | None, print_manifest: bool, as_json: bool, again: str, **
             text = flags.manifest(Repository(Path.cwd()).root)
         click.echo(json.dumps({"manifest": text}) if as_json else f"# Save this in the repository's root.\n{text}"[:-1])
     else:
-        play(lambda teller: _work(teller, flags, run, again), as_json)
+        play(lambda teller: _work(teller, flags, run, retry, again), as_json)
 
 
 def _check_usage(flags: "Flags") -> None:
@@ -94,12 +97,13 @@ def _check_usage(flags: "Flags") -> None:
         raise click.UsageError("--network and --read open the sandbox, so they do not go with --no-sandbox.")
 
 
-async def _work(teller: "Teller", flags: "Flags", run: str | None, again: str) -> "SwarmResult":
-    from agents_run.backlog.naming import remembered_run
+async def _work(teller: "Teller", flags: "Flags", run: str | None, retry: bool, again: str) -> "SwarmResult":
+    from agents_run.backlog.naming import LastRun
     from agents_run.backlog.repository import Repository
     from agents_run.commands.backlog_flags import in_terms_of_flags
     from agents_run.commands.progress import tell
     from agents_run.manifest.reading import Unsaved
+    from agents_run.runner.backlogs import requeue_failed
     from agents_run.runner.running import new_run_name
 
     repository = Repository(Path.cwd())
@@ -107,12 +111,13 @@ async def _work(teller: "Teller", flags: "Flags", run: str | None, again: str) -
     manifest = Unsaved(str(repository.root / _UNSAVED), flags.manifest(repository.root))
     if model := flags.priced_model:
         tell(f"Claude Code will use {model}, the newest Opus whose price is known. --model chooses another.")
-    about = [flags.file and str(Path(flags.file).resolve()), flags.goal, flags.branch]
-    new_name = new_run_name(Path(flags.file or "backlog").stem.lower())
+    for name in (name for name in flags.env if name not in os.environ):
+        tell(f"Warning: --env names {name}, which is not set.")
+    last = LastRun(repository, [flags.file and str(Path(flags.file).resolve()), flags.goal, flags.branch])
+    run = run or last.get() or new_run_name(Path(flags.file or "backlog").stem.lower())
+    if retry:
+        await requeue_failed(run)
     try:
-        return await teller.follow(manifest, None, run or remembered_run(repository, new_name, about), again)
+        return await teller.follow(manifest, None, run, again, last.set)
     except Refused as refusal:
-        if run or not refusal.details.get("needs_a_new_run"):
-            raise in_terms_of_flags(refusal, manifest.path) from None
-    tell("The branch of the last run for this list has been deleted, so this one starts afresh.")
-    return await teller.follow(manifest, None, remembered_run(repository, new_name, about, afresh=True), again)
+        raise in_terms_of_flags(refusal, manifest.path) from None

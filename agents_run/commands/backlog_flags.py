@@ -60,9 +60,8 @@ class Flags:
     def priced_model(self) -> str | None:
         """For Claude Code, whose own choice is often too new to have a known price. A budget would refuse its calls."""
         is_free_to_choose = self.reviewer == _CLAUDE_CODE or (self.host == _CLAUDE_CODE and not self.model)
-        return (
-            newest_listed("anthropic", "claude-opus") if is_free_to_choose and self.budget and not self.price else None
-        )
+        needs_one = is_free_to_choose and self.budget and not self.price
+        return newest_listed("anthropic", "claude-opus") if needs_one else None
 
     def manifest(self, root: Path) -> str:
         """For a file in the repository's root."""
@@ -110,6 +109,8 @@ _Plain.add_representer(str, lambda dumper, text: dumper.represent_str(mended(tex
 
 def in_terms_of_flags(refusal: Refused, path: str) -> Refused:
     """The user has written no manifest, so its lines and fields would mean nothing."""
+    if "version: there is no such field" in refusal.message:
+        return Refused(refusal.code, f"{refusal.message}\nIf it is a manifest, run it with `agents-run swarm`.")
     if refusal.details.get("file") != path or "problems" not in refusal.details:
         return refusal
     lines = [_flag(each["field"]) + each["message"] for each in refusal.details["problems"]]

@@ -1,8 +1,9 @@
 """A backlog at a terminal: a line for each change, kept up to date, or in a file a line for each step."""
 
+import asyncio
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import islice
 from typing import Any
 
@@ -11,7 +12,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from agents_run.backlog.outcome import Outcome, headline
+from agents_run.backlog.outcome import Outcome, doing, gist, headline
 from agents_run.backlog.states import ABOUT, CHANGE, About, ChangeState, States, parsed
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Entry
@@ -21,8 +22,6 @@ from felix_broker.core.money import dollars
 from felix_broker.core.wording import counted, excerpt
 
 _ID_CHARS = 40
-_WHY_CHARS = 160
-_STAGES = {"approving": "waiting for your approval", "merging": "in the merge queue"}
 
 
 class BacklogProgress:
@@ -35,11 +34,13 @@ class BacklogProgress:
 
     @contextmanager
     def shown(self) -> Iterator[None]:
-        if self._is_live:
-            with Live(console=self._console, get_renderable=self._table, transient=True, redirect_stdout=False):
+        live = Live(console=self._console, get_renderable=self._table, transient=True, redirect_stdout=False)
+        try:
+            with live if self._is_live else nullcontext():
                 yield
-        else:
-            yield
+        except asyncio.CancelledError:
+            self._tell(self._total())
+            raise
 
     async def read(self, record: dict[str, Any]) -> None:
         if record["kind"] == "spend_settled":
@@ -52,11 +53,14 @@ class BacklogProgress:
             value = record["value"] if "value" in record else await self._operator.artifact_get(record["value_ref"])
             entry = Entry({"value": value, "author": record["by"]})
             if record["key"] == ABOUT and (about := parsed(About, entry)):
-                for note in (text for key, text in about.notes.items() if self._about.notes.get(key) != text):
+                for note in (text for key, text in about.notes.items() if self._is_news(key, text)):
                     self._tell(note)
                 self._about = about
             elif state := parsed(ChangeState, entry):
                 self._moved(self._changes.get(state.id), state)
+
+    def _is_news(self, key: str, note: str) -> bool:
+        return key != "red" and self._about.notes.get(key) != note  # that one comes as the error
 
     def _moved(self, before: ChangeState | None, now: ChangeState) -> None:
         self._changes[now.id], lines = now, list[str]()
@@ -65,19 +69,19 @@ class BacklogProgress:
         if now.flaky and now.flaky != before.flaky:
             lines.append(f"`{excerpt(now.flaky)}` failed and then passed on the same tree, so it is flaky")
         if now.setback and before.in_round and not now.in_round and now.status == "open":
-            lines.append(f"round {now.rounds} did not land. {excerpt(now.setback.text, _WHY_CHARS)}")
+            lines.append(f"round {now.rounds} did not land. {gist(now.setback.text)}")
         if now.status != before.status and now.status != "open":
             lines.append(f"landed as {now.commit[:10]}" if now.commit else f"{now.status}. {_why(now)}".strip())
         elif now.status == "open" and (now.stage, now.rounds) != (before.stage, before.rounds):
             self._since[now.id] = time.monotonic()
-            lines += [_doing(now)] * (now.stage != "waiting" and not self._is_live)
+            lines += [doing(now.stage, now.rounds)] * (now.stage != "waiting" and not self._is_live)
         for line in lines:
             self._tell(f"  {now.id}: {line}")
 
     def _table(self) -> RenderableType:
         """Another thread draws it."""
-        states = [state for each in self._about.changes if (state := self._changes.get(each))]
-        left = sorted((each for each in states if each.status == "open"), key=lambda each: each.stage == "waiting")
+        left = [each for each in self._listed() if each.status == "open"]
+        left.sort(key=lambda each: each.stage == "waiting")
         table, rows = Table.grid(padding=(0, 2), pad_edge=True), max(self._console.height - 4, 1)
         for ratio in (None, None, None, 1):
             table.add_column(no_wrap=True, ratio=ratio)
@@ -85,12 +89,18 @@ class BacklogProgress:
         for state in islice(left, rows):
             since, is_waiting = self._since.get(state.id), state.stage == "waiting"
             took = "" if since is None or is_waiting else format_duration(int(time.monotonic() - since) * 1000)
-            cells = (excerpt(state.id, _ID_CHARS), _doing(state), took, state.title)
+            cells = (excerpt(state.id, self._console.width // 4), doing(state.stage, state.rounds), took, state.title)
             table.add_row(*(Text(inert(each)) for each in cells), style="dim" if is_waiting else None)
         more = [Text(f"  and {len(left) - rows:,} more", style="dim")] * (len(left) > rows)
+        return Group(table, *more, Text(inert(self._total()), style="bold"))
+
+    def _listed(self) -> list[ChangeState]:
+        return [state for each in self._about.changes if (state := self._changes.get(each))]
+
+    def _total(self) -> str:
+        statuses = [each.status for each in self._listed()]
         spent = f" Spent {dollars(self._spent_microusd)}." if self._spent_microusd else ""
-        total = headline((each.status for each in states), self._about.branch) + spent if states else ""
-        return Group(table, *more, Text(inert(total), style="bold"))
+        return headline(statuses, self._about.branch) + spent if statuses else "No change has begun."
 
 
 def summary(outcome: Outcome) -> Iterator[str]:
@@ -102,13 +112,10 @@ def summary(outcome: Outcome) -> Iterator[str]:
         cells = [change["id"].ljust(width), change["status"].ljust(7), counted(change["rounds"], "round").ljust(8)]
         cells += [dollars(change["spent_microusd"]).rjust(8)] * has_costs
         last = f"{change['commit'][:10]} {excerpt(change['title'], 60)}" if change["commit"] else change["why"] or ""
-        yield f"  {'  '.join([*cells, excerpt(last, _WHY_CHARS)])}".rstrip()
-
-
-def _doing(state: ChangeState) -> str:
-    return _STAGES.get(state.stage, state.stage) + f", round {state.rounds}" * (state.rounds > 1)
+        yield f"  {'  '.join([*cells, gist(last)])}".rstrip()
+    yield from outcome["notes"]
 
 
 def _why(state: ChangeState) -> str:
     """The cause of its last round has just been told."""
-    return "" if state.setback and state.why == state.setback.text else excerpt(state.why or "", _WHY_CHARS)
+    return "" if state.setback and state.why == state.setback.text else gist(state.why or "")

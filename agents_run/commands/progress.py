@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -50,7 +50,7 @@ class Teller:
     def __init__(self) -> None:
         self.backlog: Outcome | None = None
         """How it stood when it stopped, if the swarm was one."""
-        self._report = ""
+        self._report = self._retry = ""
         log.addHandler(_Told())
         log.setLevel(logging.INFO)
         log.propagate = False
@@ -59,13 +59,22 @@ class Teller:
         logging.getLogger("felix_agents.worker").setLevel(logging.ERROR)
 
     async def follow(
-        self, file: str | os.PathLike[str], text: str | None, run: str | None, again: str | None = None
+        self,
+        file: str | os.PathLike[str],
+        text: str | None,
+        run: str | None,
+        again: str | None = None,
+        started: Callable[[str], None] = lambda _: None,
     ) -> SwarmResult:
-        """`again` is the command that resumes it."""
+        """`again` is the command that resumes it, and `started` is told the run's name."""
         resume = None
         try:
             async with start_swarm(file, text, run, isolate=False) as swarm:
                 resume = again or shlex.join(["agents-run", "swarm", os.fspath(file), "--run", swarm.run])
+                started(swarm.run)
+                self._retry = (
+                    "add --retry." if again else f"run: {tool_command(swarm.client, 'task requeue', '--dead')}"
+                )
                 await (self._follow_backlog(swarm) if swarm.is_backlog else _tell_events(swarm))
                 result = await swarm.result()
         except BaseException as error:
@@ -86,6 +95,8 @@ class Teller:
             from agents_run.commands.backlog_progress import summary
 
             yield from summary(self.backlog)
+            if any(change["status"] == "failed" for change in self.backlog["changes"]):
+                yield f"A resume tries a failed change again if you reword it, or {self._retry}"
             yield f"The whole report: {self._report}"
 
     async def _follow_backlog(self, swarm: RunningSwarm) -> None:
@@ -143,6 +154,8 @@ def _tell_approval(operator: Agent, approval: Approval) -> None:
             tell(f"{approval.agent} waits for approval to call {approval.tool} with {question}")
         for verdict in ("approve", "deny"):
             tell(f"    {tool_command(operator, f'approval {verdict}', str(approval.id))}")
+        if approval.agent == BACKLOG:
+            tell("    Denied with --note TEXT, it goes back for another try. Denied without, it ends there.")
     else:
         tell(f"{approval.agent} asks: {question}" + (f" ({' / '.join(approval.options)})" if approval.options else ""))
         tell(f"    {tool_command(operator, 'approval answer', str(approval.id), 'ANSWER')}")

@@ -10,9 +10,12 @@ from agents_run.runner.enrolment import admit
 from agents_run.runner.loading import Loaded
 from agents_run.runner.notices import log
 from agents_run.runner.pool import connect_member
+from agents_run.runner.stack import admin_token
 from agents_run.tools.secrets import own_key_variables
 from agents_run.worker.reaper import Reaper
-from felix_broker.client.agent import Agent
+from felix_broker.client.admin import connect_admin
+from felix_broker.client.agent import Agent, connect
+from felix_broker.core.errors import Refused
 from felix_broker.core.wording import listed
 
 if TYPE_CHECKING:
@@ -30,10 +33,26 @@ async def job_of(loaded: Loaded) -> "Job | None":
     return job
 
 
-async def lock(job: "Job", run: str, parts: AsyncExitStack) -> None:
+async def take_over(job: "Job", operator: Agent, parts: AsyncExitStack) -> None:
+    """Before anything of the run is changed."""
+    from agents_run.backlog.backlog import require_same_place
     from agents_run.backlog.clones import run_lock
 
-    parts.callback((await asyncio.to_thread(run_lock, job, run)).release)
+    await require_same_place(job, operator)
+    parts.callback((await asyncio.to_thread(run_lock, job, operator.identity.run or "")).release)
+
+
+async def requeue_failed(run: str) -> None:
+    try:
+        async with connect_admin(await admin_token(None)) as admin:
+            token = await admin.operator_token(run)
+    except Refused as refusal:
+        if refusal.code == "not_found":
+            return
+        raise
+    async with connect(token, join=False) as operator:
+        for task in [task async for task in operator.all_tasks("dead", queue=BACKLOG, brief=True)]:
+            await operator.task_requeue(task.id)
 
 
 async def begin(
@@ -47,6 +66,8 @@ async def begin(
     edited = await asyncio.to_thread(job.repository.uncommitted)
     if unseen := [path for path in edited if root / path not in (tasks, job.file.resolve())]:
         log.warning("Coders and checks do not see your uncommitted edits of %s.", listed(unseen))
+    if scripts := await asyncio.to_thread(job.unprotected_scripts):
+        log.warning("Warning: a coder may edit %s, which the checks run. To forbid that, protect it.", listed(scripts))
     present, keys = {agent["name"] for agent in await operator.agent_list()}, own_key_variables(job.manifest)
     own = await admit(operator, BACKLOG, BACKLOG, "worker", present)
     clients = [await connect_member(parts, token, keys, tell_fault) for token in (own.token, own.runtime_token)]

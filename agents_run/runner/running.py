@@ -31,7 +31,7 @@ from agents_run.tools.secrets import own_key_variables
 from agents_run.worker import open_files
 from agents_run.worker.reaper import Reaper
 from felix_broker.client.admin import connect_admin
-from felix_broker.client.agent import Agent, connect, read_token
+from felix_broker.client.agent import Agent, connect
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import SWARM_OUTPUT
@@ -81,11 +81,11 @@ async def open_runner(
         if is_new:
             receivers(manifest, loaded.file.parent, admin)
         token = await _operator_token(admin, run, manifest)
-        if job:
-            await backlogs.lock(job, read_token(token).run or run, parts)
         operator = await parts.enter_async_context(connect(token, join=False, patience_s=limits.RETRY_WINDOW_S))
         outages = await parts.enter_async_context(watching(operator))
         operator.masker.add(own_key_variables(manifest))
+        if job:
+            await backlogs.take_over(job, operator, parts)
         earlier, text = await recall(operator, manifest, text and mended(text))
         first_offset = (await operator.run_show())["offset"] + 1 if earlier else 1
         yield Runner(loaded, admin, operator, outages, earlier, text, first_offset, job)

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from agents_run.backlog.outcome import ChangeOutcome, Outcome
+from agents_run.backlog.outcome import ChangeOutcome, Outcome, doing, gist
 from agents_tool.reports.markup import fenced, last_lines, table, text
 from felix_broker.core.money import dollars
 from felix_broker.core.wording import counted, excerpt
@@ -22,6 +22,10 @@ def sections(backlog: Outcome, requeue: str) -> Iterator[str]:
     if landed := by_status["landed"]:
         yield "## Landed"
         yield from _table(landed, "Commit", [(each["commit"] or "")[:10] for each in landed], has_costs)
+        if backlog["checks"]:
+            yield "The branch has passed:"
+            yield fenced("\n".join(backlog["checks"]), "sh")
+        yield from _words(landed)
     if failed := by_status["failed"]:
         yield "## Failed"
         for change in failed[:_DETAILS]:
@@ -50,7 +54,19 @@ def _table(changes: list[ChangeOutcome], heading: str, cells: list[str], has_cos
 
 
 def _gist(change: ChangeOutcome) -> str:
-    return excerpt(change["why"] or ("Its first round is not over." if change["rounds"] else "It has not begun."), 200)
+    if (stage := change["stage"]) and stage != "waiting":
+        return f"Last seen {doing(stage, change['rounds'])}."
+    return gist(change["why"] or "It has not begun.")
+
+
+def _words(landed: list[ChangeOutcome]) -> Iterator[str]:
+    for change in [each for each in landed if each["summary"] or each["review"]][:_DETAILS]:
+        yield f"### {text(excerpt(change['title']))}"
+        if change["summary"]:
+            yield fenced(last_lines(change["summary"]))
+        if change["review"]:
+            yield "The reviewer:"
+            yield fenced(last_lines(change["review"]))
 
 
 def _failure(change: ChangeOutcome) -> Iterator[str]:

@@ -22,7 +22,7 @@ def outcome_of(done, code=0):
     return json.loads(done.stdout)
 
 
-def test_the_same_command_resumes_and_starts_afresh_once_its_branch_is_deleted(night):
+def test_the_same_command_resumes_its_run_until_it_is_given_another(night):
     night.begin(**{"src/a": ""})
     (tasks := night.project / "TASKS.md").write_bytes(b"\xef\xbb\xbf- [ ] Mend the till\r\n- [x] Done before\r\n")
     (script := night.project / "src/code").write_text(f"#!/bin/sh\n{ADDS_A_FILE}\n")
@@ -40,9 +40,11 @@ def test_the_same_command_resumes_and_starts_afresh_once_its_branch_is_deleted(n
     assert second.returncode == 1 and f"Resuming {first['run']}." in second.stderr and "\x1b" not in second.stdout
     assert second.stdout.startswith(f"1 of 2 changes landed on {first['branch']}, 1 failed.\n")
 
-    night.git("branch", "-D", first["branch"])
-    third = outcome_of(night.backlog("TASKS.md", "--json", *CODER))
-    assert third["run"] != first["run"] and len(night.trailers(third["branch"])) == 1
+    retried = outcome_of(night.backlog("TASKS.md", "--rounds", "1", "--retry", "--json", "--", "true"), 1)
+    assert [each["rounds"] for each in retried["changes"]] == [1, 2]
+
+    outcome_of(night.backlog("TASKS.md", "--run", night.run, "--json", *CODER))
+    assert outcome_of(night.backlog("TASKS.md", "--json", *CODER))["run"] == night.run and len(night.trailers()) == 1
 
 
 def test_the_flags_print_as_a_manifest_that_resumes_their_run(night):
@@ -128,6 +130,7 @@ def test_without_what_it_needs_it_says_what_to_do(night, lacking, advice):
         (["--check", " ", *CODER], "--check: it must not be empty"),
         (["--", "no-such-program"], "The command: 'no-such-program' cannot be started"),
         ([], "Give one coder"),
+        (["sh", "code.sh"], "command goes after `--`"),
     ],
 )
 def test_a_mistake_is_named_by_its_flag(night, flags, message):
@@ -146,6 +149,7 @@ def test_checks_that_fail_at_the_start_leave_every_change_open(night):
     outcome = outcome_of(night.backlog(night.tasks, "--check", "false", "--json", *CODER), 1)
 
     assert outcome["error"]["code"] == "checks_failed" and [each["status"] for each in outcome["changes"]] == ["open"]
+    assert "itself, \\`false\\` exited with code 1" in night.stack.cli("run", "report", outcome["run"]).stdout
 
 
 def test_a_terminal_has_a_live_line_for_each_change(night):

@@ -213,3 +213,37 @@ async def test_a_model_with_no_price_stops_the_run_and_costs_no_round(night, mon
 
     [change] = (await night.land()).values()
     assert (change["status"], change["rounds"], change["spent_microusd"]) == ("landed", 1, 10)
+
+
+@pytest.mark.parametrize("ending", ["merged", "squashed", "squashed under a new message", "thrown away"])
+async def test_once_its_branch_is_deleted_a_run_goes_on_only_if_that_was_merged(night, ending):
+    night.list("a", {"id": "b", "after": ["a"]})
+    night.plan(f"{COUNTED}; {ADDS_A_FILE}; echo $FELIX_CHANGE > README")
+    await night.land()
+    if ending != "thrown away":
+        night.git("merge", "--ff" if ending == "merged" else "--squash", night.branch)
+    if "squashed" in ending:
+        night.git("commit", "--no-edit" if ending == "squashed" else "--message=All")
+    night.git("branch", "-D", night.branch)
+    night.list("a", "b", "c")
+
+    if ending == "thrown away":
+        with pytest.raises(Refused, match="has been deleted, and main lacks what it had"):
+            await night.land()
+    else:
+        assert set(statuses(await night.land()).values()) == {("landed", 1)} and night.said("coded") == "a\nb\nc\n"
+        assert night.git("rev-parse", f"{night.branch}^") == night.git("rev-parse", "main")
+
+
+async def test_the_name_of_another_repositorys_run_is_refused_before_anything_is_changed(night):
+    night.list("a")
+    night.plan()
+    await night.land()
+    records, night.project = await night.records("board_put"), night.folder / "other"
+    night.project.mkdir()
+    night.plan(repository="other")
+
+    with pytest.raises(Refused, match="is a backlog of"):
+        await night.land()
+
+    assert await night.records("board_put") == records

@@ -148,6 +148,26 @@ async def test_a_person_can_send_a_change_back_approve_it_or_deny_it(night):
         changes = await night.ended(swarm)
 
     assert statuses(changes) == {"a": ("landed", 2), "b": ("failed", 1)} and "Say two." in night.said("a-2")
+    night.plan(check=":", rounds=5)
+    assert statuses(await night.land())["b"] == ("failed", 1)
+
+
+async def test_an_agent_with_no_part_is_a_mistake_and_not_a_change_that_lands_unreviewed(night):
+    night.list("a")
+    night.plan(agents={"reveiwer": night.agent("false")})
+
+    with pytest.raises(Refused, match="reveiwer would have nothing to do"):
+        await night.land()
+
+
+async def test_a_change_that_edits_the_checks_own_script_is_named(night, caplog):
+    night.begin(**{"check.sh": "true\n", "setup.sh": "true\n"})
+    night.list("a")
+    night.plan("echo : > check.sh", check="sh check.sh", setup="sh setup.sh", protect="setup.*")
+
+    await night.land()
+
+    assert "a coder may edit check.sh, which" in caplog.text and "a edits check.sh, which" in night.report()
 
 
 async def test_a_planner_writes_the_list_and_a_person_approves_it_first(night):
