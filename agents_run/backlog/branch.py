@@ -63,7 +63,7 @@ class Branch:
         return f"{plain_message(title, body)}\n{TRAILER}: {self._run}/{change}\n"
 
     def work_ref(self, change: str) -> str:
-        slug = re.sub(r"[^\w-]+", "-", change)[:_SLUG_CHARS]
+        slug = re.sub(r"[^\w-]+", "-", change, flags=re.ASCII)[:_SLUG_CHARS]
         suffix = "" if slug == change else f"-{hashlib.sha256(change.encode()).hexdigest()[:6]}"
         return f"refs/felix/{self._run}/{slug}{suffix}"
 
@@ -99,7 +99,8 @@ def landed_in(repository: Repository, run: str, tip: str, since: str | None = No
     """The commit of each of the run's changes that `tip` holds."""
     start, landed = f"{TRAILER}: {run}/", dict[str, str]()
     options = ("-z", "--no-show-signature", "--encoding=UTF-8", "--format=%H%n%B", "-F", f"--grep={start}")
-    for entry in repository.git.items("log", *options, tip, *([f"^{since}"] if since else []), "--"):
+    log = repository.git.run("log", *options, tip, *([f"^{since}"] if since else []), "--").stdout
+    for entry in log.decode(errors="replace").split("\0"):
         commit, *lines = map(str.strip, entry.split("\n"))  # a squash indents the messages that it quotes
         landed |= {line.removeprefix(start).strip(): commit for line in lines if line.startswith(start)}
     return landed

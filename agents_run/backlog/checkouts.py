@@ -7,6 +7,7 @@ for the agent's own use, and nothing outside the sandbox reads it.
 import os
 import re
 import shutil
+import stat
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -42,7 +43,7 @@ class Checkouts:
     def reset(self, clone: Clone, indexes: Path, head: str, tree: str) -> None:
         """Afterwards `tree` is staged, on top of `head`."""
         try:
-            deque(sweep(clone.folder, lambda entry: entry.name.lower() != ".git"), maxlen=0)
+            deque(sweep(clone.folder, _is_left_to_git), maxlen=0)
             self._check_out(clone, clone.folder, indexes, head, tree)
         except (OSError, GitFailed):
             for folder in (clone.folder, indexes):
@@ -97,6 +98,12 @@ class Checkouts:
     def _git(self, folder: Path, index: Path) -> Git:
         places = {"GIT_DIR": self._git_dir, "GIT_WORK_TREE": folder, "GIT_INDEX_FILE": index}
         return Git(folder, NO_CONFIG | {name: str(path) for name, path in places.items()})
+
+
+def _is_left_to_git(entry: os.DirEntry[str]) -> bool:
+    """Git would not notice a file that was locked in the second in which it was written."""
+    is_locked = entry.is_file(follow_symlinks=False) and ~entry.stat().st_mode & (stat.S_IRUSR | stat.S_IWUSR)
+    return entry.name.lower() != ".git" and not is_locked
 
 
 def _submodules(git: Git) -> Iterator[tuple[str, str]]:

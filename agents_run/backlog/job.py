@@ -1,6 +1,8 @@
 """What a backlog's manifest asks for, set against its repository. Reading it changes nothing."""
 
+import os
 import sys
+import zlib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -54,9 +56,9 @@ class Job:
         parts = [self.manifest.agents[name] for name in (self.coder, self.reviewer) if name]
         agents = [spec.model_dump(mode="json", exclude={"count", "budget"}, exclude_defaults=True) for spec in parts]
         files = Programs(self.file.parent, filter(None, (spec.command for spec in parts))).files
-        edited = [file.stat().st_mtime_ns for file in files if file.exists()]
+        code = [zlib.crc32(file.read_bytes()) for file in files if os.access(file, os.R_OK)]
         return digest_of(
-            [agents, edited, self.options.model_dump(include={"setup", "check", "protect", "copied", "mount"})]
+            [agents, code, self.options.model_dump(include={"setup", "check", "protect", "copied", "mount"})]
         )
 
     def unprotected_scripts(self) -> list[str]:

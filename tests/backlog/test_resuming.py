@@ -1,5 +1,6 @@
 """The same backlog again: after a kill, a spent budget or an edited list."""
 
+import asyncio
 import json
 import os
 import random
@@ -247,3 +248,19 @@ async def test_the_name_of_another_repositorys_run_is_refused_before_anything_is
         await night.land()
 
     assert await night.records("board_put") == records
+
+
+async def test_a_backlog_outlasts_the_death_of_its_broker(night, own_stack, monkeypatch):
+    monkeypatch.setenv("FELIX_TOKEN", own_stack.home.admin_token("default"))
+    night.list("a", "b", "c")
+    night.plan(f"{COUNTED}; {ADDS_A_FILE}", check='[ ! -e a.txt ] || { touch "$OUT/checking"; wait_for go; }')
+
+    async with night.start() as swarm:
+        await night.written("checking")
+        own_stack.kill_broker()
+        (night.out / "go").touch()
+        await asyncio.to_thread(own_stack.start)
+        changes = await night.ended(swarm)
+
+    assert set(statuses(changes).values()) == {("landed", 1)} and night.said("coded") == "a\nb\nc\n"
+    assert sorted(night.trailers()) == ["a", "b", "c"]

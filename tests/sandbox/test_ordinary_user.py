@@ -37,6 +37,7 @@ def test_the_walls_and_limits_hold_for_an_ordinary_user():
             ]
         user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
         files = [f"tests/sandbox/test_{each}.py" for each in ("failing_closed", "walls", "limits")]
+        files.append("tests/backlog/test_wrecked_clones.py")
         tests = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={name}/tmp/t", *files]
         Path(name, "tmp").mkdir()
         os.chown(Path(name, "tmp"), NOBODY, NOBODY)
