@@ -19,11 +19,13 @@ _MODULES = (
     "agents_run.patterns.registry",
     "agents_run.tools.registry",
     "agents_run.tools.functions",
+    "agents_run.backlog.outcome",
     "agents_run.runner.api",
 )
 
 # fmt: off
 if TYPE_CHECKING:
+    from agents_run.backlog.outcome import BacklogOutcome, ChangeOutcome
     from agents_run.manifest.schema import (
         AgentSpec, Budget, Limits, Manifest, McpServer, Notify, Price, SandboxSpec, Web,
     )
@@ -72,19 +74,19 @@ else:
 __all__ = [
     "Acknowledged", "Admin", "Agent", "AgentAdded", "AgentGone", "AgentJoined", "AgentLeft", "AgentName",
     "AgentRotated", "AgentSpec", "AgentStatus", "AgentSummary", "AgentTokens", "Approval", "ApprovalAnswer",
-    "ApprovalAsked", "ApprovalDecided", "ArtifactStored", "Attempt", "AttemptError", "BoardConflict", "BoardDeleted",
-    "BoardPut", "Budget", "BudgetLeft", "BudgetSet", "BudgetStatus", "Call", "Claim", "ClaimEnded", "CommandRefused",
-    "Deadline", "Entry", "Event", "FileConflict", "Grant", "GrantChanged", "HeldClaim", "HeldLease", "Identity",
-    "InviteAdded", "InviteRevoked", "InviteSummary", "KeyMasker", "Lease", "LeaseConflict", "LeaseEnded", "LeaseTaken",
-    "Limits", "LogRecord", "LoggedCall", "MailRead", "Manifest", "McpServer", "Message", "MessageSent", "ModelCall",
-    "ModelCallFacts", "ModelStep", "NewInvite", "NewRun", "Notify", "OpenQuestion", "Options", "OwnerChanged", "Page",
-    "PostOptions", "PreviousAttempt", "Price", "Receiver", "ReceiverRemoval", "ReceiverTest", "Refused", "Reservation",
-    "Revocation", "RunCreated", "RunDeletion", "RunEnded", "RunEnding", "RunImported", "RunListing", "RunSummary",
-    "RunningSwarm", "SandboxSpec", "Sent", "Session", "Settlement", "SpendReserved", "SpendSettled", "Swarm",
-    "SwarmResult", "Task", "TaskClaimed", "TaskContext", "TaskDead", "TaskExtended", "TaskFailed", "TaskFinished",
-    "TaskMoved", "TaskOutcome", "TaskPosted", "TaskRedo", "TaskRelinked", "TaskRequeued", "TaskSpec", "TaskStatus",
-    "TaskStuck", "TaskUnfunded", "TaskUpdate", "TaskUpdated", "TasksCompleted", "Teammate", "Tool", "ToolCall",
-    "ToolCallFacts", "ToolContext", "ToolError", "ToolSet", "ToolStep", "Unavailable", "Verification",
-    "ViewsCredential", "Waiting", "Web", "Worker", "connect", "connect_admin", "current_call", "function_tool",
-    "pattern", "repeatable", "run_swarm", "start_swarm", "tool_set",
+    "ApprovalAsked", "ApprovalDecided", "ArtifactStored", "Attempt", "AttemptError", "BacklogOutcome", "BoardConflict",
+    "BoardDeleted", "BoardPut", "Budget", "BudgetLeft", "BudgetSet", "BudgetStatus", "Call", "ChangeOutcome", "Claim",
+    "ClaimEnded", "CommandRefused", "Deadline", "Entry", "Event", "FileConflict", "Grant", "GrantChanged", "HeldClaim",
+    "HeldLease", "Identity", "InviteAdded", "InviteRevoked", "InviteSummary", "KeyMasker", "Lease", "LeaseConflict",
+    "LeaseEnded", "LeaseTaken", "Limits", "LogRecord", "LoggedCall", "MailRead", "Manifest", "McpServer", "Message",
+    "MessageSent", "ModelCall", "ModelCallFacts", "ModelStep", "NewInvite", "NewRun", "Notify", "OpenQuestion",
+    "Options", "OwnerChanged", "Page", "PostOptions", "PreviousAttempt", "Price", "Receiver", "ReceiverRemoval",
+    "ReceiverTest", "Refused", "Reservation", "Revocation", "RunCreated", "RunDeletion", "RunEnded", "RunEnding",
+    "RunImported", "RunListing", "RunSummary", "RunningSwarm", "SandboxSpec", "Sent", "Session", "Settlement",
+    "SpendReserved", "SpendSettled", "Swarm", "SwarmResult", "Task", "TaskClaimed", "TaskContext", "TaskDead",
+    "TaskExtended", "TaskFailed", "TaskFinished", "TaskMoved", "TaskOutcome", "TaskPosted", "TaskRedo", "TaskRelinked",
+    "TaskRequeued", "TaskSpec", "TaskStatus", "TaskStuck", "TaskUnfunded", "TaskUpdate", "TaskUpdated",
+    "TasksCompleted", "Teammate", "Tool", "ToolCall", "ToolCallFacts", "ToolContext", "ToolError", "ToolSet",
+    "ToolStep", "Unavailable", "Verification", "ViewsCredential", "Waiting", "Web", "Worker", "connect",
+    "connect_admin", "current_call", "function_tool", "pattern", "repeatable", "run_swarm", "start_swarm", "tool_set",
 ]

@@ -7,13 +7,12 @@ from contextlib import suppress
 
 from agents_run.backlog import briefs
 from agents_run.backlog.branch import BRANCH_GONE, Branch, plain_message
-from agents_run.backlog.changes import STEP
 from agents_run.backlog.clones import Clones, Start
 from agents_run.backlog.git import in_thread
 from agents_run.backlog.job import Job
 from agents_run.backlog.protection import Forbidden
 from agents_run.backlog.slots import Slot
-from agents_run.backlog.states import ChangeState, Setback, States, Work
+from agents_run.backlog.states import STEP, ChangeState, Setback, States, Work
 from agents_run.manifest.member import Member
 from agents_run.surrogates import mended
 from agents_run.worker.attempts import AttemptError, BudgetOut, CannotWork

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from agents_run.backlog.states import STEP
 from agents_run.files.text import refusal
 from agents_run.files.values import FileError
 from agents_run.task_files.items import Item, give_ids
@@ -20,7 +20,6 @@ from felix_broker.core.wording import listed
 CHANGES = 10_000
 ID_BYTES = 400
 """Less than a task's id may have, which leaves room for those of its steps."""
-STEP = re.compile(r"(?P<change>.*)/(?P<kind>code|check|review|merge|plan)-(?P<round>[0-9]+)")
 
 _PASSED_OVER = ("queue", "assignee", "timeout_s", "max_attempts")
 

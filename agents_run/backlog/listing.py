@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 
-from agents_run.backlog.changes import STEP, Change, changes_of, notes_on
+from agents_run.backlog.changes import Change, changes_of, notes_on
 from agents_run.backlog.git import in_thread
 from agents_run.backlog.options import BACKLOG
 from agents_run.backlog.rounds import FINAL, KINDS_OF_STEP, Rounds, has_rounds_left
-from agents_run.backlog.states import ChangeState, Setback
+from agents_run.backlog.states import STEP, ChangeState, Setback
 from agents_run.backlog.steps import OURS
 from agents_run.task_files.posting import set_against
 from agents_run.task_files.specs import Batch

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TypedDict
 
-from agents_run.backlog.changes import STEP
-from agents_run.backlog.states import ChangeState, Stage, Status, read_states
+from agents_run.backlog.states import STEP, ChangeState, Stage, Status, read_states
 from felix_broker.client.agent import Agent
 from felix_broker.core.wording import counted, listed
 
@@ -30,7 +29,7 @@ class ChangeOutcome(TypedDict):
     review: str | None
 
 
-class Outcome(TypedDict):
+class BacklogOutcome(TypedDict):
     run: str
     branch: str
     base: str | None
@@ -44,7 +43,7 @@ class Outcome(TypedDict):
     clones: str | None
 
 
-async def read_outcome(client: Agent) -> Outcome | None:
+async def read_outcome(client: Agent) -> BacklogOutcome | None:
     """None for a run that is no backlog."""
     states = await read_states(client)
     if not (about := states.about).branch:

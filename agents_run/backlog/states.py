@@ -1,6 +1,7 @@
 """Where a backlog and each of its changes stand. It is kept on the board, so a resume, a report and a replay agree."""
 
 import asyncio
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Annotated, Literal, TypeVar
@@ -14,6 +15,8 @@ from felix_broker.core.errors import Refused
 from felix_broker.core.roles import OPERATOR
 
 ABOUT, CHANGE = "swarm/backlog", "swarm/changes/"
+STEP = re.compile(r"(?P<change>.*)/(?P<kind>code|check|review|merge|plan)-(?P<round>[0-9]+)")
+"""The id of a task that is a step."""
 
 M = TypeVar("M", bound=BaseModel)
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]

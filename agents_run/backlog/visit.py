@@ -5,11 +5,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from agents_run.backlog.changes import STEP
 from agents_run.backlog.clones import Clones
 from agents_run.backlog.git import in_thread
 from agents_run.backlog.job import Job
-from agents_run.backlog.states import States
+from agents_run.backlog.states import STEP, States
 from agents_run.manifest.clone import Clone
 from agents_run.sandbox.policy import real
 

@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from agents_run.backlog.outcome import Outcome, doing, gist, headline
+from agents_run.backlog.outcome import BacklogOutcome, doing, gist, headline
 from agents_run.backlog.states import ABOUT, CHANGE, About, ChangeState, States, parsed
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Entry
@@ -103,7 +103,7 @@ class BacklogProgress:
         return headline(statuses, self._about.branch) + spent if statuses else "No change has begun."
 
 
-def summary(outcome: Outcome) -> Iterator[str]:
+def summary(outcome: BacklogOutcome) -> Iterator[str]:
     changes = outcome["changes"]
     width = min(max((len(each["id"]) for each in changes), default=0), _ID_CHARS)
     has_costs = any(each["spent_microusd"] for each in changes)

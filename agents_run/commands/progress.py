@@ -6,11 +6,12 @@ import os
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import click
 
 from agents_run.backlog.options import BACKLOG
+from agents_run.backlog.outcome import BacklogOutcome
+from agents_run.backlog.states import read_states
 from agents_run.runner.advice import raise_command, tool_command
 from agents_run.runner.api import RunningSwarm, start_swarm
 from agents_run.runner.events import Event
@@ -22,9 +23,6 @@ from felix_broker.client.answers import Approval
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.inert import inert
 from felix_broker.core.money import dollars
-
-if TYPE_CHECKING:
-    from agents_run.backlog.outcome import Outcome
 
 _QUESTION_CHARS = 500
 _QUESTION_LINES = 200
@@ -48,7 +46,7 @@ class _Told(logging.Handler):
 
 class Teller:
     def __init__(self) -> None:
-        self.backlog: Outcome | None = None
+        self.backlog: BacklogOutcome | None = None
         """How it stood when it stopped, if the swarm was one."""
         self._report = self._retry = ""
         log.addHandler(_Told())
@@ -100,7 +98,6 @@ class Teller:
             yield f"The whole report: {self._report}"
 
     async def _follow_backlog(self, swarm: RunningSwarm) -> None:
-        from agents_run.backlog.states import read_states
         from agents_run.commands.backlog_progress import BacklogProgress
 
         operator, self._report = swarm.client, tool_command(swarm.client, "run report")

@@ -4,17 +4,14 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TYPE_CHECKING
 
 import anyio
 
+from agents_run.backlog.outcome import BacklogOutcome, read_outcome
 from agents_run.runner.events import Event, Events
 from agents_run.runner.running import Runner, SwarmResult, open_runner
 from felix_broker.client.agent import Agent
 from felix_broker.core.errors import Refused
-
-if TYPE_CHECKING:
-    from agents_run.backlog.outcome import Outcome
 
 
 async def run_swarm(
@@ -83,10 +80,8 @@ class RunningSwarm:
             )
         return self._task.result()
 
-    async def backlog(self) -> "Outcome | None":
+    async def backlog(self) -> BacklogOutcome | None:
         """How each change of a backlog stands now, as `agents-run backlog --json` gives it."""
-        from agents_run.backlog.outcome import read_outcome
-
         return await read_outcome(self.client)
 
     def cancel(self) -> Awaitable[object]:

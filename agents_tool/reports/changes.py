@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from agents_run.backlog.outcome import ChangeOutcome, Outcome, doing, gist
+from agents_run.backlog.outcome import BacklogOutcome, ChangeOutcome, doing, gist
 from agents_tool.reports.markup import fenced, last_lines, table, text
 from felix_broker.core.money import dollars
 from felix_broker.core.wording import counted, excerpt
@@ -12,7 +12,7 @@ _ROWS = 1_000
 _DETAILS = 50
 
 
-def sections(backlog: Outcome, requeue: str) -> Iterator[str]:
+def sections(backlog: BacklogOutcome, requeue: str) -> Iterator[str]:
     """`requeue` is the command that gives failed changes more rounds."""
     by_status = {
         status: [each for each in backlog["changes"] if each["status"] == status]
@@ -79,13 +79,13 @@ def _failure(change: ChangeOutcome) -> Iterator[str]:
         yield fenced(shlex.join(["git", "show", change["ref"]]), "sh")
 
 
-def _flaky(backlog: Outcome) -> Iterator[str]:
+def _flaky(backlog: BacklogOutcome) -> Iterator[str]:
     for change in backlog["changes"]:
         if change["flaky"]:
             yield f"With {text(change['id'])}, a flaky check failed and then passed: {text(excerpt(change['flaky']))}"
 
 
-def _left(backlog: Outcome) -> Iterator[str]:
+def _left(backlog: BacklogOutcome) -> Iterator[str]:
     named = {each["ref"] for each in [each for each in backlog["changes"] if each["status"] == "failed"][:_DETAILS]}
     # A ref of ours has no backtick, and a code span keeps its name whole.
     yield from (f"Work that has not landed is kept as `{ref}`." for ref in backlog["refs"] if ref not in named)
