@@ -21,7 +21,6 @@ from felix_broker.client.answers import Claim
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 from felix_broker.core.inert import inert
-from felix_broker.core.money import RAISE_ADVICE
 from felix_broker.core.wording import marked
 
 Handler = Callable[[Claim], Awaitable[str]]
@@ -175,8 +174,7 @@ async def _outcome(attempt: Awaitable[str]) -> tuple[str, Setback | None]:
     except BudgetOut as out:
         if not out.is_the_tasks_own:
             raise
-        cause = str(out).partition(RAISE_ADVICE)[0].strip()
-        return "", Setback("budget", f"The change's own budget is spent. Raise it in the task file. {cause}")
+        return "", Setback("budget", f"The change's own budget is spent. Raise it in the task file. {out.cause}")
     except AttemptError as error:
         if error.general:
             raise CannotWork(error.general) from None

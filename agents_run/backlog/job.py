@@ -31,6 +31,7 @@ class Job:
         self.reviewer, self.planner = options.reviewer_in(manifest), options.planner_in(manifest)
         tasks = folder / expand_user(options.tasks) if options.tasks else None
         self.batch = with_ids(read_tasks(_as_typed(tasks), None, {})) if tasks else None
+        self._read_here = [real(path) for path in (file, tasks) if path]
         code = self._inside(OwnCode(manifest, folder, file).files)
         self.own_files = [*code, *self._inside([tasks] if tasks else [])]
         """Those that decide what the backlog does. These paths and the next start from the repository's root."""
@@ -61,7 +62,13 @@ class Job:
             [agents, code, self.options.model_dump(include={"setup", "check", "protect", "copied", "mount"})]
         )
 
+    def unseen_edits(self) -> list[str]:
+        """The user's uncommitted ones, apart from those of the manifest and the list, which are read where they are."""
+        return [path for path in self.repository.uncommitted() if self.repository.root / path not in self._read_here]
+
     def unprotected_scripts(self) -> list[str]:
+        if not self.scripts:
+            return []
         protected = {*self.protection.protected_in("HEAD"), *self.own_files, *self.copied}
         return [path for path in self.scripts if path not in protected]
 

@@ -46,9 +46,9 @@ class MergeQueue:
         self._coders = job.manifest.agents[job.coder].count
         self._waiting: list[_Entry] = []
 
-    async def land(self, state: ChangeState, work: Work, message: str) -> Setback | str:
-        """Gives its commit on the branch."""
-        entry = _Entry(state, work, message, await in_thread(self.paths_of, work))
+    async def land(self, state: ChangeState, work: Work, message: str, paths: Set[str]) -> Setback | str:
+        """Gives its commit on the branch. `paths` are those that the work edits."""
+        entry = _Entry(state, work, message, paths)
         self._waiting.append(entry)
         self._states.announce()
         try:

@@ -61,13 +61,10 @@ class Rounds:
     async def mark_landed(self, state: ChangeState, commit: str) -> None:
         await in_thread(self.branch.keep, state.id, None)
         state.commit, state.ref, state.setback, state.in_round = commit, None, None, False
-        await self.complete_task(state)
-        await self.end(state, "landed")
-
-    async def complete_task(self, state: ChangeState) -> None:
         if isinstance(claim := await self.steps.claim(state.id), Claim):
             summary = state.work.summary if state.work else ""
             await self.steps.agent.task_complete(claim, f"Landed as {state.commit}.\n\n{summary}".strip())
+        await self.end(state, "landed")
 
     async def end(self, state: ChangeState, status: Status, why: str | None = None) -> None:
         state.status, state.stage, state.why = status, "waiting", why
@@ -112,17 +109,22 @@ class Rounds:
             return setback
         if setback := await self._review(change, state, work) or await self._approve(change, state, work):
             return setback
+        return await self._merge(state, work, message, claim)
 
+    async def _merge(self, state: ChangeState, work: Work, message: str, claim: Claim) -> Setback | None:
         async def merge() -> Setback | str:
             await self.steps.agent.task_extend(claim)  # which fails if the change has been cancelled
-            outcome = await self.queue.land(state, work, message)
+            outcome = await self.queue.land(state, work, message, paths)
             return outcome if isinstance(outcome, Setback) else f"Landed as {outcome}."
 
-        state.edited_checks = sorted((await in_thread(self.queue.paths_of, work)).intersection(self.job.scripts))
+        paths = await in_thread(self.queue.paths_of, work)
+        state.edited_checks = sorted(paths.intersection(self.job.scripts))
         await self._enter(state, "merging")
-        outcome = await self.steps.do(state.step("merge"), f"Merge: {change.title}", merge)
-        if isinstance(outcome, Setback) or change.id in self.green.landed:
-            return outcome if isinstance(outcome, Setback) else None
+        outcome = await self.steps.do(state.step("merge"), f"Merge: {claim.title}", merge)
+        if isinstance(outcome, Setback):
+            return outcome
+        if state.id in self.green.landed:
+            return None
         return Setback("conflict", "It had landed, but the branch was then set back to before it.")
 
     async def _code(self, change: Change, state: ChangeState) -> Work | Setback:

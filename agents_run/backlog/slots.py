@@ -80,7 +80,9 @@ class Slot:
             self.clone = Clone(work, work, cache, {each: each for each in objects}, (), job.repository.ours)
         self.clone.programs = job.outside_programs
         self._usual_env = {} if self.clone.is_mounted else _without_the_checkout(work, job.repository.root)
-        self._site = Site(job.manifest, confined_like(spec), job.file.parent, job.file, shared.scratch, self.clone)
+        # Its own programs never get the variables of the task in hand.
+        untold = replace(self.clone, env=self._usual_env)
+        self._site = Site(job.manifest, confined_like(spec), job.file.parent, job.file, shared.scratch, untold)
         self._cache = Mirror(cache)
         self.ignored: list[str] = []
         """What is in the clone, and is no part of anybody's work."""
@@ -110,10 +112,8 @@ class Slot:
                 # Of stderr only the end is kept, so there is no limit to what a check may print.
                 command = [shell(), "-ec" if "\n" in line.strip() else "-c", f"exec >&2; {line}"]
                 if (ended := await _run(sandbox, command, env, seconds)).code or ended.timed_out:
-                    how = f"exited with code {ended.code}" if ended.code > 0 else f"was killed by signal {-ended.code}"
-                    how = f"ran past `limits.seconds` ({seconds})" if ended.timed_out else how
                     said = agent.masker.mask("\n".join([as_shown(ended.stderr_tail).strip(), *sandbox.notices()]))
-                    return Failure(line.strip(), how, said.strip()[-OUTPUT_CHARS:], ended.timed_out)
+                    return Failure(line.strip(), ended.how(seconds), said.strip()[-OUTPUT_CHARS:], ended.timed_out)
         return None
 
     async def harvest(self, agent: Agent, head: str) -> str:
@@ -175,7 +175,6 @@ class Slot:
     @asynccontextmanager
     async def _sandbox(self, agent: Agent) -> AsyncIterator[Sandbox]:
         """One that cannot start is no fault of the change's, so it stops the run."""
-        self._site.clone = replace(self.clone, env=self._usual_env)
         try:
             async with self._site.open(agent, []) as sandbox:
                 yield sandbox

@@ -28,8 +28,7 @@ class Steps:
         """Gives it to an agent of the manifest, and waits until it is done, dead or cancelled."""
         await self._post(task, title, {"queue": queue, "body": mended(body), "timeout_s": limits.TIMEOUT_S} | fields)
         while (await self.operator.task_wait(task))[0].status not in ("done", "dead", "cancelled"):
-            if (await self.operator.run_show())["ended"]:
-                raise Refused("run_ended", "The run was ended before its backlog was finished.")
+            await self._require_open()
         return (await self.operator.task_list(tasks=[task]))[0]
 
     async def do(self, task: str, title: str, work: Callable[[], Awaitable[Setback | str]]) -> Setback | str:
@@ -57,8 +56,8 @@ class Steps:
         approval = await self._runtime.approval_ask(key, mended(question), tool=gate, task=task)
         while approval.answer is None:
             approval = await self._runtime.approval_get(approval.id, wait_s=60)
-            if approval.answer is None and (await self.operator.run_show())["ended"]:
-                raise Refused("run_ended", "The run was ended before its backlog was finished.")
+            if approval.answer is None:
+                await self._require_open()
         return approval.answer == "approve", approval.note
 
     async def cancel(self, tasks: Iterable[str]) -> None:
@@ -69,6 +68,10 @@ class Steps:
             except Refused as refusal:
                 if refusal.code not in ("not_found", "conflict"):
                     raise
+
+    async def _require_open(self) -> None:
+        if (await self.operator.run_show())["ended"]:
+            raise Refused("run_ended", "The run was ended before its backlog was finished.")
 
     async def _post(self, task: str, title: str, fields: dict[str, Any]) -> None:
         try:

@@ -1,6 +1,5 @@
 """The manifest that the flags of `agents-run backlog` stand for."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +9,7 @@ import yaml
 
 from agents_run.backlog.job import from_the_root
 from agents_run.hosts.programs import HOSTS
+from agents_run.sandbox.policy import plain
 from agents_run.spend.prices import newest_listed
 from agents_run.surrogates import mended
 from felix_broker.client.paths import expand_user
@@ -129,7 +129,7 @@ def _given(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from(root: Path, name: str) -> str:
-    path = Path(os.path.abspath(expand_user(name)))  # noqa: PTH100
+    path = plain(expand_user(name))
     return str(path.relative_to(root)) if path.is_relative_to(root) else str(path)
 
 

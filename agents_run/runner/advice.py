@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from agents_run.worker.attempts import BudgetOut
 from felix_broker.client.agent import Agent
 from felix_broker.core.errors import Refused
-from felix_broker.core.money import RAISE_ADVICE, raise_arguments
+from felix_broker.core.money import raise_arguments
 from felix_broker.core.wording import command_line
 
 _LOOK_EVERY_S = 1
@@ -44,7 +44,7 @@ async def budget_refusal(operator: Agent, reasons: Iterable[BudgetOut]) -> Refus
     by_scope = {scope: out for out in reasons for scope in ("run", out.scope)}
     raises = {scope: await raise_command(operator, scope, out.needs) for scope, out in by_scope.items()}
     commands = list(filter(None, raises.values()))
-    causes = [str(out).partition(RAISE_ADVICE)[0].strip() for out in by_scope.values() if raises[out.scope]]
+    causes = [out.cause for out in by_scope.values() if raises[out.scope]]
     in_manifest = any(command and not scope.startswith("task/") for scope, command in raises.items())
     lines = [
         " ".join(["The budget is out, and no work is lost.", *causes[:1]]),

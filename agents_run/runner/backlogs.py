@@ -1,4 +1,4 @@
-"""What the runner does for a backlog that it does for no other pattern. Other swarms load none of it."""
+"""What the runner does only for a backlog. Imports wait inside the functions, so that other swarms start quickly."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,10 +10,9 @@ from agents_run.runner.enrolment import admit
 from agents_run.runner.loading import Loaded
 from agents_run.runner.notices import log
 from agents_run.runner.pool import connect_member
-from agents_run.runner.stack import admin_token
+from agents_run.runner.stack import operator_token
 from agents_run.tools.secrets import own_key_variables
 from agents_run.worker.reaper import Reaper
-from felix_broker.client.admin import connect_admin
 from felix_broker.client.agent import Agent, connect
 from felix_broker.core.errors import Refused
 from felix_broker.core.wording import listed
@@ -44,8 +43,7 @@ async def take_over(job: "Job", operator: Agent, parts: AsyncExitStack) -> None:
 
 async def requeue_failed(run: str) -> None:
     try:
-        async with connect_admin(await admin_token(None)) as admin:
-            token = await admin.operator_token(run)
+        token = await operator_token(run)
     except Refused as refusal:
         if refusal.code == "not_found":
             return
@@ -62,9 +60,7 @@ async def begin(
     from agents_run.backlog.backlog import open_backlog
     from agents_run.backlog.steps import Steps
 
-    root, tasks = job.repository.root, job.options.tasks and (job.file.parent / job.options.tasks).resolve()
-    edited = await asyncio.to_thread(job.repository.uncommitted)
-    if unseen := [path for path in edited if root / path not in (tasks, job.file.resolve())]:
+    if unseen := await asyncio.to_thread(job.unseen_edits):
         log.warning("Coders and checks do not see your uncommitted edits of %s.", listed(unseen))
     if scripts := await asyncio.to_thread(job.unprotected_scripts):
         log.warning("Warning: a coder may edit %s, which the checks run. To forbid that, protect it.", listed(scripts))

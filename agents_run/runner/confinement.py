@@ -71,7 +71,7 @@ def warnings(manifest: Manifest, file: Path, shells: Collection[str], *, in_clon
             f"anywhere, and reach any host. Grants do not bind that.{' Set `version: 2`.' * by_default}"
         )
     if not in_clones:
-        yield from _of_the_workspace(manifest, sites, file, shells)
+        yield from _of_the_workspace(manifest, sites, running, file, shells)
     for name, site in running.items():
         for problem in unreachable(site.settings.network):
             yield f"{name} cannot reach {problem}."
@@ -79,8 +79,9 @@ def warnings(manifest: Manifest, file: Path, shells: Collection[str], *, in_clon
             yield f"{name}: {unpriced}"
 
 
-def _of_the_workspace(manifest: Manifest, sites: dict[str, Site], file: Path, shells: Collection[str]) -> Iterator[str]:
-    running = {name: site for name, site in sites.items() if site.spec.command or name in shells}
+def _of_the_workspace(
+    manifest: Manifest, sites: dict[str, Site], running: dict[str, Site], file: Path, shells: Collection[str]
+) -> Iterator[str]:
     yield from _turns(
         {name: _granted(site) for name, site in sites.items() if _leases(site, name, shells)}, manifest, shells
     )

@@ -133,10 +133,7 @@ def reason(subject: str, ended: Exit, seconds: float | None, mask: Callable[[str
     """Why a program's attempt failed, with the last that it said."""
     if ended.overflowed:
         return f"{subject} wrote more than a result may hold ({limits.ARTIFACT_BYTES:,} bytes)."
-    how = f"exited with code {ended.code}" if ended.code >= 0 else f"was killed by signal {-ended.code}"
-    if ended.timed_out:
-        how = f"ran past `limits.seconds` ({seconds})"
-    start = " ".join([*ended.notices, f"{subject} {how}"])
+    start = " ".join([*ended.notices, f"{subject} {ended.how(seconds)}"])
     streams = {"stdout": bytes(ended.stdout[-STDERR_TAIL_BYTES:]), "stderr": ended.stderr_tail}
     # Masked before it is cut, since half of a key is no longer known for one.
     masked = {name: mask(data.decode(errors="ignore")).strip().encode() for name, data in streams.items()}

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from felix_broker.client.admin import connect_admin
 from felix_broker.client.agent import find_token, read_token
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.local.background import bring_up
@@ -29,6 +30,12 @@ async def admin_token(given: str | None) -> str:
         return home.admin_token("default")
     await bring_up(home)
     return home.admin_token("default")
+
+
+async def operator_token(run: str) -> str:
+    """Of a run that exists, on the broker that `admin_token` finds."""
+    async with connect_admin(await admin_token(None)) as admin:
+        return await admin.operator_token(run)
 
 
 def sealed_command(token: str, command: list[str], folder: Path, env: dict[str, str]) -> str:

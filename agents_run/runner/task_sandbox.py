@@ -11,14 +11,13 @@ from agents_run.manifest.reading import Source, Unsaved
 from agents_run.manifest.schema import Manifest
 from agents_run.runner.enrolment import FILE
 from agents_run.runner.loading import read_options
-from agents_run.runner.stack import admin_token
+from agents_run.runner.stack import operator_token
 from agents_run.sandbox.environment import baseline, for_a_shell
 from agents_run.sandbox.grants import granted_folders
 from agents_run.sandbox.probe import require_sandbox
 from agents_run.sandbox.sandbox import Sandbox, open_sandbox
 from agents_run.sandbox.site import Site
 from agents_run.worker.reaper import Reaper
-from felix_broker.client.admin import connect_admin
 from felix_broker.client.agent import Agent, connect
 from felix_broker.client.answers import Task
 from felix_broker.core.errors import Refused
@@ -37,8 +36,7 @@ class Visit:
 @asynccontextmanager
 async def task_sandbox(run: str, task_id: str, file: str | None = None) -> AsyncIterator[Visit]:
     """It has the agent's files and hosts, but not its token or the spend proxy. The manifest's Python is not run."""
-    async with connect_admin(await admin_token(None)) as admin:
-        token = await admin.operator_token(run)
+    token = await operator_token(run)
     async with AsyncExitStack() as parts:
         scratch = parts.enter_context(Reaper()).folder
         async with connect(token, join=False) as operator:

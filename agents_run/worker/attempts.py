@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from felix_broker.core.errors import Refused
+from felix_broker.core.money import RAISE_ADVICE
 
 _NO_ROOM = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM, errno.ENOSPC, errno.ETXTBSY)
 
@@ -33,6 +34,11 @@ class BudgetOut(Exception):
         if refusal.code != "budget_exhausted" or "asked" not in details or details["may_yet_fit"]:
             return None
         return cls(refusal.message, details["scope"], details["asked"])
+
+    @property
+    def cause(self) -> str:
+        """Without the advice on how to raise it."""
+        return str(self).partition(RAISE_ADVICE)[0].strip()
 
     @property
     def is_the_tasks_own(self) -> bool:

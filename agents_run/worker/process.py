@@ -26,6 +26,12 @@ class Exit:
     notices: list[str] = field(default_factory=list)
     """What its sandbox did to it."""
 
+    def how(self, seconds: float | None) -> str:
+        """How it ended, if it had that long."""
+        if self.timed_out:
+            return f"ran past `limits.seconds` ({seconds})"
+        return f"exited with code {self.code}" if self.code >= 0 else f"was killed by signal {-self.code}"
+
     def take_stdout(self, data: bytes, overflowed: "asyncio.Future[None]") -> None:
         if len(self.stdout) + len(data) <= limits.ARTIFACT_BYTES:
             self.stdout += data

@@ -37,7 +37,7 @@ def sections(backlog: BacklogOutcome, requeue: str) -> Iterator[str]:
         if changes := by_status[status]:
             yield f"## {title}"
             yield from _table(changes, "Why", list(map(_gist, changes)), has_costs)
-    if notes := [*map(text, backlog["notes"]), *_flaky(backlog), *_left(backlog)]:
+    if notes := [*map(text, backlog["notes"]), *_flaky(backlog), *_left(backlog, failed[:_DETAILS])]:
         yield "## Notes"
         yield "\n".join(f"- {note}" for note in notes)
 
@@ -85,8 +85,8 @@ def _flaky(backlog: BacklogOutcome) -> Iterator[str]:
             yield f"With {text(change['id'])}, a flaky check failed and then passed: {text(excerpt(change['flaky']))}"
 
 
-def _left(backlog: BacklogOutcome) -> Iterator[str]:
-    named = {each["ref"] for each in [each for each in backlog["changes"] if each["status"] == "failed"][:_DETAILS]}
+def _left(backlog: BacklogOutcome, detailed: list[ChangeOutcome]) -> Iterator[str]:
+    named = {each["ref"] for each in detailed}
     # A ref of ours has no backtick, and a code span keeps its name whole.
     yield from (f"Work that has not landed is kept as `{ref}`." for ref in backlog["refs"] if ref not in named)
     if backlog["clones"]:
