@@ -39,7 +39,7 @@ async def open_backlog(job: Job, steps: Steps, goal: str, scratch: str) -> Async
     run, states = steps.operator.identity.run or "", await read_states(steps.operator)
     await in_thread(_choose_branch, job, states, run)
     about, clones = states.about, Clones(job, job.repository.ours / run)
-    about.clones, about.notes, about.checks = str(clones.folder), {}, job.options.check
+    about.clones, about.notes = str(clones.folder), {}
     await states.save_about()
     async with AsyncExitStack() as parts:
         parts.push_async_callback(_clear_away, states, clones)

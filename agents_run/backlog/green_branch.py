@@ -62,6 +62,9 @@ class GreenBranch:
             where, failure = f"{name or self._branch.name} ({tip[:12]})", verdict.failure
             await self._states.note("red", f"It stopped: on {where} itself, `{failure.line}` {failure.how}.")
             self._refuse(tip, name or self._branch.name, failure)
+        if self._states.about.checks != self._job.options.check:
+            self._states.about.checks = self._job.options.check
+            await self._states.save_about()
 
     async def catch_up(self, *, patiently: bool = True) -> str:
         """The tip, once it is known to be green and has what the user has committed to their base branch."""

@@ -86,6 +86,7 @@ class About(BaseModel):
     changes: list[str] = []
     """Those that are listed now, in order."""
     checks: list[str] = []
+    """Those that the branch last passed."""
     plan: str | None = None
     clones: str | None = None
     """Their folder, while it exists."""

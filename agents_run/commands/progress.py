@@ -108,9 +108,12 @@ class Teller:
                 if event.record is not None and event.kind not in _STEPS_KINDS:
                     await _tell_event(operator, event)
                 await progress.read(dict(event.record or {"kind": event.kind}))
-        with suppress(Refused, Unavailable, TimeoutError):  # then the swarm's own error says why
+        try:
             async with asyncio.timeout(_LAST_LOOK_S):
                 self.backlog = await swarm.backlog()
+        except (Refused, Unavailable, TimeoutError):
+            await swarm.result()  # whose error, if it has one, says why
+            raise Unavailable("The backlog has finished, but the broker did not say how its changes stand.") from None
 
 
 async def _tell_events(swarm: RunningSwarm) -> None:
@@ -142,7 +145,8 @@ def _tell_approval(operator: Agent, approval: Approval) -> None:
     if len(approval.question) > _QUESTION_CHARS:
         question += "... (cut short: read it all in the viewer)"
     if approval.tool:
-        if approval.agent == BACKLOG and approval.tool in ("plan", "merge"):
+        is_a_gate = approval.agent == BACKLOG and approval.tool in ("plan", "merge")
+        if is_a_gate:
             tell(f"The {approval.tool}{f' of {approval.task}' * bool(approval.task)} waits for your approval:")
             lines = approval.question.split("\n")
             for line in lines[:_QUESTION_LINES] + ["... (read it all in the viewer)"] * (len(lines) > _QUESTION_LINES):
@@ -151,7 +155,7 @@ def _tell_approval(operator: Agent, approval: Approval) -> None:
             tell(f"{approval.agent} waits for approval to call {approval.tool} with {question}")
         for verdict in ("approve", "deny"):
             tell(f"    {tool_command(operator, f'approval {verdict}', str(approval.id))}")
-        if approval.agent == BACKLOG:
+        if is_a_gate:
             tell("    Denied with --note TEXT, it goes back for another try. Denied without, it ends there.")
     else:
         tell(f"{approval.agent} asks: {question}" + (f" ({' / '.join(approval.options)})" if approval.options else ""))

@@ -26,10 +26,10 @@ class Credentials(NamedTuple):
     runtime_token: str
 
 
-async def recall(operator: Agent, manifest: Manifest, text: str | None) -> tuple[Manifest | None, str]:
+async def recall(operator: Agent, loaded: Loaded, text: str | None) -> tuple[Manifest | None, str]:
     """The manifest that the run last had, and its input. Refuses a run that was made for something else."""
     stored, stored_input = (await operator.board_get(SWARM_MANIFEST)).value, (await operator.board_get(_INPUT)).value
-    mask = operator.masker.mask
+    manifest, mask = loaded.manifest, operator.masker.mask
     earlier = None if stored is None else Manifest.model_validate_json(stored)
     if stored_input is None and (
         await _has_namesakes(operator, manifest) or await operator.task_list(limit=1, brief=True)
@@ -39,7 +39,7 @@ async def recall(operator: Agent, manifest: Manifest, text: str | None) -> tuple
         raise _other_work(operator, "began with another input (leave the input out to resume it)")
     now, before = _shape(as_stored(operator, manifest)), _shape(as_stored(operator, earlier)) if earlier else {}
     # A backlog's tasks come from its list, and are set against that at each go.
-    fixed = ["goal", "pattern"] if manifest.pattern == BACKLOG else list(now)
+    fixed = ["goal", "pattern"] if loaded.backlog else list(now)
     if earlier and (changed := [name for name in fixed if now[name] != before[name]]):
         raise _other_work(operator, f"began with a manifest that differs in its {' and '.join(changed)}")
     return earlier, text or stored_input or ""

@@ -86,7 +86,7 @@ async def open_runner(
         operator.masker.add(own_key_variables(manifest))
         if job:
             await backlogs.take_over(job, operator, parts)
-        earlier, text = await recall(operator, manifest, text and mended(text))
+        earlier, text = await recall(operator, loaded, text and mended(text))
         first_offset = (await operator.run_show())["offset"] + 1 if earlier else 1
         yield Runner(loaded, admin, operator, outages, earlier, text, first_offset, job)
     finally:

@@ -264,3 +264,32 @@ async def test_a_backlog_outlasts_the_death_of_its_broker(night, own_stack, monk
 
     assert set(statuses(changes).values()) == {("landed", 1)} and night.said("coded") == "a\nb\nc\n"
     assert sorted(night.trailers()) == ["a", "b", "c"]
+
+
+async def test_the_report_names_only_checks_that_the_branch_has_passed(night):
+    night.list("a")
+    night.plan(check="test -e README")
+    await night.land()
+    night.list("a", "b")
+    night.plan(check="test -e missing")
+
+    with pytest.raises(Refused, match="nothing can land"):
+        await night.land()
+
+    passed = night.report().partition("The branch has passed:")[2].partition("## ")[0]
+    assert "test -e README" in passed and "missing" not in passed
+
+
+async def test_a_users_own_pattern_called_backlog_keeps_its_options_across_a_resume(night):
+    (night.folder / "mine.py").write_text(
+        "from felix_agents import Options, pattern\n"
+        "class Mine(Options):\n    size: int = 1\n"
+        "@pattern('backlog', Mine)\nasync def play(swarm, options):\n    return 'Mine.'\n"
+    )
+    manifest = {"pattern": "backlog", "plugins": ["mine.py"], "agents": {"ada": {"command": ["true"]}}}
+    night.write(**manifest, options={"size": 1})
+    assert await night.go() == "Mine."
+    night.write(**manifest, options={"size": 2})
+
+    with pytest.raises(Refused, match="differs in its options"):
+        await night.go()
