@@ -29,15 +29,15 @@ async def test_of_two_changes_that_fail_only_together_one_lands_and_the_other_go
 
 
 async def test_changes_that_wait_are_checked_as_a_batch_and_a_batch_that_fails_is_halved(night):
-    night.list(*"abcdef")
+    night.list(*"abcde")  # as many as the title of a check names
     clash = "[ $(ls *.txt | wc -l) -lt 2 ] || [ ! -e e.txt ]"
-    night.plan(check=f"sleep 0.5; {all_checked_alone('abcdef')}; {clash}", jobs=6, rounds=1)
+    night.plan(check=f"sleep 0.5; {all_checked_alone('abcde')}; {clash}", jobs=5, rounds=1)
 
     changes = await night.land()
 
     landed = {name for name, change in changes.items() if change["status"] == "landed"}
     # Whichever comes first lands, and `e` can be with no other.
-    assert landed in (set("abcdf"), {"e"}) and set(night.trailers()) == landed
+    assert landed in (set("abcd"), {"e"}) and set(night.trailers()) == landed
     titles = [each["title"] for each in await night.records("task_posted") if each["task"].startswith("backlog/")]
     assert any("," in each and " e" in each for each in titles), "it was never in a batch"
     assert all("e.txt" not in files or len(files) == 2 for files in map(night.files, night.tips()))
