@@ -37,7 +37,7 @@ async def overview(client: Agent) -> dict[str, Any]:
 async def overview_at(client: Agent, offset: int) -> dict[str, Any]:
     """The same as it was at `offset`, from a fold of the log."""
     # The rules are slow to load, and no other command needs them.
-    from felix_broker.core import agents, leases, machine, runs
+    from felix_broker.core import agents, attention, leases, machine, runs
     from felix_broker.core.state import Live, State
     from felix_broker.core.task_reads import describe_task, retrying_tasks
 
@@ -52,7 +52,7 @@ async def overview_at(client: Agent, offset: int) -> dict[str, Any]:
     stuck = list(islice((task for task in state.posted if task.stuck_on is not None), _TASKS_LISTED + 1))
     retrying = retrying_tasks(state)
     needed = dict.fromkeys(task.stuck_on or "" for task in stuck)
-    waiting = [] if state.ended else [each.id for each in state.approvals.values() if not each.decided]
+    waiting = [each for each in state.approvals if attention.is_awaited(state, each)]
     asked = [vars(await client.approval_get(each)) for each in waiting[:_APPROVALS_LISTED]]
     return runs.describe_run(state) | {
         "pending_approvals": [{name: each[name] for name in each if name not in _DECISION} for each in asked],

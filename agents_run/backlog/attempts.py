@@ -148,6 +148,7 @@ class Attempts:
             work.problem = work.problem or Setback("empty", f"The diff is empty: nothing was changed.{_said(work)}")
             return
         work.commit = await in_thread(repository.commit, tree, [start.base], plain_message(state.title, work.summary))
+        work.diff = await self._states.keep_diff(await in_thread(repository.diff, start.base, work.commit, "--patch"))
         if forbidden := await in_thread(self._protection.forbidden, start.base, tree, grants):
             await log_refusals(agent, forbidden)
             work.problem = work.problem if work.problem and work.problem.kind == "budget" else refusal_of(forbidden)

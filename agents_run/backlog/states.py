@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
@@ -17,6 +18,8 @@ from felix_broker.core.roles import OPERATOR
 ABOUT, CHANGE = "swarm/backlog", "swarm/changes/"
 STEP = re.compile(r"(?P<change>.*)/(?P<kind>code|check|review|merge|plan)-(?P<round>[0-9]+)")
 """The id of a task that is a step."""
+
+_DIFF_CHARS = 500_000
 
 M = TypeVar("M", bound=BaseModel)
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
@@ -43,6 +46,8 @@ class Work(BaseModel):
     commit: Commit | None = None
     """All its rounds so far, as one commit on `base`. None if it differs in nothing."""
     summary: str = ""
+    diff: str | None = None
+    """The artifact that holds the patch from `base` to `commit`, for the viewer."""
     problem: Setback | None = None
 
 
@@ -109,6 +114,14 @@ class States:
 
     async def save_about(self) -> None:
         await self._put(ABOUT, self.about)
+
+    async def keep_diff(self, patch: str) -> str | None:
+        """Its artifact. A change lands all the same if the run has no room for one."""
+        if len(patch) > _DIFF_CHARS:
+            patch = f"{patch[:_DIFF_CHARS]}\n[The rest is left out. `git show` has it all.]"
+        with suppress(Refused):
+            return await self._operator.artifact_put(patch)
+        return None
 
     async def note(self, key: str, text: str | None) -> None:
         """For the terminal and the report. None takes a note back."""

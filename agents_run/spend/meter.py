@@ -72,7 +72,7 @@ class Meter:
             prompt, response = (
                 leading_text(self.runtime.masker.mask(text), limits.INLINE_TEXT_BYTES) for text in (prompt, response)
             )
-            facts |= {"meta": facts.get("meta", {}) | {"texts_dropped": refusal.code}}
+            facts |= {"meta": facts.get("meta", {}) | {"texts_dropped": refusal.code}, "thinking": ""}
             logged = await self.runtime.model_call_log(reservation, model, prompt=prompt, response=response, **facts)
             return logged | {"texts_dropped": refusal.code}
         finally:

@@ -38,6 +38,8 @@ class Reading:
     says_ttls: bool = False
     """The count of cache writes is split by how long they are kept."""
     thought_chars: int = 0
+    """Of all that was streamed and is not in `parts`."""
+    thoughts: defaultdict[object, list[str]] = field(default_factory=lambda: defaultdict(list))
     parts: defaultdict[object, list[str]] = field(default_factory=lambda: defaultdict(list))
     calls: set[object] = field(default_factory=set)
     """The parts that are tool calls."""
@@ -46,6 +48,14 @@ class Reading:
     def text(self) -> str:
         """Each text, and each tool call as its name and arguments, on a line of its own."""
         return mended("\n".join(filter(None, ("".join(map(str, pieces)) for pieces in self.parts.values()))))
+
+    @property
+    def thinking(self) -> str:
+        return mended("\n\n".join(filter(None, ("".join(pieces) for pieces in self.thoughts.values()))))
+
+    def think(self, key: object, text: str | None) -> None:
+        self.thought_chars += len(text or "")
+        self.thoughts[key].append(str(text or ""))
 
     @property
     def call_lines(self) -> list[list[int]]:
@@ -124,13 +134,13 @@ def _messages(events: Iterator[Any], reading: Reading) -> None:
             case "content_block_delta":
                 delta = event["delta"]
                 reading.parts[event["index"]].append(delta.get("text") or delta.get("partial_json") or "")
-                reading.thought_chars += len(delta.get("thinking") or "")
+                reading.think(event["index"], delta.get("thinking"))
             case "message" | "message_delta":
                 reading.ended = True
                 for index, block in enumerate(event.get("content", [])):
                     reading.begin(index, block)
                     reading.parts[index].append(json.dumps(block["input"]) if "input" in block else "")
-                    reading.thought_chars += len(block.get("thinking") or "")
+                    reading.think(index, block.get("thinking"))
                 if not reading.counted:
                     # The first event's count of output is a placeholder, and must not pass for the final one.
                     reading.usage = reading.usage._replace(output_tokens=0)
@@ -170,7 +180,7 @@ def _chat(events: Iterator[Any], reading: Reading) -> None:
         for choice in event.get("choices") or ():
             said = choice.get("delta") or choice.get("message") or {}
             reading.parts[choice.get("index")].append(said.get("content") or "")
-            reading.thought_chars += len(said.get("reasoning_content") or said.get("reasoning") or "")
+            reading.think(choice.get("index"), said.get("reasoning_content") or said.get("reasoning"))
             for index, call in enumerate(said.get("tool_calls") or ()):
                 function, key = call.get("function") or {}, (choice.get("index"), call.get("index", index))
                 if function.get("name"):
@@ -211,6 +221,9 @@ def _responses(events: Iterator[Any], reading: Reading) -> None:
             reading.parts.pop("so far", None)
             reading.begin(index, item)
             reading.parts[index].append(item.get("arguments") or item.get("input") or "")
+            if item.get("type") == "reasoning":
+                for number, block in enumerate(item.get("summary") or ()):
+                    reading.thoughts[index, number] = [str(block.get("text", ""))]
             for block in item.get("content") or ():
                 reading.begin(index, block)
 

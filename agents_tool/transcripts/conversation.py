@@ -56,17 +56,18 @@ class _Conversation:
             self._add((turn for turn in asked if turn.call not in self._answered), record)
         self._failed_prompt = prompt if "code" in record else None
         reply = of_reply(await self._text(record, "response"), record.get("meta") or {})
+        reply.thinking = reply.thinking or await self._text(record, "thinking")
         reply.model, reply.error = record["model"], record.get("code")
         self._replies[record["offset"]] = self._by_reservation[record["reservation"]] = reply
         self._add([reply], record)
 
     def _without_echo(self, asked: list[Turn], reply: Turn | None) -> list[Turn]:
-        """A host sends a reply back in its next request, with the thinking and the ids that the proxy's text lacks."""
+        """A host sends a reply back in its next request, with the ids of its calls, which the proxy's text lacks."""
         at = next((at for at, turn in enumerate(asked) if turn.role != "system"), None)
         if reply is None or at is None or asked[at].role != "assistant":
             return asked
         echo = asked.pop(at)
-        reply.text, reply.tool_calls, reply.thinking = echo.text, echo.tool_calls, echo.thinking
+        reply.text, reply.tool_calls, reply.thinking = echo.text, echo.tool_calls, echo.thinking or reply.thinking
         self._note_tools(reply)
         return asked
 
@@ -93,4 +94,5 @@ class _Conversation:
         self._tools.update((call.id, call.name) for call in turn.tool_calls if call.id)
 
     async def _text(self, record: Record, field: str) -> str:
-        return str(record[field]) if field in record else await self._client.artifact_get(record[f"{field}_ref"])
+        ref = record.get(f"{field}_ref")
+        return await self._client.artifact_get(ref) if ref else str(record.get(field, ""))

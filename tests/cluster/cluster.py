@@ -67,7 +67,7 @@ class _Broker(_Program):
         urls = ",".join(f"nats://{LOOPBACK}:{gate.port}" for gate in gates.values())
         command = [*AGENTS_TOOL, "serve", "--nats-url", urls, "--port", str(port)]
         super().__init__(command, home.path / "output.log", {"FELIX_HOME": str(home.path)})
-        self._port = port
+        self.port = port
         self._gates = gates
 
     @property
@@ -115,7 +115,7 @@ class _Broker(_Program):
         return any(data in gate.latest for gate in self._gates.values())
 
     def _get(self, path):
-        with closing(http.client.HTTPConnection(LOOPBACK, self._port, timeout=5)) as connection, suppress(OSError):
+        with closing(http.client.HTTPConnection(LOOPBACK, self.port, timeout=5)) as connection, suppress(OSError):
             connection.request("GET", path)
             response = connection.getresponse()
             return response.read().decode() if response.status == 200 else None

@@ -52,6 +52,7 @@ ROWS = {
     "lease_take": (MEMBERS, AGENT, {"keys": "a"}),
     "leave": (EVERYONE, AGENT, {}),
     "log_read": (READERS, AGENT, {}),
+    "need_list": (READERS, AGENT, {}),
     "message_asked": (EVERYONE, AGENT, {}),
     "message_mark_read": (EVERYONE, AGENT, {}),
     "message_read": (EVERYONE, AGENT, {}),

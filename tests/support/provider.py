@@ -23,6 +23,8 @@ class Reply:
     """What it reports, in the API's own shape, in place of those two counts."""
     fields: dict = field(default_factory=dict)
     """Further fields of the reply, such as `service_tier`."""
+    thinking: str = ""
+    """Anthropic's thinking block, the Responses API's summary of its reasoning, or Chat's `reasoning_content`."""
     word_by_word: bool = False
     """Chat Completions then streams the text in as many chunks."""
 

@@ -61,6 +61,8 @@ class Messages(Format):
 
     def whole(self, request, reply):
         content = [{"type": "text", "text": reply.text}] if reply.text or not reply.calls else []
+        if reply.thinking:
+            content.insert(0, {"type": "thinking", "thinking": reply.thinking, "signature": "c2lnbmVk"})
         for tool, arguments in reply.calls:
             with suppress(TypeError, ValueError):
                 arguments = json.loads(arguments)
@@ -88,10 +90,15 @@ class Messages(Format):
         for index, block in enumerate(whole["content"]):
             if block["type"] == "text":
                 empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
+            elif block["type"] == "thinking":
+                empty, delta = {"thinking": "", "signature": ""}, {"type": "thinking_delta", "thinking": reply.thinking}
             else:
                 empty, delta = {"input": {}}, {"type": "input_json_delta", "partial_json": _raw(block["input"])}
             yield {"type": "content_block_start", "index": index, "content_block": block | empty}
             yield {"type": "content_block_delta", "index": index, "delta": delta}
+            if block["type"] == "thinking":
+                signed = {"type": "signature_delta", "signature": block["signature"]}
+                yield {"type": "content_block_delta", "index": index, "delta": signed}
             yield {"type": "content_block_stop", "index": index}
         yield {"type": "message_delta", "delta": {"stop_reason": whole["stop_reason"]}, "usage": usage}
         yield {"type": "message_stop"}
@@ -111,6 +118,7 @@ class Chat(Format):
 
     def whole(self, request, reply):
         message = {"role": "assistant", "content": reply.text or (None if reply.calls else "")}
+        message |= {"reasoning_content": reply.thinking} if reply.thinking else {}
         if reply.calls:
             functions = [{"name": tool, "arguments": _raw(arguments)} for tool, arguments in reply.calls]
             message["tool_calls"] = [{"id": _id("call"), "type": "function", "function": each} for each in functions]
@@ -170,6 +178,9 @@ class Responses(Format):
 
     def whole(self, request, reply):
         output = []
+        if reply.thinking:
+            summary = [{"type": "summary_text", "text": reply.thinking}]
+            output.append({"type": "reasoning", "id": _id("rs"), "summary": summary, "encrypted_content": "c2VhbGVk"})
         if reply.text or not reply.calls:
             content = [{"type": "output_text", "text": reply.text, "annotations": []}]
             output.append({"type": "message", "id": _id("msg"), "role": "assistant", "content": content})
@@ -200,6 +211,11 @@ class Responses(Format):
             if item["type"] == "message":
                 yield {"type": "response.output_item.added", **at, "item": item | {"content": []}}
                 yield {"type": "response.output_text.delta", **at, "content_index": 0, "delta": reply.text}
+            elif item["type"] == "reasoning":
+                part, at = {"type": "summary_text", "text": ""}, at | {"summary_index": 0}
+                yield {"type": "response.output_item.added", **at, "item": item | {"summary": []}}
+                yield {"type": "response.reasoning_summary_part.added", **at, "part": part}
+                yield {"type": "response.reasoning_summary_text.delta", **at, "delta": reply.thinking}
             else:
                 yield {"type": "response.output_item.added", **at, "item": item | {"arguments": ""}}
                 yield {"type": "response.function_call_arguments.delta", **at, "delta": item["arguments"]}

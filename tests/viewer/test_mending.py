@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from tests.viewer.test_page import catches_up, go_to, open_tab, operator_url, shows
+from tests.viewer.pages import catches_up, go_to, open_tab, operator_url, shows
 
 
 async def test_a_task_is_shown_with_the_edits_up_to_the_playhead(run, page_for):

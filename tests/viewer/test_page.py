@@ -11,6 +11,7 @@ from playwright.async_api import expect
 from agents_tool.viewing import viewer_url
 from felix_viewer.outline import PAGE_RECORDS
 from tests.support.stack import AGENTS_TOOL
+from tests.viewer.pages import catches_up, go_to, open_tab, operator_url, shows
 
 
 @pytest.fixture(scope="module")
@@ -34,28 +35,6 @@ class Demo:
 @pytest.fixture(scope="module")
 def demo(stack, code):
     return Demo(stack, code)
-
-
-async def shows(page, offset):
-    await expect(page.locator("html")).to_have_attribute("data-offset", str(offset))
-
-
-async def catches_up(page, run):
-    await shows(page, (await run.records())[-1]["offset"])
-
-
-async def go_to(page, text):
-    await page.get_by_label("Go to an offset or a time").fill(str(text))
-    await page.keyboard.press("Enter")
-
-
-async def open_tab(page, name):
-    await page.get_by_role("tab", name=name).click()
-    return page.get_by_role("tabpanel", name=name)
-
-
-async def operator_url(run):
-    return viewer_url(await run.admin.operator_token(run.name))
 
 
 async def test_the_demo_can_be_followed_live_to_its_end(stack, code, page_for):

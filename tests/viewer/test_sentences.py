@@ -20,7 +20,7 @@ SAMPLES = {
     **dict.fromkeys(["goal", "title", "note", "reason", "result", "answer", "value", "body"], " two\n🐈lines " * 30),
     **dict.fromkeys(["attempt", "attempts", "version", "approval", "max_agents", "count", "bytes", "reply_to"], 1_234),
     **dict.fromkeys(["microusd", "tokens", "input_tokens", "output_tokens", "through", "waited_ms"], 1_000_050),
-    **dict.fromkeys(["redo_of", "old", "new", "assignee", "priority", "body_ref"], "word"),
+    **dict.fromkeys(["redo_of", "old", "new", "assignee", "priority", "body_ref", "taken_from"], "word"),
     "keys": list("abcdefg"),
     "after": ["a"],
     "held": "**",
@@ -101,7 +101,9 @@ def test_both_give_the_same_words_for_every_variant(monkeypatch):
 
 def test_both_round_a_wait_alike():
     waits = [0, 999, 1_000, 1_049, 1_050, 1_150, 59_949, 59_999, 60_000, 89_999, 90_000, 3_569_999, 3_780_000, 10**9]
+    failed = STAMP | {"kind": "task_failed", "agent": "w1", "task": "a", "attempt": 1}
     assert_the_same_words([STAMP | {"kind": "task_extended", "task": "a", "deadline_ms": ms} for ms in waits])
+    assert_the_same_words([failed | {"retry_ms": ms} for ms in waits])
 
 
 def test_the_page_emphasises_names_and_shows_titles_and_quotes_but_no_json():

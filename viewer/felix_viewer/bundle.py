@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from felix_broker.core.sentences import MARKS, SENTENCES
+from felix_viewer import search
 
 _ROOT = Path(__file__).parent.resolve()
 _STYLESHEET = re.compile(r'<link rel="stylesheet" href="([^"]+)">')
@@ -49,7 +50,7 @@ def _template() -> str:
     def script(tag: re.Match[str]) -> str:
         modules: dict[str, str] = {}
         entry = _gather(_ROOT / tag[1], modules)
-        table = inert_json({"sentences": SENTENCES, "marks": MARKS})
+        table = inert_json({"sentences": SENTENCES, "marks": MARKS, "search": search.RULES})
         return (
             f'<script type="application/json" id="sentences">{table}</script>\n'
             f'<script type="importmap" {_NO_NONCE}>{inert_json({"imports": modules})}</script>\n'

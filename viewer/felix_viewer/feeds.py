@@ -5,12 +5,13 @@ import json
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import aclosing, contextmanager
-from typing import Any
+from contextlib import aclosing, contextmanager, suppress
 
 from felix_broker.core import limits
+from felix_broker.core.artifacts import find_artifact
 from felix_broker.core.errors import Refused
 from felix_broker.core.rules import Record
+from felix_broker.store.artifacts import Artifacts
 from felix_broker.store.commits import DamagedLog
 from felix_broker.store.log import RunLog
 from felix_broker.store.streams import RunAddress
@@ -24,6 +25,8 @@ _FRAMES_KEPT = 8
 _TURN_S = 0.01
 _RETRY_S = 0.25
 _LINGER_S = 300
+_LOOK_S = 2
+_LOOK_LASTS_S = 0.5
 
 log = logging.getLogger(__name__)
 to_json = json.JSONEncoder(separators=(",", ":")).encode
@@ -40,6 +43,9 @@ class Feed:
         self._failure: Refused | None = None
         self._news = asyncio.Event()
         self._resting = False
+        self._artifacts = Artifacts(link, run)
+        self._look: asyncio.Task[bool] | None = None
+        self._looked = 0.0
         self._frames: dict[int, tuple[int, str]] = {}
 
     @property
@@ -76,17 +82,27 @@ class Feed:
                 break
         return records
 
-    async def search(self, text: str, start: int, *, hits: int, for_s: float) -> dict[str, Any]:
-        """Looks back from `start` for records that hold a text, in any case. `next` says where to go on, or is 0."""
-        wanted, found, ends = _searchable(text)[1:-1], list[int](), time.monotonic() + for_s
-        while start > 0 and len(found) < hits and time.monotonic() < ends:
-            commit = await self.log.commit_at(start)
-            for record in reversed(commit.records[: start - commit.first + 1]):
-                if len(found) < hits:
-                    found += [start] if wanted in _searchable(record) else []
-                    start -= 1
-            await asyncio.sleep(0)
-        return {"offsets": found, "next": start}
+    async def artifact(self, ref: str) -> str:
+        """Straight from the store, so that reading a long conversation takes nothing from the viewer's rate."""
+        try:
+            return (await self._artifacts.read(ref, find_artifact(self.snapshots.state, ref).bytes)).decode()
+        except DamagedLog as damage:
+            raise Refused("not_found", str(damage)) from None
+
+    async def keeps_up(self) -> bool:
+        """Whether NATS answers, and all that it held a moment ago has been read or is being. Viewers share one look."""
+        if self._look is None or (self._look.done() and time.monotonic() > self._looked + _LOOK_LASTS_S):
+            self._look, self._looked = asyncio.create_task(self._take_a_look()), time.monotonic()
+        return await asyncio.shield(self._look)
+
+    async def _take_a_look(self) -> bool:
+        with suppress(*OUTAGES, DamagedLog):
+            async with asyncio.timeout(_LOOK_S):
+                before, stored = self.log.end.sequence, await self.log.commit_count()
+                if before < stored and self.log.end.sequence == before:
+                    await self._news.wait()
+                return True
+        return False
 
     async def _read(self) -> None:
         while self._failure is None:
@@ -122,22 +138,18 @@ class Feed:
             asyncio.get_running_loop().call_later(_ANNOUNCE_S, self._announce)
 
 
-def _searchable(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).lower()
-
-
 class Feeds:
     """A feed outlives its last viewer for a while, since a reload would otherwise read the whole log again."""
 
     def __init__(self, link: Link) -> None:
-        self._link = link
+        self.link = link
         self._feeds: dict[RunAddress, Feed] = {}
 
     @contextmanager
     def of(self, run: RunAddress) -> Iterator[Feed]:
         feed = self._feeds.get(run)
         if feed is None or feed.reading.done():
-            feed = self._feeds[run] = Feed(self._link, run)
+            feed = self._feeds[run] = Feed(self.link, run)
         if feed.farewell is not None:
             feed.farewell.cancel()
         feed.users += 1

@@ -1,21 +1,21 @@
-"""The requests that a socket takes once it is on a run, and their answers. `docs/reference/gateway.md` lists them."""
+"""The requests that a socket takes about a run, and their answers. `docs/reference/gateway.md` lists them."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator
 
 from felix_broker.core import limits
 from felix_broker.core.commands import Command, Count, Line, Ref
 from felix_broker.core.errors import Refused
 from felix_viewer.feeds import FRAME_BYTES, to_json
 from felix_viewer.outline import PAGE_RECORDS
+from felix_viewer.search import search
 from felix_viewer.viewing import Viewing
+from felix_viewer.visits import Visits
 
 Offset = Annotated[Count, Field(ge=1)]
-
-_SEARCH_HITS = 100
-_SEARCH_S = 0.5
+RunName = Annotated[str, Field(max_length=limits.NAME_CHARS)]
 
 
 class Frame(Command):
@@ -24,7 +24,9 @@ class Frame(Command):
     op: Annotated[str, Field(max_length=limits.NAME_CHARS)]
     id: int | Annotated[str, Field(max_length=limits.NAME_CHARS)] | None = None
     token: str | None = None
-    run: Annotated[str, Field(max_length=limits.NAME_CHARS)] | None = None
+    run: RunName | None = None
+    run_id: RunName | None = None
+    pulse: bool = False
 
     def needs(self, end: int) -> int:
         """How much of a log that ends at `end` must have been read for an answer."""
@@ -58,15 +60,29 @@ class Time(Frame):
 
 class Search(From):
     text: Line
+    to: Offset = 1
 
 
-class GetArtifact(Frame):
+class Anywhere(Frame):
+    """With `in` it is for that run, whichever the connection is on."""
+
+    elsewhere: Annotated[RunName | None, Field(alias="in")] = None
+
+
+class GetArtifact(Anywhere):
     ref: Ref
 
 
-class Send(Frame):
+class Send(Anywhere):
     command: Annotated[str, Field(pattern=r"^[a-z_]{1,48}$")]
     arguments: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("command")
+    @classmethod
+    def _carries_no_bytes(cls, command: str) -> str:
+        if command.startswith("artifact_"):
+            raise ValueError("artifacts travel as bytes, which a frame cannot carry. Use the artifact op")
+        return command
 
 
 def _fields(**fields: Any) -> str:
@@ -75,7 +91,8 @@ def _fields(**fields: Any) -> str:
 
 
 async def _open(viewing: Viewing, frame: Frame) -> str:
-    return _fields(name=viewing.client.name, actions=viewing.actions, offset=viewing.feed.head)
+    about = {"run": viewing.client.identity.run, "run_id": viewing.client.identity.run_id}
+    return _fields(name=viewing.client.name, actions=viewing.actions, offset=viewing.feed.head, **about)
 
 
 async def _range(viewing: Viewing, frame: Range) -> str:
@@ -100,22 +117,29 @@ async def _snapshot(viewing: Viewing, frame: At) -> str:
 
 async def _outline(viewing: Viewing, frame: From) -> str:
     page = viewing.feed.snapshots.outline.page(max(frame.start, 1))
-    return _fields(**page, end=max(viewing.feed.head, viewing.admitted_at))
+    return _fields(**page, end=max(viewing.feed.head, viewing.admitted_at), run_id=viewing.client.identity.run_id)
 
 
 async def _search(viewing: Viewing, frame: Search) -> str:
     start = min(frame.start, viewing.feed.head) if "start" in frame.model_fields_set else viewing.feed.head
-    return _fields(**await viewing.feed.search(frame.text, start, hits=_SEARCH_HITS, for_s=_SEARCH_S))
+    return _fields(**await search(viewing.feed, frame.text, start, frame.to))
 
 
 async def _artifact(viewing: Viewing, frame: GetArtifact) -> str:
-    return _fields(text=await viewing.client.artifact_get(frame.ref))
+    # One that was stored a moment ago may be ahead of the feed.
+    known = frame.ref in viewing.feed.snapshots.state.artifacts
+    return _fields(text=await (viewing.feed.artifact if known else viewing.client.artifact_get)(frame.ref))
 
 
 async def _command(viewing: Viewing, frame: Send) -> str:
-    if frame.command.startswith("artifact_"):
-        raise Refused("invalid", "command: artifacts travel as bytes, which a frame cannot carry. Use the artifact op.")
     return _fields(answer=await viewing.client.call(frame.command, **frame.arguments))
+
+
+async def answer_elsewhere(visits: Visits, run: str, frame: Anywhere) -> str:
+    if isinstance(frame, GetArtifact):
+        return _fields(text=await visits.artifact(run, frame.ref))
+    assert isinstance(frame, Send)
+    return _fields(answer=await visits.command(run, frame.command, frame.arguments))
 
 
 REQUESTS: dict[str, tuple[type[Frame], Callable[[Viewing, Any], Awaitable[str]]]] = {

@@ -8,6 +8,7 @@ from __future__ import annotations
 import base64
 import bisect
 from array import array
+from operator import itemgetter
 from typing import Any
 
 from felix_broker.core.rules import Record
@@ -18,6 +19,7 @@ PAGE_RECORDS = 10_000
 _PAGE_DEPENDENCIES = 200_000
 _TITLE_CHARS = 80
 _EDITED = ("offset", "task", "title", "queue", "after", "old", "new")
+_SETTLED = itemgetter("reservation", "microusd", "tokens", "estimate")
 
 
 class _Names:
@@ -48,7 +50,7 @@ class Outline:
             "subject": array("I"),
             "time": array("d"),
         }
-        self._settlements: list[tuple[int, int, int, bool]] = []
+        self._settlements: list[tuple[int, int, int, int, bool]] = []
         self._edits = _Names()
 
     def add(self, records: list[Record]) -> None:
@@ -64,7 +66,7 @@ class Outline:
             else:
                 subject = tasks.numbers.get(record.get("task", ""), 0)
                 if kind == "spend_settled":
-                    self._settlements.append((offset, record["reservation"], record["microusd"], record["estimate"]))
+                    self._settlements.append((offset, *_SETTLED(record)))
                 elif kind in ("task_updated", "task_relinked"):
                     edit = {name: record[name] for name in _EDITED if name in record}
                     edit |= {"title": edit["title"][:_TITLE_CHARS]} if "title" in edit else {}

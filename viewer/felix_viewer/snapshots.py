@@ -66,8 +66,10 @@ class Snapshots:
             ],
             "approvals": [[each.id, each.decided] for each in state.approvals.values()],
             "questions": [
-                {"id": key, "sender": state.senders[key], "to": each.to} for key, each in state.questions.items()
+                {"id": key, "sender": state.senders[key], "to": each.to, "awaited": key in state.awaited["question"]}
+                for key, each in state.questions.items()
             ],
+            "shortfalls": [{"scope": scope, **each._asdict()} for scope, each in state.exhausted.items()],
         }
 
     def _fold(self, records: list[Record]) -> None:

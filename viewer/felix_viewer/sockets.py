@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import json
 import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any
 
 from prometheus_client import Counter, Gauge
@@ -12,14 +14,17 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from felix_broker.core.commands import parse
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import suggest
+from felix_broker.core.runs import describe_run
 from felix_broker.store.commits import DamagedLog
 from felix_broker.wire.link import OUTAGES
 from felix_broker.wire.tokens import expiry_refusal
 from felix_viewer.feeds import to_json
-from felix_viewer.frames import REQUESTS, Frame, From
-from felix_viewer.viewing import Backend, Viewing, Visitor, begin_viewing, list_runs
+from felix_viewer.frames import REQUESTS, Anywhere, Frame, From, answer_elsewhere
+from felix_viewer.viewing import Backend, Viewing, begin_viewing
+from felix_viewer.visits import Visits
 
 SLOW_AFTER_S = 10
+PULSE_S = 1
 _SILENT_STRANGER_S = 10
 _REQUESTS_AT_ONCE = 4
 _POLICY_VIOLATION, _TRY_AGAIN_LATER = 1008, 1013
@@ -40,7 +45,7 @@ class Socket:
         self._tasks = asyncio.TaskGroup()
         self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._presented: str | None = None
-        self._visitor: Visitor | None = None
+        self._visits: Visits | None = None
         self._viewing: Viewing | None = None
         self._subscription: asyncio.Task[None] | None = None
 
@@ -68,7 +73,7 @@ class Socket:
                     raise Refused("invalid", f"There is no op {frame.op!r}.{suggest(frame.op, REQUESTS)}")
                 frame = parse(From if frame.op == "subscribe" else REQUESTS.get(frame.op, (Frame,))[0], given)
             except Refused as refusal:
-                if self._visitor is None:
+                if self._visits is None:
                     raise
                 await self._send(_error(refusal, given.get("id") if isinstance(given, dict) else None))
                 continue
@@ -76,7 +81,7 @@ class Socket:
 
     async def _receive(self) -> Any:
         try:
-            async with asyncio.timeout(_SILENT_STRANGER_S if self._visitor is None else None):
+            async with asyncio.timeout(_SILENT_STRANGER_S if self._visits is None else None):
                 message = await self._websocket.receive()
         except TimeoutError:
             raise Refused("denied", "No token was sent.") from None
@@ -88,12 +93,15 @@ class Socket:
             raise Refused("invalid", "A frame must be one JSON object.") from None
 
     async def _dispatch(self, frame: Frame) -> None:
-        token = (await self._admit(frame.token)).token
+        visits = await self._admit(frame)
         if frame.op == "runs":
-            runs = await list_runs(self._backend, token)
-            return await self._send(to_json({"op": "runs", "id": frame.id, "runs": runs}))
+            return await self._begin(partial(self._list_runs, visits, frame))
+        if isinstance(frame, Anywhere) and frame.elsewhere:
+            return await self._begin(
+                partial(self._reply, frame, partial(answer_elsewhere, visits, frame.elsewhere, frame))
+            )
         if self._viewing is None:
-            self._viewing = await begin_viewing(self._backend, self._parts, token, frame.run)
+            self._viewing = await begin_viewing(self._backend.feeds, visits, self._parts, frame.run, frame.run_id)
         elif frame.run is not None and frame.run.lower() != self._viewing.client.identity.run:
             raise Refused("denied", "A connection stays with its first run. Open another.")
         if isinstance(frame, From) and frame.op == "subscribe":
@@ -101,20 +109,41 @@ class Socket:
                 self._subscription.cancel()
             self._subscription = self._tasks.create_task(self._stream(self._viewing, max(frame.start, 1)))
         else:
-            await self._turns.acquire()
-            self._tasks.create_task(self._answer(self._viewing, frame)).add_done_callback(
-                lambda _: self._turns.release()
-            )
+            await self._begin(partial(self._answer, self._viewing, frame))
         return None
 
-    async def _admit(self, token: str | None) -> Visitor:
-        if self._visitor is None:
-            self._presented, self._visitor = token, await self._backend.authenticate([token or ""])
-            if self._visitor.expires_at_s is not None:
-                self._tasks.create_task(_expire(self._visitor.expires_at_s))
-        elif token not in (None, self._presented):
+    async def _begin(self, request: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        await self._turns.acquire()
+        self._tasks.create_task(request()).add_done_callback(lambda _: self._turns.release())
+
+    async def _admit(self, frame: Frame) -> Visits:
+        if self._visits is None:
+            visitor = await self._backend.authenticate([frame.token or ""])
+            self._presented, self._visits = frame.token, Visits(visitor.token, self._backend.nats_url, self._parts)
+            if visitor.expires_at_s is not None:
+                self._tasks.create_task(_expire(visitor.expires_at_s))
+            if frame.pulse:
+                self._tasks.create_task(self._pulse())
+        elif frame.token not in (None, self._presented):
             raise Refused("denied", "A connection stays with its first token. Open another.")
-        return self._visitor
+        return self._visits
+
+    async def _pulse(self) -> None:
+        """An open socket proves nothing: this process or NATS may be frozen, or the way to the page be cut."""
+        while True:
+            if await self._viewing.feed.keeps_up() if self._viewing else self._backend.feeds.link.connected:
+                await self._send('{"op":"pulse"}')
+            await asyncio.sleep(PULSE_S)
+
+    async def _list_runs(self, visits: Visits, frame: Frame) -> None:
+        runs: Sequence[object]
+        if (viewing := self._viewing) and visits.identity.kind != "admin":
+            await viewing.feed.reach(viewing.admitted_at)
+            viewing.check()
+            runs = [describe_run(viewing.feed.snapshots.state)]
+        else:
+            runs = await visits.runs()
+        await self._send(to_json({"op": "runs", "id": frame.id, "runs": runs}))
 
     async def _stream(self, viewing: Viewing, cursor: int) -> None:
         """Replay and tail are one loop over one cursor, so there is no seam at which to miss or repeat a record."""
@@ -137,14 +166,17 @@ class Socket:
 
     async def _answer(self, viewing: Viewing, frame: Frame) -> None:
         await viewing.feed.reach(frame.needs(viewing.admitted_at))
+        viewing.check()
+        await self._reply(frame, partial(REQUESTS[frame.op][1], viewing, frame))
+
+    async def _reply(self, frame: Frame, fields: Callable[[], Awaitable[str]]) -> None:
         try:
-            viewing.check()
-            fields = await REQUESTS[frame.op][1](viewing, frame)
             # The op says "answer", since the subscription's own frames are the ones called "records".
-            answer = f'{{"op":"answer","id":{to_json(frame.id)},{fields}}}'
+            answer = f'{{"op":"answer","id":{to_json(frame.id)},{await fields()}}}'
         except Refused as refusal:
             answer = _error(refusal, frame.id)
-        viewing.check()
+        if self._viewing is not None:
+            self._viewing.check()
         await self._send(answer)
 
     async def _send(self, text: str) -> None:

@@ -1,19 +1,15 @@
 """Who is on a socket, and whether they may still look. The broker decides; the viewer only asks as them."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Protocol
 
-from felix_broker.client.admin import connect_admin
-from felix_broker.client.agent import Agent, connect
-from felix_broker.client.dicts import RunSummary
+from felix_broker.client.agent import Agent
 from felix_broker.core.errors import Refused
 from felix_broker.store.streams import RunAddress
-from felix_broker.wire.tokens import read_token
 from felix_viewer.feeds import Feed, Feeds
-
-_PATIENCE_S = 10
+from felix_viewer.visits import Visits
 
 
 class Visitor(Protocol):
@@ -56,26 +52,14 @@ class Viewing:
             raise Refused("denied", "This token was revoked, or may no longer read the log. Ask for a new one.")
 
 
-async def begin_viewing(backend: Backend, parts: AsyncExitStack, token: str, run: str | None) -> Viewing:
-    identity = read_token(token)
-    if identity.kind == "admin":
-        if run is None:
-            raise Refused("invalid", "run: an admin token belongs to no run, so name one.")
-        async with connect_admin(token, url=backend.nats_url, patience_s=_PATIENCE_S) as admin:
-            token = await admin.operator_token(run)
-        identity = read_token(token)
-    elif run is not None and run.lower() != identity.run:
-        raise Refused("denied", f"This token is for run {identity.run}, not for {run!r}.")
+async def begin_viewing(
+    feeds: Feeds, visits: Visits, parts: AsyncExitStack, run: str | None, run_id: str | None
+) -> Viewing:
+    """`run_id` is that of the run which had this name when the viewer last looked."""
+    client = await visits.enter(run, parts)
+    identity = client.identity
     assert identity.run_id is not None
-    client = await parts.enter_async_context(connect(token, join=False, url=backend.nats_url, patience_s=_PATIENCE_S))
+    if run_id not in (None, identity.run_id):
+        raise Refused("conflict", f"The run that this was showing was deleted. Another is now called {identity.run}.")
     offset = (await client.call("log_read", limit=1))["offset"]
-    feed = parts.enter_context(backend.feeds.of(RunAddress(identity.tenant, identity.run_id)))
-    return Viewing(client, feed, offset)
-
-
-async def list_runs(backend: Backend, token: str) -> Sequence[RunSummary]:
-    if read_token(token).kind == "admin":
-        async with connect_admin(token, url=backend.nats_url, patience_s=_PATIENCE_S) as admin:
-            return await admin.run_list()
-    async with connect(token, join=False, url=backend.nats_url, patience_s=_PATIENCE_S) as client:
-        return [await client.run_show()]
+    return Viewing(client, parts.enter_context(feeds.of(RunAddress(identity.tenant, identity.run_id))), offset)

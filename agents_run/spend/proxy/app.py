@@ -93,7 +93,7 @@ async def _log(account: Account, reservation: Reservation, call: Bounded, relay:
     calls = {"tool_calls": reading.call_lines[:_CALLS_NOTED]} if reading.calls else {}
     # A caller may hang up as soon as it has the last event, which aborts nothing.
     code = "provider_error" if reading.failed else None if reading.counted else relay.code
-    facts = charge(call, delivery, reading) | {"meta": {**meta, **calls}, "code": code}
+    facts = charge(call, delivery, reading) | {"meta": {**meta, **calls}, "code": code, "thinking": reading.thinking}
     response = reading.text if delivery.billable else delivery.content.decode(errors="replace")
     try:
         async with account.logging:

@@ -20,12 +20,14 @@ class RuntimeMethods(Connection):
         *,
         prompt: str,
         response: str,
+        thinking: str = "",
         claim: Claim | None = None,
         **facts: Unpack[typed.ModelCallFacts],
     ) -> typed.LoggedCall:
         """Logs a call and settles its reservation."""
         texts = await text_argument(self._channel, "prompt", prompt)
         texts |= await text_argument(self._channel, "response", response)
+        texts |= await text_argument(self._channel, "thinking", thinking) if thinking else {}
         return await self._ask("model_call_log", reservation=reservation, model=model, **_under(claim) | texts | facts)
 
     async def tool_call_log(

@@ -14,7 +14,7 @@ from felix_broker.core.globs import OutOfSteps, Steps
 from felix_broker.core.lease_conflicts import allowance, blocker_of_task, overlapping, superseded
 from felix_broker.core.lifecycle import CLAIMABLE, find_task
 from felix_broker.core.names import PRIORITIES
-from felix_broker.core.records import LeaseTaken, LogRecord
+from felix_broker.core.records import LeaseTaken, LogRecord, TaskClaimed
 from felix_broker.core.rules import Answer, Decision, Turn, Wait, decides, present
 from felix_broker.core.state import Task
 from felix_broker.core.task_reads import as_it_stands, describe_dependency, why, why_passed_over
@@ -144,7 +144,11 @@ def _grant(turn: Turn, tasks: list[Task]) -> Decision:
     for task in tasks:
         fence = state.offset + len(records) + 1
         attempt, due = task.used + 1, turn.now_ms + task.timeout_ms
-        records.append({"kind": "task_claimed", "task": task.id, "attempt": attempt, "deadline_ms": due})
+        claimed: TaskClaimed = {"kind": "task_claimed", "task": task.id, "attempt": attempt, "deadline_ms": due}
+        # Only a lapse leaves the fence standing.
+        if task.fence and task.holder and task.holder != turn.agent.name:
+            claimed["taken_from"] = task.holder
+        records.append(claimed)
         claim = {"task": task.id, "attempt": attempt, "deadline_ms": due, "fence": fence, **as_it_stands(task)}
         if task.leases:
             records.append(_lease(turn, task))

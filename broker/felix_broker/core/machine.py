@@ -19,6 +19,7 @@ from felix_broker.core import (
     leases,
     limits,
     mending,
+    needs,
     refusals,
     runs,
     sessions,
@@ -33,7 +34,7 @@ from felix_broker.core.rules import FOLDS, FOLLOW_UPS, RULES, TICKS, Decision, R
 from felix_broker.core.state import Agent, State
 
 # Importing a concern registers its rules and folds. The others come in through these.
-CONCERNS = (approvals, board, dispatch, grants, invites, mending, runs, sessions, steps, tasks)
+CONCERNS = (approvals, board, dispatch, grants, invites, mending, needs, runs, sessions, steps, tasks)
 
 
 @dataclass(slots=True)

@@ -22,16 +22,23 @@ def spoken(amount: int, unit: str) -> str:
     return dollars(amount) if unit == "microusd" else f"{amount:,} tokens"
 
 
-def raise_arguments(budget: Mapping[str, Any], needs: Mapping[str, int]) -> list[str]:
-    """Those of `agents-tool budget set RUN` that make ample room for `needs`, or none if it fits already."""
-    amounts = []
+def raised_limits(budget: Mapping[str, Any], needs: Mapping[str, int]) -> dict[str, int]:
+    """For each unit in which `needs` does not fit, a limit that makes ample room. Money is in whole cents."""
+    raised = {}
     for unit, least in _LEAST_RAISE.items():
         limit, needed = budget[f"limit_{unit}"], needs.get(unit, 0)
         used = budget[f"spent_{unit}"] + budget[f"reserved_{unit}"]
         if limit is not None and used + needed > limit:
-            raised = max(2 * limit, used + 2 * needed, least)
-            whole_cents = dollars(raised + -raised % 10_000)[1:].replace(",", "")
-            amounts += ["--tokens", str(raised)] if unit == "tokens" else [whole_cents]
+            amount = max(2 * limit, used + 2 * needed, least)
+            raised[unit] = amount if unit == "tokens" else amount + -amount % 10_000
+    return raised
+
+
+def raise_arguments(budget: Mapping[str, Any], needs: Mapping[str, int]) -> list[str]:
+    """Those of `agents-tool budget set RUN` that make ample room for `needs`, or none if it fits already."""
+    amounts = []
+    for unit, amount in raised_limits(budget, needs).items():
+        amounts += ["--tokens", str(amount)] if unit == "tokens" else [dollars(amount)[1:].replace(",", "")]
     kind, _, name = budget["scope"].partition("/")
     return amounts and amounts + [f"--{kind}", name] * bool(name)
 

@@ -103,6 +103,13 @@ class ResponseText(TypedDict, total=False):
     response_preview: Preview
 
 
+class ThinkingText(TypedDict, total=False):
+    thinking: Text
+    thinking_ref: Ref
+    thinking_bytes: Size
+    thinking_preview: Preview
+
+
 class ArgumentsText(TypedDict, total=False):
     arguments: Text
     arguments_ref: Ref
@@ -230,6 +237,7 @@ class TaskClaimed(_ByAgent):
     task: Key
     attempt: Count
     deadline_ms: Count
+    taken_from: NotRequired[Name]
 
 
 class TaskExtended(_OnTask):
@@ -384,7 +392,7 @@ class OnCall(_ByAgent):
     meta: NotRequired[dict[str, Any]]
 
 
-class ModelCall(OnCall, PromptText, ResponseText):
+class ModelCall(OnCall, PromptText, ResponseText, ThinkingText):
     kind: Literal["model_call"]
     model: Line
     reservation: Count

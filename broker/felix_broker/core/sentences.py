@@ -11,6 +11,7 @@ MARKS = {
     "message_sent": {"posing_as": "message_posed"},
     "tool_call": {"code=permission_denied": "tool_denied"},
     "spend_settled": {"estimate": "spend_estimated"},
+    "refused": {"code=budget_exhausted": "over_limit", "code=rate_limited": "over_limit"},
 }
 """Trouble that shares its kind with ordinary records goes by a name of its own, with its own tone and sentence."""
 
@@ -46,6 +47,16 @@ _AIMS = {
     "message_send": "write to",
     "sandbox_connect": "connect to",
     "backlog_change": "change",
+    "agent_add": "add the agent",
+    "agent_rotate": "get a new token for",
+    "agent_revoke": "revoke",
+    "grant_add": "grant",
+    "grant_remove": "take away the grant",
+    "approval_decide": "decide request",
+}
+_REFUSED: Part = {
+    "count": "{by} was refused {count:count more time}",
+    "": "{by} was refused {command}: {message:text}",
 }
 
 # Each begins with its tone.
@@ -78,8 +89,9 @@ SENTENCES: dict[str, tuple[Part, ...]] = {
     "task_stuck": ("notice", "{task} is stuck behind {on}"),
     "task_unstuck": ("quiet", "{task} is no longer stuck"),
     "task_unfunded": ("trouble", "{task} waits for its own budget to be raised"),
-    "task_claimed": ("work", "{by} claimed {task}", {"attempt=1": "", "": " for attempt {attempt:text}"}),
-    "task_extended": ("quiet", "{by} needs up to {deadline_ms:wait} more for {task}{note:quote}"),
+    "task_claimed": ("work", "{by} claimed {task}", {"attempt=1": "", "": " for attempt {attempt:text}"},
+        {"taken_from": ", taking over from {taken_from}"}),
+    "task_extended": ("quiet", "{by} renewed its claim on {task}{deadline_ms:term}{note:quote}"),
     "task_done": ("done", "{by} finished {task}{result:quote}"),
     "task_duplicate": ("trouble", "{by} finished {task} too late to count{result:quote}"),
     "task_failed": ("trouble", "{agent} failed attempt {attempt:text} of {task}",
@@ -111,10 +123,11 @@ SENTENCES: dict[str, tuple[Part, ...]] = {
     "spend_reserved": ("quiet", "{by} reserved ", _AMOUNT, _FOR_TASK, "{note:quote}"),
     "spend_settled": ("plain", "{agent} spent ", _AMOUNT, {"task": " on {task}"}),
     "spend_estimated": ("trouble",
-        {"cause=unmeasured": "{agent} had a call that was not measured", "": "{agent} never settled"},
+        {"cause=unmeasured": "{agent} had a call that was not measured",
+            "cause=lost": "{agent} was lost during a call", "": "{agent} never settled"},
         ", and was charged an estimate of ", _AMOUNT, _FOR_TASK),
-    "approval_asked": ("message", {"tool": "{by} wants to use {tool}", "": "{by} asked a person"},
-        ", in request {offset:text}{question:quote}"),
+    "approval_asked": ("message", {"by=backlog tool=merge task": "{by} wants to land {task}",
+        "tool": "{by} wants to use {tool}", "": "{by} asked a person"}, ", in request {offset:text}{question:quote}"),
     "approval_decided": ("plain", {"answer=approve": "{by} approved request {approval:text}",
         "answer=deny": "{by} denied request {approval:text}",
         "": "{by} answered request {approval:text}{answer:quote}"}, {"note": " ({note:text})"}),
@@ -124,8 +137,9 @@ SENTENCES: dict[str, tuple[Part, ...]] = {
         {"code": ", which failed ({code:text}){result:quote}", "": "{arguments:quote}"}),
     "tool_denied": ("refusal", "{by} tried to use {tool}, and was refused{result:quote}"),
     "artifact_stored": ("quiet", "{by} stored a text of {bytes:count byte}"),
-    "refused": ("refusal", {"count": "{by} was refused {count:count more time}",
+    "refused": ("refusal", {
         **{f"code=denied resource command={command}": f"{{by}} tried to {aim} {{resource}}, and was refused"
             for command, aim in _AIMS.items()},
-        "": "{by} was refused {command}: {message:text}"}),
+        "code=denied resource": "{by} was refused {command} on {resource}: {message:text}", "": _REFUSED}),
+    "over_limit": ("refusal", _REFUSED),
 }

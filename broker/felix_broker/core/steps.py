@@ -46,6 +46,9 @@ class LogModelCall(Step):
     prompt_ref: Ref | None = None
     response: InlineText = ""
     response_ref: Ref | None = None
+    thinking: InlineText = ""
+    """The model's reasoning, where `response` does not hold it."""
+    thinking_ref: Ref | None = None
     follows: Count | None = None
     """The call whose conversation this continues. `prompt` then holds only what is new."""
 
@@ -103,6 +106,8 @@ def model_call_log(turn: Turn, command: LogModelCall) -> Decision:
         **text_fields(state, "prompt", command.prompt, command.prompt_ref),
         **text_fields(state, "response", command.response, command.response_ref),
     }
+    if command.thinking or command.thinking_ref:
+        call = {**call, **text_fields(state, "thinking", command.thinking, command.thinking_ref)}
     return Decision([call, settled], {"id": state.offset + 1, "step": "fence" in call})
 
 

@@ -12,6 +12,8 @@ from felix_broker.core.sentences import MARKS, SENTENCES, Part
 _QUOTE_CHARS = 120
 _TEXT_CHARS = 200
 _NAMES_LISTED = 5
+# The runner keeps a task's time itself, and asks the broker for the longest timeout that there is.
+_ENDLESS_MS = 7 * 86_400_000
 _SLOT = re.compile(r"\{(\w+):?(\w*) ?([\w ]*)}")
 
 
@@ -92,6 +94,9 @@ def _fill(record: Mapping[str, Any], field: str, form: str, noun: str) -> str:
     if form == "count":
         count = len(value) if isinstance(value, list) else value
         return counted(count, noun) if noun else f"{count:,}"
+    if form == "term":
+        term_ms = value - record["time_ms"]
+        return f" for {_duration(term_ms)}" if term_ms < _ENDLESS_MS else ""
     return _duration(value - record["time_ms"]) if form == "wait" else _FORMATS[form](value)
 
 

@@ -5,6 +5,7 @@ import { Player } from "./model/player.js";
 import { SocketSource } from "./model/socket_source.js";
 import { readAddress } from "./ui/address.js";
 import { byId } from "./ui/dom.js";
+import { matcher } from "./ui/matching.js";
 import { showNoToken } from "./ui/notices.js";
 import { showRun } from "./ui/run.js";
 import { showRuns } from "./ui/runs.js";
@@ -25,11 +26,10 @@ function watch(source) {
 }
 
 function start() {
-  if (embedded) return watch(new EmbeddedSource(JSON.parse(embedded.textContent ?? "")));
-  if (!token) showNoToken();
-  else if (runIn(address) || !claims?.admin) return watch(new SocketSource(token, runIn(address)));
-  else showRuns(new SocketSource(token), token);
-  return undefined;
+  if (embedded) return watch(new EmbeddedSource(JSON.parse(embedded.textContent ?? ""), matcher));
+  if (!token) return showNoToken();
+  if (runIn(address) || !claims?.admin) return watch(new SocketSource(token, runIn(address)));
+  return showRuns(new SocketSource(token), address, token);
 }
 
 const moveTo = start();
@@ -39,6 +39,6 @@ addEventListener("hashchange", ({ newURL }) => {
   const next = readAddress(newURL);
   if (moveTo && (embedded || (!next.has("token") && runIn(next) === runIn(address)))) return moveTo(next);
   // A frame may have written the old moment over the new address since it was typed.
-  history.replaceState(null, "", newURL);
+  history.replaceState(history.state, "", newURL);
   location.reload();
 });

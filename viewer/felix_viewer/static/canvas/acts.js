@@ -49,6 +49,8 @@ export function actsOf(player) {
     const held = player.mode === "paused" && offset === player.offset;
     const kind = mark(record);
     const notable = TROUBLE.has(kind) || REFUSALS.has(kind) || kind === "message_sent";
+    // It would only hide why the agent waits.
+    if (kind === "task_extended") continue;
     if (!held && (player.runState.ended || ageMs >= (notable ? LINGER_MS : FLIGHT_MS))) continue;
     const agent = record.agent ?? record.by ?? QUEUE;
     acts.push({
@@ -77,7 +79,12 @@ function deed(record, kind, agent, title) {
     case "task_posted":
       return sends(SIGNS.task, "new task", `Posted ${title}`, QUEUE);
     case "task_claimed":
-      return { sign: SIGNS.task, word: "claim", note: `Claimed, attempt ${record.attempt}`, routes: [[QUEUE, agent]] };
+      return {
+        sign: SIGNS.task,
+        word: "claim",
+        note: record.taken_from ? `Took over from ${record.taken_from}` : `Claimed, attempt ${record.attempt}`,
+        routes: [[QUEUE, agent]],
+      };
     case "task_done":
       return sends(SIGNS.result, "result", `Finished ${title}`, QUEUE);
     case "task_released":
@@ -106,6 +113,7 @@ function deed(record, kind, agent, title) {
       return sends(SIGNS.trouble, "lapsed", "Its lease lapsed");
     case "lease_conflict":
       return sends(SIGNS.trouble, "held", `${record.holder} has the lease`, record.holder, true);
+    case "over_limit":
     case "refused": {
       const word = record.code.replaceAll("_", " ");
       const what = record.action ?? record.command;

@@ -19,6 +19,7 @@ const STATES = {
   new: { shape: "dashed", colour: "muted", line: "Yet to join" },
   idle: { shape: "ring", colour: "muted", line: "No task" },
   busy: { shape: "active", colour: "work", line: "" },
+  waiting: { shape: "diamond", colour: "message", line: "Waits for a person" },
   left: { shape: "dash", colour: "muted", line: "Has left" },
   lost: { shape: "triangle", colour: "trouble", line: "Its heartbeat stopped" },
 };
@@ -63,10 +64,10 @@ export function drawPlate({ pen }, box, { selected, notice, edge, gone }) {
  */
 function drawCard(scene, box, agent, notice, lease) {
   const { pen, roster, selection } = scene;
-  const state = stateOf(agent);
+  const state = stateOf(agent, scene.waiters);
   const look = STATES[state];
   const selected = isSelected(scene, agent) || (selection?.type === "task" && agent.claims.has(selection.id));
-  const edge = state === "busy" || state === "lost" ? look.colour : undefined;
+  const edge = look.colour === "muted" ? undefined : look.colour;
   drawPlate(scene, box, { selected, notice, edge, gone: agent.presence !== "present" });
   scene.targets.push({ box, selection: { type: "agent", id: agent.name }, tip: describe(scene, agent) });
 
@@ -103,6 +104,7 @@ function drawCard(scene, box, agent, notice, lease) {
     );
   };
   if (notice) remark(notice.sign, notice.note);
+  else if (lines === 3 && task && state === "waiting") remark(look, look.line);
   else if (lines === 3 && lease) remark(LEASE, lease);
   else if (lines === 3) {
     const refused = roster.tally("refused", agent.name);
@@ -120,7 +122,7 @@ function drawCard(scene, box, agent, notice, lease) {
  */
 function drawLead(scene, box, agent, notice) {
   const { pen, runState } = scene;
-  const state = stateOf(agent);
+  const state = stateOf(agent, scene.waiters);
   drawPlate(scene, box, { selected: isSelected(scene, agent), notice, gone: state === "left" || state === "lost" });
   scene.targets.push({ box, selection: { type: "agent", id: agent.name }, tip: describe(scene, agent) });
   const open = runState.counts.blocked + runState.counts.ready + runState.counts.claimed;
@@ -130,7 +132,7 @@ function drawLead(scene, box, agent, notice) {
     pen,
     box,
     agent.name,
-    notice?.note ?? (taskLine(scene, agent) || resting),
+    notice?.note ?? (state === "waiting" ? STATES.waiting.line : taskLine(scene, agent) || resting),
     notice?.sign.colour ?? STATES[state].colour,
   );
 }
@@ -165,7 +167,7 @@ function drawTeam(scene, { box, names, cells = [] }, notices, leases) {
   for (const [at, name] of names.entries()) {
     const [agent, cell, notice] = [runState.agents.get(name), cells[at], notices.get(name)];
     if (!agent) continue;
-    const state = stateOf(agent);
+    const state = stateOf(agent, scene.waiters);
     busy += Number(state === "busy");
     lost += Number(state === "lost");
     const spot = { x: cell.x + cell.h / 2, y: cell.y + cell.h / 2 };
@@ -219,7 +221,7 @@ function taskLine({ runState }, { claims }) {
  * @param {Agent} agent
  */
 function describe(scene, agent) {
-  return `${agent.name}: ${taskLine(scene, agent) || stateOf(agent)}`;
+  return `${agent.name}: ${taskLine(scene, agent) || stateOf(agent, scene.waiters)}`;
 }
 
 /**

@@ -1,32 +1,47 @@
-// The task graph. A few tasks are drawn by name, and many as a block of cells.
+// The task graph. What holds up the selected task is lit, and the rest is dimmed.
 
+import { blockersOf, unfinishedNeeds } from "../model/blockers.js";
 import { STATUSES } from "../model/run_state.js";
-import { along, around, grid, link, middle, rank, trace } from "./geometry.js";
-import { Layers, NAMED_TASKS } from "./layers.js";
-import { clamp, figure, TASK_SIGNS } from "./pen.js";
+import { Arrangement, linkKey, MOST_CELLS } from "./arrangement.js";
+import { along, link, middle, overlap, rank, trace } from "./geometry.js";
+import { DIMMED, drawBlock, drawTask } from "./graph_nodes.js";
+import { Layers } from "./layers.js";
+import { figure, TASK_SIGNS } from "./pen.js";
 
 /** @typedef {import("./pen.js").Box} Box */
-/** @typedef {import("./pen.js").Pen} Pen */
-/** @typedef {import("./layers.js").Group} Group */
-/** @typedef {import("./stage.js").Target} Target */
-/** @typedef {import("../model/run_state.js").RunState} RunState */
-/** @typedef {{box: Box, members: number[], queue?: string}} Node One task, or with `queue` a block of them. */
-/** @typedef {{pen: Pen, runState: RunState, marked: number[], targets: Target[], cells: number}} Sheet */
+/** @typedef {import("./pen.js").Point} Point */
+/** @typedef {import("./arrangement.js").Node} Node */
+/**
+ * Tasks are indexes of the outline's.
+ * @typedef {object} Sheet
+ * @property {import("./pen.js").Pen} pen
+ * @property {import("../model/run_state.js").RunState} runState
+ * @property {import("./stage.js").Target[]} targets
+ * @property {number} cells How many a block may have.
+ * @property {number[]} marked
+ * @property {Set<number>} [lit] The selected task and its unfinished ancestors, if it has any.
+ * @property {Set<number>} causes Those among them that are dead or cancelled.
+ */
 
 const MARGIN_PX = 16;
-const LEGEND_PX = 26;
-const GAP_PX = 10;
-const HEADING_PX = 30;
-const MOST_CELLS = 400;
-/** The cells of all blocks together, which bounds the cost of a frame. */
-const CELLS_IN_ALL = 600;
-/** A cell that stands for several tasks shows the first of these that any of them has. */
-const URGENCY = ["dead", "claimed", "ready", "blocked", "done", "cancelled"];
-const URGENCY_BY_CODE = STATUSES.map((status) => URGENCY.indexOf(status));
+/** Above the graph are the buttons that zoom, and below it the legend. */
+const [TOOLS_PX, LEGEND_PX] = [40, 32];
+/** The cells of all blocks in view together, which bounds the cost of a frame. */
+const CELLS_IN_ALL = 2400;
+const COUNTED_LINKS = 24;
 
 export class Graph {
   #layers = new Layers();
   #revision = 0;
+  /** @type {{key: string, arrangement: Arrangement} | undefined} */
+  #plan;
+  #selected = -1;
+  #viewport;
+
+  /** @param {import("./viewport.js").Viewport} viewport */
+  constructor(viewport) {
+    this.#viewport = viewport;
+  }
 
   /**
    * @param {import("./surface.js").Surface} surface
@@ -39,220 +54,135 @@ export class Graph {
       return [];
     }
     const wide = width >= 620;
-    const area = { x: MARGIN_PX, y: MARGIN_PX, w: width - 2 * MARGIN_PX, h: height - 2 * MARGIN_PX - LEGEND_PX };
-    if (this.#revision !== outline.revision) [this.#layers, this.#revision] = [new Layers(), outline.revision];
-    this.#layers.extend(outline, Math.max(2, Math.floor(wide ? area.w / 140 : area.h / 62)));
-    const nodes = arrange(this.#layers.layers.filter(Boolean), area, wide).filter(
-      ({ members }) => members[0] < runState.taskCount,
-    );
-    const selected = selection?.type === "task" ? outline.taskNumbers.get(selection.id) : 0;
-    const touched =
-      mode === "paused" && outline.kindAt(runState.offset).startsWith("task_") ? outline.subject[runState.offset] : 0;
-    const blocks = nodes.filter(({ queue }) => queue !== undefined).length;
-    const cells = Math.min(MOST_CELLS, Math.floor(CELLS_IN_ALL / blocks));
+    const frame = { x: MARGIN_PX, y: TOOLS_PX + 4, w: width - 2 * MARGIN_PX, h: height - TOOLS_PX - LEGEND_PX - 8 };
+    const view = { x: 0, y: TOOLS_PX, w: width, h: height - TOOLS_PX - LEGEND_PX };
+    const arrangement = this.#arrange(outline, frame, wide);
+    const id = selection?.type === "task" && runState.status(selection.id) ? selection.id : undefined;
+    const index = (/** @type {string | undefined} */ task) => (outline.taskNumbers.get(task ?? "") ?? 0) - 1;
+    this.#aim(arrangement, frame, index(id));
+    const nodes = arrangement.nodes
+      .map((node) => ({ ...node, box: this.#viewport.place(node.box) }))
+      .filter(({ members, box }) => members[0] < runState.taskCount && overlap(box, view));
+    const blockers = id === undefined ? undefined : blockersOf(runState, id);
+    const touched = mode === "paused" && outline.kindAt(runState.offset).startsWith("task_");
     /** @type {Sheet} */
-    const sheet = { pen, runState, marked: [(selected ?? 0) - 1, touched - 1], targets: [], cells };
-    this.#drawEdges(sheet, nodes, wide);
-    for (const node of nodes) (node.queue === undefined ? drawTask : drawBlock)(sheet, node);
-    drawLegend(sheet, width, height - LEGEND_PX / 2 - 6);
+    const sheet = {
+      pen,
+      runState,
+      targets: [],
+      cells: Math.min(MOST_CELLS, Math.floor(CELLS_IN_ALL / nodes.filter(({ group }) => group).length)),
+      marked: [index(id), touched ? outline.subject[runState.offset] - 1 : -1],
+      lit: blockers?.ancestors.size ? new Set([id, ...blockers.ancestors].map(index)) : undefined,
+      causes: new Set(blockers?.stuck ? blockers.causes.map(index) : []),
+    };
+    pen.clipped(view, () => {
+      this.#drawLinks(sheet, arrangement, view, wide);
+      for (const node of nodes) {
+        if (node.group) drawBlock(sheet, node);
+        else pen.faded(sheet.lit?.has(node.members[0]) === false ? DIMMED : 1, () => drawTask(sheet, node));
+      }
+    });
+    const { steps } = this.#layers;
+    const note = `Each ${wide ? "column" : "row"} has ${steps} steps${wide ? ", which need one another. Zoom in to part them" : ""}.`;
+    if (steps > 1) pen.text(note, MARGIN_PX, TOOLS_PX / 2 + 2, { size: 11, colour: "muted", max: width - 150 });
+    drawLegend(sheet, width, height - LEGEND_PX / 2);
     return sheet.targets;
   }
 
   /**
-   * @param {Sheet} sheet
-   * @param {Node[]} nodes
+   * @param {import("../model/outline.js").Outline} outline
+   * @param {Box} frame
    * @param {boolean} wide
    */
-  #drawEdges({ pen, runState, marked }, nodes, wide) {
-    const places = new Map(nodes.flatMap(({ members }, at) => members.slice(0, NAMED_TASKS).map((task) => [task, at])));
-    const place = (/** @type {number} */ task) =>
-      places.get(task) ?? nodes.findIndex(({ members }) => indexIn(members, task) >= 0);
-    /** @type {Map<number, number>} */
-    const counts = new Map();
-    for (const { from, to, dependents } of this.#layers.edges.values()) {
-      const [start, end] = [place(from), place(to)];
-      const posted = rank(dependents.length, (at) => dependents[at], runState.taskCount - 1);
-      const key = start * nodes.length + end;
-      if (posted && start >= 0 && end >= 0) counts.set(key, (counts.get(key) ?? 0) + posted);
+  #arrange(outline, { w, h }, wide) {
+    const { zoom } = this.#viewport;
+    const key = [outline.revision, outline.tasks.length, w, h, zoom].join();
+    if (this.#revision !== outline.revision) [this.#layers, this.#revision] = [new Layers(), outline.revision];
+    if (this.#plan?.key !== key)
+      this.#plan = { key, arrangement: new Arrangement(this.#layers, outline, { w: w * zoom, h: h * zoom }, wide) };
+    return this.#plan.arrangement;
+  }
+
+  /**
+   * Brings a task that has just been selected into view, and keeps it there through a zoom by the buttons.
+   * @param {Arrangement} arrangement
+   * @param {Box} frame
+   * @param {number} selected
+   */
+  #aim(arrangement, frame, selected) {
+    const [viewport, box] = [this.#viewport, selected >= 0 && arrangement.nodeOf(selected).box];
+    const lost = box && selected !== this.#selected && !overlap(viewport.place(box), frame);
+    if (box && (lost || viewport.seeksFocus)) viewport.centre(box);
+    [this.#selected, viewport.seeksFocus] = [selected, false];
+    viewport.confine(arrangement.bounds, frame);
+  }
+
+  /**
+   * Those within a block are not drawn, and its heading says which steps it holds.
+   * @param {Sheet} sheet
+   * @param {Arrangement} arrangement
+   * @param {Box} view
+   * @param {boolean} wide
+   */
+  #drawLinks({ pen, runState, marked, lit }, arrangement, view, wide) {
+    const { tasks, taskNumbers } = runState.outline;
+    const litLinks = new Set();
+    for (const task of lit ?? []) {
+      for (const need of unfinishedNeeds(runState, tasks[task].id))
+        litLinks.add(linkKey(arrangement.nodeOf((taskNumbers.get(need) ?? 0) - 1), arrangement.nodeOf(task)));
     }
-    const out = wide ? { x: 1, y: 0 } : { x: 0, y: 1 };
-    const side = (/** @type {Box} */ box, /** @type {number} */ sign) => ({
-      x: middle(box).x + (sign * out.x * box.w) / 2,
-      y: middle(box).y + (sign * out.y * box.h) / 2,
-    });
-    for (const [key, count] of counts) {
-      const ends = [nodes[Math.floor(key / nodes.length)], nodes[key % nodes.length]];
-      const [from, to] = [side(ends[0].box, 1), side(ends[1].box, -1)];
-      if (wide ? to.x <= from.x : to.y <= from.y) continue;
-      const curve = link(from, out, to, { x: -out.x, y: -out.y });
-      const lit = ends.some(({ members }) => members.length === 1 && marked.includes(members[0]));
-      trace(pen, curve).stroke(lit ? "text" : "muted", 1.25 + Math.log10(count), lit ? 0.8 : 0.45);
-      pen.circle(to, 3).fill("muted");
-      if (count > 1 && wide && counts.size < 24)
-        pen.chip(count < 1e4 ? figure(count) : `${Math.round(count / 1e3)}k`, along(curve, 0.5), "muted");
+    for (const { from, to, edges } of arrangement.links) {
+      const [start, end] = [from, to].map((node) => ({ ...node, box: this.#viewport.place(node.box) }));
+      if (from === to || !overlap(spanning(start.box, end.box), view)) continue;
+      let count = 0;
+      for (const { dependents } of edges)
+        count += rank(dependents.length, (at) => dependents[at], runState.taskCount - 1);
+      if (!count) continue;
+      const curve = route(start, end, wide);
+      const near = [from, to].some(({ members }) => members.length === 1 && marked.includes(members[0]));
+      const bright = lit ? litLinks.has(linkKey(from, to)) : near;
+      pen.faded(lit && !bright ? DIMMED : 1, () => {
+        trace(pen, curve).stroke(bright ? "text" : "muted", 1.25 + Math.log10(count), 0.7);
+        pen.arrowhead(curve[2], curve[3]).fill(bright ? "text" : "muted");
+      });
+      if (count > 1 && wide && arrangement.links.length < COUNTED_LINKS && end.box.x - start.box.x - start.box.w > 34)
+        pen.chip(count < 1e4 ? figure(count) : `${Math.round(count / 1e3)}k`, along(curve, 0.45), "muted");
     }
   }
 }
 
 /**
- * Layers run left to right, or on a narrow screen top to bottom.
- * @param {Group[][]} layers
- * @param {Box} area
+ * @param {Box} one
+ * @param {Box} other
+ */
+function spanning(one, other) {
+  const [x, y] = [Math.min(one.x, other.x), Math.min(one.y, other.y)];
+  return { x, y, w: Math.max(one.x + one.w, other.x + other.w) - x, h: Math.max(one.y + one.h, other.y + other.h) - y };
+}
+
+/**
+ * A curve that no node between its ends can hide.
+ * @param {Node} from
+ * @param {Node} to
  * @param {boolean} wide
- * @returns {Node[]}
  */
-function arrange(layers, area, wide) {
-  const [length, breadth] = wide ? [area.w, area.h] : [area.h, area.w];
-  const [taskLength, taskBreadth, between] = wide ? [230, 46, layers.length > 4 ? 44 : 72] : [42, 104, 22];
-  const room = Math.max(3, Math.floor((breadth + GAP_PX) / (taskBreadth + GAP_PX)));
-  const split = layers.map((groups) => nodesOf(groups, room));
-  const weights = split.map((nodes) => (nodes.some(({ queue }) => queue !== undefined) ? (wide ? 1.8 : 3.5) : 1));
-  const weight = weights.reduce((sum, each) => sum + each, 0);
-  const unit = Math.min(taskLength, (length - between * (layers.length - 1)) / weight);
-  const gap = Math.min(2 * between, (length - unit * weight) / Math.max(1, layers.length - 1));
-  let start = (length - unit * weight - gap * (layers.length - 1)) / 2;
-  return split.flatMap((nodes, layer) => {
-    const size = unit * weights[layer];
-    const blocks = nodes.filter(({ queue }) => queue !== undefined).length;
-    const spare = breadth - GAP_PX * (nodes.length - 1);
-    const one =
-      blocks || wide
-        ? Math.min(taskBreadth * (wide ? 1 : 0.85), spare / nodes.length)
-        : Math.min(220, spare / nodes.length);
-    const share = (spare - one * (nodes.length - blocks)) / Math.max(blocks, 1);
-    const sizes = nodes.map(({ members, queue }) => {
-      if (queue === undefined) return one;
-      if (!wide) return share;
-      const cells = grid(
-        { x: 0, y: 0, w: size - 20, h: Math.max(8, share - HEADING_PX - 10) },
-        Math.min(members.length, MOST_CELLS),
-        24,
-      );
-      return Math.min(share, cells.rows * cells.size + HEADING_PX + 11);
-    });
-    let across = (spare - sizes.reduce((sum, each) => sum + each, 0)) / 2;
-    const placed = nodes.map((node, at) => {
-      const [u, v] = [start + size / 2, across + sizes[at] / 2];
-      across += sizes[at] + GAP_PX;
-      const box = wide
-        ? around({ x: area.x + u, y: area.y + v }, size, sizes[at])
-        : around({ x: area.x + v, y: area.y + u }, sizes[at], node.queue === undefined ? unit : size);
-      return { ...node, box };
-    });
-    start += size + gap;
-    return placed;
+function route(from, to, wide) {
+  /** @type {(along: number, across: number) => Point} */
+  const heading = (along, across) => (wide ? { x: along, y: across } : { x: across, y: along });
+  const side = (/** @type {Box} */ box, /** @type {Point} */ out) => ({
+    x: middle(box).x + (out.x * box.w) / 2,
+    y: middle(box).y + (out.y * box.h) / 2,
   });
-}
-
-/**
- * Names the tasks of as many groups as there is room for, the smallest first.
- * @param {Group[]} groups
- * @param {number} room
- * @returns {Omit<Node, "box">[]}
- */
-function nodesOf(groups, room) {
-  const named = new Set();
-  let spare = room - groups.length;
-  for (const group of [...groups].sort((a, b) => a.members.length - b.members.length)) {
-    const more = group.members.length - 1;
-    if (more >= NAMED_TASKS || more > spare) break;
-    named.add(group);
-    spare -= more;
+  const ranks = to.rank - from.rank;
+  let [out, into] = [heading(1, 0), heading(-1, 0)];
+  if (from.layer === to.layer && Math.abs(ranks) === 1) [out, into] = [heading(0, ranks), heading(0, -ranks)];
+  else if (from.layer === to.layer) into = out;
+  const curve = link(side(from.box, out), out, side(to.box, into), into);
+  const [across, breadth] = wide ? /** @type {const} */ (["y", "h"]) : /** @type {const} */ (["x", "w"]);
+  if (to.layer - from.layer > 1 && Math.abs(curve[0][across] - curve[3][across]) < from.box[breadth]) {
+    for (const point of [curve[1], curve[2]]) point[across] -= Math.min(from.box[breadth], 220) * 0.7 + 30;
   }
-  return groups.flatMap((group) => (named.has(group) ? group.members.map((task) => ({ members: [task] })) : [group]));
-}
-
-/**
- * @param {Sheet} sheet
- * @param {Node} node
- */
-function drawTask({ pen, runState, marked, targets }, { box, members: [task] }) {
-  const { id, title } = runState.outline.tasks[task];
-  const status = STATUSES[runState.statuses[task]];
-  const sign = TASK_SIGNS[status];
-  const live = status === "claimed" || status === "dead";
-  if (marked.includes(task)) pen.box(box, 10, 3).stroke("text", 1.5, 0.85);
-  pen.box(box, 10).fill("raised");
-  pen.stroke(live ? sign.colour : "line", 1, live ? 0.7 : 1);
-  const { y } = middle(box);
-  const [inset, size] = box.w > 130 ? [32, 12.5] : [22, 11];
-  const max = box.w - inset - 6;
-  const holder = runState.holders.get(id);
-  pen.sign(sign, { x: box.x + inset / 2 + 1, y }, inset / 6 + 0.5);
-  if (box.h < 34) pen.text(title, box.x + inset, y, { size, max });
-  else {
-    // Where the title needs both lines, the sign alone gives the status.
-    const [first, rest] = box.w > 150 ? [title, ""] : wrap(pen, title, size, max);
-    pen.text(first, box.x + inset, y - 7, { size, max });
-    pen.text(
-      rest || (holder ?? status),
-      box.x + inset,
-      y + 8,
-      rest ? { size, max } : { size: 10.5, colour: live ? sign.colour : "muted", max },
-    );
-  }
-  targets.push({ box, selection: { type: "task", id }, tip: `${title}: ${status}` });
-}
-
-/**
- * The words that fit on one line, and the rest.
- * @param {Pen} pen
- * @param {string} title
- * @param {number} size
- * @param {number} max
- */
-function wrap(pen, title, size, max) {
-  const words = title.split(" ");
-  const count = Math.max(
-    1,
-    rank(words.length, (at) => pen.measure(words.slice(0, at + 1).join(" "), { size }), max),
-  );
-  return [words.slice(0, count).join(" "), words.slice(count).join(" ")];
-}
-
-/**
- * @param {Sheet} sheet
- * @param {Node} node
- */
-function drawBlock({ pen, runState, marked, targets, cells }, { box, members, queue = "" }) {
-  const { statuses, taskCount, outline } = runState;
-  const inner = {
-    x: box.x + 10,
-    y: box.y + HEADING_PX,
-    w: Math.max(8, box.w - 20),
-    h: Math.max(8, box.h - HEADING_PX - 10),
-  };
-  const each = Math.ceil(members.length / clamp(Math.floor((inner.w * inner.h) / 56), 1, cells));
-  const { size, cell } = grid(inner, Math.ceil(members.length / each), 24);
-  const posted = rank(members.length, (at) => members[at], taskCount - 1);
-  const doneCode = STATUSES.indexOf("done");
-  pen.box(box, 12).fill("raised");
-  pen.stroke("line");
-  let done = 0;
-  for (let first = 0; first < posted; first += each) {
-    let shown = members[first];
-    for (let at = first, end = Math.min(first + each, posted); at < end; at++) {
-      const code = statuses[members[at]];
-      if (code === doneCode) done++;
-      if (URGENCY_BY_CODE[code] < URGENCY_BY_CODE[statuses[shown]]) shown = members[at];
-    }
-    const [spot, status, { id, title }] = [cell(first / each), STATUSES[statuses[shown]], outline.tasks[shown]];
-    pen.faded(status === "ready" ? 0.55 : 1, () => pen.sign(TASK_SIGNS[status], middle(spot), size * 0.31));
-    targets.push({
-      box: spot,
-      selection: { type: "task", id },
-      tip: `${title}: ${status}${each > 1 ? ` (one of ${figure(each)} here)` : ""}`,
-    });
-  }
-  for (const task of marked) {
-    const at = indexIn(members, task);
-    if (at >= 0 && at < posted) pen.circle(middle(cell(Math.floor(at / each))), size * 0.5 + 1).stroke("text", 1.5);
-  }
-  const y = box.y + 16;
-  const scale = each > 1 && box.w > 340 ? `, ${figure(each)} a cell` : "";
-  const count = box.w > 190 ? `${figure(done)} of ${figure(posted)} done${scale}` : figure(posted);
-  const used = pen.text(count, box.x + box.w - 12, y, { size: 11, colour: "muted", align: "right" });
-  pen.text(queue, box.x + 12, y, { weight: 600, max: box.w - used - 30 });
+  return curve;
 }
 
 /**
@@ -270,13 +200,4 @@ function drawLegend({ pen, runState }, width, y) {
     pen.text(status, x + 9, y, type);
     x += widths[at];
   }
-}
-
-/**
- * @param {number[]} members
- * @param {number} task
- */
-function indexIn(members, task) {
-  const at = rank(members.length, (each) => members[each], task) - 1;
-  return members[at] === task ? at : -1;
 }

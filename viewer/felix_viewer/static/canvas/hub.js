@@ -14,8 +14,13 @@ const DIAL = [
   ["dead", 1.25, 1],
   ["claimed", 1.25, 1],
   ["ready", 0.8, 0.4],
-  ["blocked", 0.3, 0.7],
+  ["blocked", 0.55, 0.9],
 ];
+
+/** @type {Status[]} The large figure is that of the first of these which any task has. */
+const LEADS = ["ready", "claimed", "blocked", "done", "dead", "cancelled"];
+/** @type {Status[]} */
+const LISTED = ["blocked", "dead", "claimed", "done", "cancelled"];
 
 /** The light behind the queue, which is on while there is work. @param {Scene} scene */
 export function drawGlow({ pen, layout: { centre, radius }, runState }) {
@@ -38,36 +43,45 @@ export function drawQueue(scene) {
   pen.stroke(notice ? "text" : "line", 1);
   drawDial(scene);
 
-  const open = counts.blocked + counts.ready + counts.claimed;
-  const lead = open || !runState.taskCount ? "ready" : "done";
+  const lead = LEADS.find((status) => counts[status]) ?? "ready";
   const number = figure(counts[lead]);
   const roomy = radius >= 88;
   const size = Math.round(Math.min(radius * (roomy ? 0.36 : 0.46), (radius * 1.75) / number.length));
-  const y = centre.y - (roomy ? radius * 0.2 : 0);
+  const others = LISTED.filter((status) => status !== lead && counts[status]);
+  const y = centre.y - (roomy || others.length ? radius * 0.2 : 0);
   const small = /** @type {const} */ ({
     size: roomy ? 12 : 10.5,
     colour: "muted",
     align: "center",
     max: radius * 1.15,
   });
-  if (radius >= 52)
+  if (roomy || (radius >= 52 && !others.length))
     pen.text(notice?.note ?? "queue", centre.x, y - size / 2 - 10, { ...small, colour: notice ? "text" : "muted" });
   pen.text(number, centre.x, y + 1, { size, weight: 600, align: "center" });
   pen.text(lead, centre.x, y + size / 2 + 8, small);
-  if (!roomy) return;
+  drawOthers(scene, others, y + size / 2 + (roomy ? 29 : 23), radius >= 104 ? 3 : radius >= 70 ? 2 : 1);
+}
 
-  const others = /** @type {Status[]} */ (["claimed", "done", "dead", "blocked", "cancelled"]).filter(
-    (status) => status !== lead && (counts[status] || (open && status === "claimed")),
-  );
-  const rows = others
-    .slice(0, radius >= 104 ? 3 : 2)
-    .map((status) => ({ status, text: `${figure(counts[status])} ${status}` }));
-  const type = /** @type {const} */ ({ size: 11.5, colour: "muted" });
-  const left = centre.x - (Math.max(...rows.map(({ text }) => pen.measure(text, type))) + 14) / 2;
-  for (const [at, { status, text }] of rows.entries()) {
-    const row = y + size / 2 + 31 + at * 16;
-    pen.sign(TASK_SIGNS[status], { x: left + 4, y: row }, 4);
-    pen.text(text, left + 14, row, type);
+/**
+ * A row for each status. Those that are left at the last row share it, each with only its sign and its count.
+ * @param {Scene} scene
+ * @param {Status[]} statuses
+ * @param {number} top
+ * @param {number} most Rows.
+ */
+function drawOthers({ pen, runState: { counts }, layout: { centre, radius } }, statuses, top, most) {
+  const rows = [...statuses.slice(0, most - 1).map((status) => [status]), statuses.slice(most - 1)];
+  const type = /** @type {const} */ ({ size: radius >= 88 ? 11.5 : 10, colour: "muted" });
+  for (const [at, row] of rows.entries()) {
+    const texts = row.map((status) => figure(counts[status]) + (row.length > 1 ? "" : ` ${status}`));
+    const widths = texts.map((text) => pen.measure(text, type) + 18);
+    const y = top + at * (type.size + 4);
+    let x = centre.x + 3 - widths.reduce((sum, each) => sum + each, 0) / 2;
+    for (const [each, status] of row.entries()) {
+      pen.sign(TASK_SIGNS[status], { x: x + 4, y }, 4);
+      pen.text(texts[each], x + 12, y, type);
+      x += widths[each];
+    }
   }
 }
 

@@ -64,6 +64,18 @@ export class Pen {
     this.context.globalAlpha = before;
   }
 
+  /**
+   * @param {Box} box
+   * @param {() => void} draw
+   */
+  clipped(box, draw) {
+    this.context.save();
+    this.box(box, 0).context.clip();
+    draw();
+    this.context.restore();
+    this.#font = "";
+  }
+
   /** Fills the current path. @param {Colour} colour */
   fill(colour, alpha = 1) {
     this.context.fillStyle = this.theme[colour];
@@ -109,6 +121,16 @@ export class Pen {
     this.context.beginPath();
     for (let at = 0; at < coordinates.length; at += 2) this.context.lineTo(coordinates[at], coordinates[at + 1]);
     return this;
+  }
+
+  /**
+   * @param {Point} from
+   * @param {Point} tip
+   */
+  arrowhead(from, { x, y }) {
+    const back = Math.atan2(from.y - y, from.x - x);
+    const barbs = [back - 0.5, back + 0.5].flatMap((angle) => [x + 7 * Math.cos(angle), y + 7 * Math.sin(angle)]);
+    return this.line(x, y, ...barbs);
   }
 
   /**

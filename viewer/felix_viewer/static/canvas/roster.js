@@ -1,5 +1,6 @@
 // Everyone who is ever in the run, whatever the playhead, so that nobody moves while scrubbing.
 
+import { Attempts } from "../model/attempts.js";
 import { REFUSALS } from "../model/outline.js";
 import { Refusal } from "../model/source.js";
 import { rank } from "./geometry.js";
@@ -27,8 +28,8 @@ export class Roster {
   #onlookers = new Set([OPERATOR]);
   /** @type {Set<string>} */
   #active = new Set();
-  /** @type {Record<"done" | "refused", number[][]>} Offsets, by agent number. */
-  #tallies = { done: [], refused: [] };
+  /** @type {Map<number, number[]>} The offsets of results, by agent number. */
+  #results = new Map();
   /** @type {number[]} The offsets of `agent_added` records that are yet to be read. */
   #unread = [];
   /** @type {number[]} The number of the agent whose result counted, by task number. */
@@ -52,12 +53,14 @@ export class Roster {
   }
 
   /**
-   * How many results or refusals an agent has had up to the playhead.
+   * How many results or refused attempts an agent has had up to the playhead.
    * @param {"done" | "refused"} what
    * @param {string} name
    */
   tally(what, name) {
-    const offsets = this.#tallies[what][this.#player.outline.agents.numbers.get(name) ?? 0] ?? [];
+    const { outline } = this.#player;
+    const byAgent = what === "done" ? this.#results : Attempts.of(outline).byAgent;
+    const offsets = byAgent.get(outline.agents.numbers.get(name) ?? 0) ?? [];
     return rank(offsets.length, (at) => offsets[at], this.#player.offset);
   }
 
@@ -69,15 +72,14 @@ export class Roster {
 
   #scan() {
     const { outline } = this.#player;
-    const refusals = outline.kinds.list.map((kind) => REFUSALS.has(kind));
     while (this.#scanned < outline.head) {
       const at = ++this.#scanned;
       const [kind, agent] = [outline.kindAt(at), outline.agent[at]];
       if (kind === "agent_added") this.#unread.push(at);
       else if (kind === "task_done") {
-        this.#count("done", agent, at);
+        this.#results.get(agent)?.push(at) ?? this.#results.set(agent, [at]);
         this.#finishers[outline.subject[at]] = agent;
-      } else if (refusals[outline.kind[at]]) this.#count("refused", agent, at);
+      }
       if (TAKING_PART.has(kind)) this.#noteActive(outline.agents.list[agent]);
     }
   }
@@ -86,16 +88,6 @@ export class Roster {
   #noteActive(agent) {
     this.#active.add(agent);
     if (this.#onlookers.delete(agent)) this.#admit([{ agent }]);
-  }
-
-  /**
-   * @param {"done" | "refused"} what
-   * @param {number} agent
-   * @param {number} offset
-   */
-  #count(what, agent, offset) {
-    this.#tallies[what][agent] ??= [];
-    this.#tallies[what][agent].push(offset);
   }
 
   /** The outline has no roles, so the records are read. */

@@ -9,6 +9,7 @@ import { drawBoard, drawGlow, drawQueue } from "./hub.js";
 import { Layout } from "./layout.js";
 import { Roster } from "./roster.js";
 import { Surface } from "./surface.js";
+import { Viewport } from "./viewport.js";
 
 /** @typedef {import("./surface.js").Selection} Selection */
 /** @typedef {{box: import("./pen.js").Box, selection: Selection, tip: string}} Target Something that can be clicked. */
@@ -19,6 +20,7 @@ import { Surface } from "./surface.js";
  * @property {import("../model/run_state.js").RunState} runState
  * @property {Roster} roster
  * @property {Layout} layout
+ * @property {ReturnType<import("../model/run_state.js").RunState["waiters"]>} waiters
  * @property {import("./acts.js").Act[]} acts
  * @property {number} beat
  * @property {boolean} still Whether motion is unwanted.
@@ -31,7 +33,7 @@ export class Stage {
   #targets = [];
   /** @type {{key: string, layout: Layout} | undefined} */
   #plan;
-  #graph = new Graph();
+  #graph;
   #surface;
   #player;
 
@@ -43,7 +45,9 @@ export class Stage {
   constructor(canvas, player, onSelect) {
     this.#surface = new Surface(canvas);
     this.#player = player;
-    canvas.onclick = (event) => onSelect(this.#targetAt(event)?.selection ?? null);
+    this.viewport = new Viewport(this.#surface);
+    this.#graph = new Graph(this.viewport);
+    canvas.onclick = (event) => this.viewport.dragged || onSelect(this.#targetAt(event)?.selection ?? null);
     canvas.onpointermove = (event) => {
       const target = this.#targetAt(event);
       this.#surface.hint(target ? "pointer" : "default", target?.tip);
@@ -55,7 +59,11 @@ export class Stage {
     const [player, surface] = [this.#player, this.#surface];
     const { runState, beat } = player;
     const roster = Roster.of(player);
-    const changing = graph ? player.outline.tasks.length : beat;
+    const { viewport } = this;
+    const changing = graph ? [player.outline.tasks.length, viewport.zoom, viewport.x, viewport.y].join() : beat;
+    viewport.enabled = graph;
+    // Until it is zoomed in, a finger on the graph scrolls the page.
+    surface.canvas.style.touchAction = graph ? (viewport.zoom > 1 ? "none" : "pan-y") : "";
     if (!surface.begin([graph, changing, runState.offset, player.mode, roster.version, selection?.type, selection?.id]))
       return;
     const { pen, width, height } = surface;
@@ -73,6 +81,7 @@ export class Stage {
       runState,
       roster,
       layout,
+      waiters: runState.waiters(),
       acts: actsOf(player),
       beat,
       still: surface.reducedMotion,

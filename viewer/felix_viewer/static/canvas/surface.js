@@ -2,7 +2,7 @@
 
 import { Pen } from "./pen.js";
 
-/** @typedef {{type: "task" | "agent" | "entry" | "record", id: string} | null} Selection */
+/** @typedef {import("../ui/page.js").Selection | null} Selection */
 /** @typedef {{selection: Selection, graph: boolean}} View */
 /** @typedef {Record<(typeof COLOURS)[number] | "font" | "mono", string>} Theme */
 

@@ -1,9 +1,10 @@
 // The whole run from left to right, with the playhead. Drag to scrub, and wheel or pinch to zoom.
 
+import { unitsOf } from "../model/run_state.js";
 import { Axis } from "./axis.js";
 import { rank } from "./geometry.js";
 import { Lanes } from "./lanes.js";
-import { clamp, Pen } from "./pen.js";
+import { clamp, figure, Pen } from "./pen.js";
 import { Roster, teams } from "./roster.js";
 import { Surface } from "./surface.js";
 import { Tracks } from "./tracks.js";
@@ -95,7 +96,8 @@ export class Timeline {
     const { width, height, ratio, version, pen: front } = this.#surface;
     const [axis, { outline }] = [this.#axis, this.#player];
     const spendPx = outline.spend.length ? clamp(Math.round(height * 0.17), 14, 30) : 0;
-    const scale = [version, roster.version, axis.from, axis.to, spendPx].join();
+    const inTokens = !outline.spend.at(-1)?.[1] || unitsOf(this.#player.runState.budgets.get("run"))[0] === "tokens";
+    const scale = [version, roster.version, axis.from, axis.to, spendPx, inTokens].join();
     if (this.#drawn?.scale !== scale) {
       const room = height - RULER_PX - spendPx - 6;
       const most = Math.max(2, Math.floor(room / THINNEST_LANE_PX));
@@ -126,7 +128,7 @@ export class Timeline {
       pen.line(axis.left, y, axis.left + axis.width, y).stroke("line", 1, 0.7);
     }
     lanes.draw(pen, this.#tracks);
-    if (spendPx) this.#drawSpend(pen, height - 5, spendPx - 4);
+    if (spendPx) this.#drawSpend(pen, height - 5, spendPx - 4, inTokens);
     return lanes;
   }
 
@@ -134,9 +136,11 @@ export class Timeline {
    * @param {Pen} pen
    * @param {number} base
    * @param {number} rise
+   * @param {boolean} inTokens
    */
-  #drawSpend(pen, base, rise) {
-    const [axis, { spend, head }] = [this.#axis, this.#player.outline];
+  #drawSpend(pen, base, rise, inTokens) {
+    const [axis, { outline }] = [this.#axis, this.#player];
+    const [spend, head] = [inTokens ? outline.tokens : outline.spend, outline.head];
     const spent = (/** @type {number} */ offset) =>
       spend[rank(spend.length, (at) => spend[at][0], offset) - 1]?.[1] ?? 0;
     const end = clamp(axis.x(axis.position(head)), axis.left, axis.left + axis.width);
@@ -148,7 +152,8 @@ export class Timeline {
     const curve = xs.flatMap((x, at) => [x, base - (sums[at] / most) * rise]);
     pen.line(axis.left, base, ...curve, end, base).fill("muted", 0.16);
     pen.line(...curve).stroke("muted", 1.25);
-    const total = `$${(sums[sums.length - 1] / 1e6).toFixed(most < 1e5 ? 4 : 2)}`;
+    const sum = sums[sums.length - 1];
+    const total = inTokens ? `${figure(sum)} tokens` : `$${(sum / 1e6).toFixed(most < 1e5 ? 4 : 2)}`;
     if (end - axis.left > 60) pen.text(total, end - 4, base - 6, { size: 10, mono: true, align: "right" });
     pen.text("spend", axis.left - 10, base - rise / 2 + 1, {
       size: rise < 18 ? 10 : 11.5,

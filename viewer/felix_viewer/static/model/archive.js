@@ -86,6 +86,25 @@ export class Archive {
     return offsets.map((offset) => /** @type {LogRecord} */ (found.get(offset)));
   }
 
+  /**
+   * Whether `range` would have nothing to fetch.
+   * @param {number} first
+   * @param {number} last
+   */
+  holds(first, last) {
+    for (let [number] = place(first); number * BLOCK_RECORDS < last; number++) {
+      if ((this.#blocks.get(number)?.length ?? 0) < Math.min(last - number * BLOCK_RECORDS, BLOCK_RECORDS))
+        return false;
+    }
+    return true;
+  }
+
+  /** The offset of what `snapshot` would give, if it has nothing to fetch. @param {number} offset */
+  peekSnapshot(offset) {
+    const number = Math.floor(offset / BLOCK_RECORDS);
+    return number === 0 ? 0 : this.#snapshots.get(number)?.offset;
+  }
+
   /** The latest snapshot at or before an offset. @param {number} offset */
   async snapshot(offset) {
     const number = Math.floor(offset / BLOCK_RECORDS);

@@ -15,9 +15,14 @@ export class EmbeddedSource {
   /** @type {import("./run_state.js").Snapshot[]} */
   #snapshots = [];
   #run;
+  #matcher;
 
-  /** @param {EmbeddedRun} run */
-  constructor(run) {
+  /**
+   * @param {EmbeddedRun} run
+   * @param {(text: string, run: EmbeddedRun) => (record: EmbeddedRun["records"][0]) => boolean} matcher For a search.
+   */
+  constructor(run, matcher) {
+    this.#matcher = matcher;
     this.#run = run;
   }
 
@@ -50,19 +55,13 @@ export class EmbeddedSource {
   }
 
   /** @type {Source["search"]} */
-  async search(text, from) {
-    const wanted = JSON.stringify(text).slice(1, -1).toLowerCase();
+  async search(text, from, to) {
+    const fits = this.#matcher(text, this.#run);
     const offsets = [];
     let next = from;
-    for (; next > 0 && offsets.length < SEARCH_HITS; next--) {
-      if (
-        JSON.stringify(this.#run.records[next - 1])
-          .toLowerCase()
-          .includes(wanted)
-      )
-        offsets.push(next);
-    }
-    return { offsets, next };
+    for (; next >= to && offsets.length < SEARCH_HITS; next--)
+      if (fits(this.#run.records[next - 1])) offsets.push(next);
+    return { offsets, next: next >= to ? next : 0 };
   }
 
   /** @type {Source["artifact"]} */

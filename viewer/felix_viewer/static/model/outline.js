@@ -21,8 +21,9 @@ import { mark, marksWith } from "./sentence_table.js";
  * @property {string[]} keys
  * @property {[string, string, string, number, string[]][]} tasks
  * @property {Edit[]} edits
- * @property {[number, number, number, boolean][]} settlements
+ * @property {Settlement[]} settlements
  */
+/** @typedef {[offset: number, reservation: number, microusd: number, tokens: number, estimate: boolean]} Settlement */
 
 /** A pause longer than this counts as this long, in playback and on the timeline. */
 export const LONGEST_PAUSE_MS = 1000;
@@ -30,7 +31,7 @@ const TITLE_CHARS = 80;
 
 /** Trouble that the broker handled. */
 export const TROUBLE = marksWith("trouble");
-/** Attempts to go beyond a grant or a budget. */
+/** What was refused for want of a grant, or at a limit. */
 export const REFUSALS = marksWith("refusal");
 
 /** Names, numbered from 1 in the order of their first use. */
@@ -67,6 +68,8 @@ export class Outline {
   taskNumbers = new Map();
   /** @type {[number, number][]} The offset of each settlement, with the micro-dollars that the run had spent by then. */
   spend = [];
+  /** @type {[number, number][]} The same in tokens. */
+  tokens = [];
 
   /** The number of each record's `mark`. */
   kind = new Uint16Array(1024);
@@ -78,7 +81,7 @@ export class Outline {
   /** Milliseconds into the run, with long pauses cut short. */
   beat = new Float64Array(1024);
 
-  /** @type {Map<number, number>} */
+  /** @type {Map<number, [number, number]>} */
   #estimates = new Map();
   /** @type {TaskRow[]} For each edit that is applied, the row that it replaced. */
   #replaced = [];
@@ -93,7 +96,8 @@ export class Outline {
       const { task, title, queue, after, old } = record;
       this.edits.push({ offset, task, title: title && shortened(title), queue, after, old, new: record.new });
     }
-    if (kind === "spend_settled") this.#addSettlement([offset, record.reservation, record.microusd, record.estimate]);
+    if (kind === "spend_settled")
+      this.#addSettlement([offset, record.reservation, record.microusd, record.tokens, record.estimate]);
     const agent = record.agent ?? record.by;
     this.kind[offset] = this.kinds.add(mark(record));
     this.agent[offset] = agent ? this.agents.add(agent) : 0;
@@ -145,6 +149,20 @@ export class Outline {
     return this.kinds.list[this.kind[offset]];
   }
 
+  /** @param {number} offset */
+  agentAt(offset) {
+    return this.agents.list[this.agent[offset]];
+  }
+
+  /**
+   * The id of the task that a record is about, if any.
+   * @param {number} offset
+   * @returns {string | undefined}
+   */
+  taskAt(offset) {
+    return this.kindAt(offset).startsWith("board_") ? undefined : this.tasks[this.subject[offset] - 1]?.id;
+  }
+
   /** The last offset at or before a time. @param {number} timeMs */
   offsetAtTime(timeMs) {
     return lastAtMost(this.time, timeMs, this.head);
@@ -172,7 +190,13 @@ export class Outline {
     const subject = name === undefined ? undefined : (numbers.get(name) ?? -1);
     const found = [];
     const start = step < 0 ? Math.min(from, this.head) : Math.max(from, 1);
-    for (let at = start; at >= 1 && at <= this.head && found.length < limit; at += step) {
+    // Nothing is about a task before it is posted, or of a kind that the run has never had.
+    const first = wanted.includes(true) ? (task === undefined ? 1 : (this.task(task)?.posted ?? Infinity)) : Infinity;
+    for (
+      let at = step < 0 ? start : Math.max(start, first);
+      at >= first && at <= this.head && found.length < limit;
+      at += step
+    ) {
       if (!wanted[this.kind[at]] || (who !== undefined && this.agent[at] !== who)) continue;
       if (subject === undefined || this.subject[at] === subject) found.push(at);
     }
@@ -190,11 +214,12 @@ export class Outline {
     this.revision++;
   }
 
-  /** @param {[number, number, number, boolean]} settlement */
-  #addSettlement([offset, reservation, microusd, estimate]) {
-    const spent = (this.spend.at(-1)?.[1] ?? 0) + microusd - (this.#estimates.get(reservation) ?? 0);
-    if (estimate) this.#estimates.set(reservation, microusd);
-    this.spend.push([offset, spent]);
+  /** @param {Settlement} settlement */
+  #addSettlement([offset, reservation, microusd, tokens, estimate]) {
+    const [microusdBefore, tokensBefore] = this.#estimates.get(reservation) ?? [0, 0];
+    if (estimate) this.#estimates.set(reservation, [microusd, tokens]);
+    this.spend.push([offset, (this.spend.at(-1)?.[1] ?? 0) + microusd - microusdBefore]);
+    this.tokens.push([offset, (this.tokens.at(-1)?.[1] ?? 0) + tokens - tokensBefore]);
   }
 
   /** @param {number} head */

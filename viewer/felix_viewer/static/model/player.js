@@ -22,15 +22,19 @@ export class Player extends EventTarget {
   speed = 1;
   /** @type {import("./source.js").Connection} */
   connection = { state: "connecting" };
-  /** Whom the token belongs to, and the actions that it is granted. */
-  viewer = { name: "", actions: /** @type {string[]} */ ([]) };
+  /** @type {import("./source.js").Viewer} */
+  viewer = { name: "", actions: [] };
   /** Where the playhead is on `outline.beat`. `tick` moves it between records too, for what is in motion. */
   beat = 0;
+  /** @type {number | undefined} Where a seek will go once the broker is back, since that moment is not at hand. */
+  postponed;
 
   #archive;
   #wanted = 0;
   /** @type {Promise<void> | undefined} */
   #moving;
+  /** @type {(() => void) | undefined} Stops waiting for the records of a seek. */
+  #interrupt;
   /** @type {number | undefined} */
   #tickedMs;
 
@@ -45,11 +49,16 @@ export class Player extends EventTarget {
     return this.runState.offset;
   }
 
+  /** Where the playhead is on its way to. */
+  get wanted() {
+    return this.postponed ?? this.#wanted;
+  }
+
   /** Loads the run, and shows `offset` or else goes live. A refusal shows in `connection`. @param {number} [offset] */
   async open(offset) {
     try {
       this.viewer = await this.source.open(this.outline, {
-        connection: (connection) => this.#update({ connection }),
+        connection: (connection) => this.#connected(connection),
         records: (records) => this.#receive(records),
       });
     } catch (error) {
@@ -69,10 +78,14 @@ export class Player extends EventTarget {
     return this.seek(this.#wanted + records);
   }
 
-  /** Goes to the next or previous trouble or refusal, and says whether there was one. @param {1 | -1} step */
+  /** The offset of the next or previous trouble or refusal, if there is one. @param {1 | -1} step */
+  nextTrouble(step, from = this.#wanted + step) {
+    return this.outline.find({ kinds: [...TROUBLE, ...REFUSALS] }, { from, step, limit: 1 }).at(0);
+  }
+
+  /** Goes there, and says whether there was one. @param {1 | -1} step */
   async seekTrouble(step) {
-    const kinds = [...TROUBLE, ...REFUSALS];
-    const [offset] = this.outline.find({ kinds }, { from: this.#wanted + step, step, limit: 1 });
+    const offset = this.nextTrouble(step);
     if (offset) await this.seek(offset);
     return Boolean(offset);
   }
@@ -103,7 +116,7 @@ export class Player extends EventTarget {
     const elapsedMs = Math.min(nowMs - (this.#tickedMs ?? nowMs), LONGEST_PAUSE_MS);
     const { beat, head } = this.outline;
     this.#tickedMs = nowMs;
-    if (this.mode === "paused" || this.#moving || !this.offset) return;
+    if (this.mode === "paused" || this.#moving || this.postponed || !this.offset) return;
     this.beat = Math.min(
       this.beat + elapsedMs * (this.mode === "live" ? 1 : this.speed),
       beat[head] + LONGEST_PAUSE_MS,
@@ -131,6 +144,14 @@ export class Player extends EventTarget {
     return this.#archive.pick(offsets.filter((offset) => offset >= 1 && offset <= this.outline.head));
   }
 
+  /** @param {import("./source.js").Connection} connection */
+  #connected(connection) {
+    this.#update({ connection });
+    if (connection.state === "down") this.#interrupt?.();
+    else if (connection.state === "open" && this.postponed)
+      this.#goTo(this.mode === "live" ? this.outline.head : this.postponed);
+  }
+
   /** @param {LogRecord[]} records */
   #receive(records) {
     for (const record of records) {
@@ -144,6 +165,7 @@ export class Player extends EventTarget {
   /** @param {number} offset */
   #goTo(offset) {
     this.#wanted = Math.max(1, Math.min(Math.floor(offset) || 1, this.outline.head));
+    this.postponed = undefined;
     this.#moving ??= this.#move();
     return this.#moving;
   }
@@ -161,15 +183,41 @@ export class Player extends EventTarget {
 
   /** @param {number} offset */
   async #show(offset) {
-    let runState = this.runState;
-    const near = runState.offset <= offset && offset - runState.offset <= FOLD_AHEAD_RECORDS;
-    const recent = this.#archive.range(Math.max(offset - RECENT_RECORDS + 1, 1), offset);
-    const [snapshot] = await Promise.all([near ? undefined : this.#archive.snapshot(offset), recent]);
-    if (!near) runState = new RunState(this.outline, snapshot);
-    for (const record of await this.#archive.range(runState.offset + 1, offset)) runState.fold(record);
+    const near = this.offset <= offset && offset - this.offset <= FOLD_AHEAD_RECORDS;
+    const firstRecent = Math.max(offset - RECENT_RECORDS + 1, 1);
+    if (this.connection.state === "down") {
+      const from = near ? this.offset : this.#archive.peekSnapshot(offset);
+      if (from === undefined || !this.#archive.holds(Math.min(from + 1, firstRecent), offset)) {
+        this.#wanted = this.offset;
+        return this.#update({ postponed: offset });
+      }
+    }
+    /** @type {[RunState, LogRecord[]] | undefined} */
+    const loaded = await new Promise((resolve, reject) => {
+      this.#interrupt = () => resolve(undefined);
+      this.#load(firstRecent, offset, near).then(resolve, reject);
+    });
+    if (!loaded) return;
+    const [runState, records] = loaded;
+    for (const record of records) runState.fold(record);
     const beat = this.outline.beat[offset];
     this.outline.editTo(offset);
     this.#update({ runState, beat: this.mode === "playing" ? Math.max(this.beat, beat) : beat });
+  }
+
+  /**
+   * A state, and the records that bring it to an offset.
+   * @param {number} firstRecent
+   * @param {number} offset
+   * @param {boolean} near Whether to go on from the state on display.
+   * @returns {Promise<[RunState, LogRecord[]]>}
+   */
+  async #load(firstRecent, offset, near) {
+    const shown = this.runState;
+    const recent = this.#archive.range(firstRecent, offset);
+    const [snapshot] = await Promise.all([near ? undefined : this.#archive.snapshot(offset), recent]);
+    const runState = near ? shown : new RunState(this.outline, snapshot);
+    return [runState, await this.#archive.range(runState.offset + 1, offset)];
   }
 
   /** @param {unknown} error */

@@ -30,7 +30,11 @@ import { grown } from "./outline.js";
  * One that is still open, or that was charged an `estimate`.
  * @typedef {{id: number, agent: string, task: string | null, microusd: number, tokens: number, estimate: boolean}} Reservation
  */
-/** @typedef {{id: number, sender: string, to: string}} Question A message that still waits for its reply. */
+/**
+ * A message that still waits for its reply. One that is `awaited` was put to a person.
+ * @typedef {{id: number, sender: string, to: string, awaited: boolean}} Question
+ */
+/** @typedef {{scope: string, agent: string | null, needs: Record<string, number>}} Shortfall What a budget has refused. */
 /**
  * A run's state as JSON. `statuses` has one digit for each task, an index into `STATUSES`.
  * @typedef {object} Snapshot
@@ -47,11 +51,12 @@ import { grown } from "./outline.js";
  * @property {Reservation[]} reservations
  * @property {Question[]} questions
  * @property {[number, number][]} approvals
+ * @property {Shortfall[]} shortfalls
  */
 
 /** @type {Status[]} */
 export const STATUSES = ["blocked", "ready", "claimed", "done", "dead", "cancelled"];
-const UNITS = /** @type {const} */ (["microusd", "tokens"]);
+export const UNITS = /** @type {const} */ (["microusd", "tokens"]);
 const ZERO = "0".charCodeAt(0);
 
 const SAY_THEIR_STATUS = new Set(["task_posted", "task_requeued", "task_updated", "task_relinked"]);
@@ -96,6 +101,8 @@ export class RunState {
   questions = new Map();
   /** @type {Map<number, number>} The offset of each approval, with that of its decision or 0. */
   approvals = new Map();
+  /** @type {Map<string, Shortfall>} By scope, for each budget that is turning work away. */
+  shortfalls = new Map();
 
   /**
    * @param {Outline} outline It must already hold every record that this runState is given.
@@ -123,6 +130,7 @@ export class RunState {
     this.reservations = new Map(snapshot.reservations.map((each) => [each.id, each]));
     this.questions = new Map(snapshot.questions.map((each) => [each.id, each]));
     this.approvals = new Map(snapshot.approvals);
+    this.shortfalls = new Map(snapshot.shortfalls.map((each) => [each.scope, each]));
   }
 
   /** @returns {Snapshot} */
@@ -141,6 +149,7 @@ export class RunState {
       reservations: [...this.reservations.values()],
       questions: [...this.questions.values()],
       approvals: [...this.approvals],
+      shortfalls: [...this.shortfalls.values()],
     };
   }
 
@@ -151,6 +160,30 @@ export class RunState {
   status(task) {
     const number = this.outline.taskNumbers.get(task) ?? Infinity;
     return number <= this.taskCount ? STATUSES[this.statuses[number - 1]] : undefined;
+  }
+
+  /**
+   * Why nobody waits for an undecided approval any more, or nothing if somebody does.
+   * @param {number} approval
+   */
+  whyMoot(approval) {
+    const status = this.status(this.outline.taskAt(approval) ?? "");
+    if (status === "done" || status === "cancelled") return `its task is ${status}`;
+    return this.ended ? "the run has ended" : undefined;
+  }
+
+  /** The offsets of the approvals that wait for a person. */
+  awaitedApprovals() {
+    return [...this.approvals].flatMap(([id, decided]) => (decided || this.whyMoot(id) ? [] : id));
+  }
+
+  /** The agents that wait for a person, each with the offset of what it asked. */
+  waiters() {
+    const waiter = (/** @type {number} */ id) => {
+      const task = this.outline.taskAt(id);
+      return task === undefined ? this.outline.agentAt(id) : this.holders.get(task);
+    };
+    return new Map(this.awaitedApprovals().map((id) => [waiter(id), id]));
   }
 
   /** @param {LogRecord} record The one after `offset`. Kinds from a later version are skipped. */
@@ -169,6 +202,9 @@ export class RunState {
     const { kind, task } = record;
     const status = SAY_THEIR_STATUS.has(kind) ? record.status : STATUS_AFTER.get(kind);
     if (status === undefined) return;
+    if (kind === "task_done" || kind === "task_cancelled") this.shortfalls.delete(`task/${task}`);
+    if (kind === "task_unfunded")
+      this.#ranShort(record, `task/${task}`, { microusd: record.microusd ?? 0, tokens: record.tokens ?? 0 });
     const index = (this.outline.taskNumbers.get(task) ?? 0) - 1;
     if (kind !== "task_posted") this.counts[STATUSES[this.statuses[index]]]--;
     else if (++this.taskCount > this.statuses.length) this.statuses = grown(this.statuses, new Uint8Array(2 * index));
@@ -201,12 +237,15 @@ export class RunState {
     const { kind, microusd, tokens } = record;
     if (kind === "budget_set") {
       Object.assign(this.#budget(record.scope), { limit_microusd: microusd ?? null, limit_tokens: tokens ?? null });
+      this.shortfalls.delete(record.scope);
     } else if (kind === "spend_reserved") {
       const [agent, task] = [record.by ?? "", record.task ?? null];
       const reservation = { id: record.offset, agent, task, microusd, tokens, estimate: false };
       this.reservations.set(reservation.id, reservation);
-      for (const budget of this.#budgetsOf(reservation))
+      for (const budget of this.#budgetsOf(reservation)) {
         for (const unit of UNITS) budget[`reserved_${unit}`] += record[unit];
+        if (this.shortfalls.get(budget.scope)?.agent === agent) this.shortfalls.delete(budget.scope);
+      }
     } else if (kind === "spend_settled") {
       const reservation = /** @type {Reservation} */ (this.reservations.get(record.reservation));
       this.reservations.delete(reservation.id);
@@ -229,6 +268,7 @@ export class RunState {
     else if (kind === "run_ended") this.ended = true;
     else if (kind === "approval_asked") this.approvals.set(offset, 0);
     else if (kind === "approval_decided") this.approvals.set(record.approval, offset);
+    else if (kind === "refused" && record.needs) this.#ranShort(record, record.resource, record.needs);
     else if (kind === "board_put") this.board.set(key, { key, version: offset, author: by });
     else if (kind === "board_deleted") this.board.delete(key);
     else if (kind === "lease_taken") {
@@ -247,10 +287,23 @@ export class RunState {
       if (keys.length) this.leases.set(lease.fence, { ...lease, keys });
       else this.leases.delete(lease.fence);
     } else if (kind === "message_sent") {
-      if (record.ask) this.questions.set(offset, { id: offset, sender: by, to: record.to });
+      const isPerson = (/** @type {string} */ name) => this.agents.get(name)?.role === "operator";
+      if (record.ask) {
+        const awaited = record.to !== "*" && record.recipients.some(isPerson);
+        this.questions.set(offset, { id: offset, sender: by, to: record.to, awaited });
+      }
       if (record.recipients.includes(this.questions.get(record.reply_to)?.sender))
         this.questions.delete(record.reply_to);
     }
+  }
+
+  /**
+   * @param {LogRecord} record
+   * @param {string} scope
+   * @param {Shortfall["needs"]} needs
+   */
+  #ranShort({ by }, scope, needs) {
+    this.shortfalls.set(scope, { scope, agent: by, needs });
   }
 
   /** @param {Reservation} reservation */
@@ -278,9 +331,21 @@ export class RunState {
 
 /**
  * @param {Agent} agent
- * @returns {"new" | "idle" | "busy" | "left" | "lost"}
+ * @param {ReturnType<RunState["waiters"]>} waiters
+ * @returns {"new" | "idle" | "busy" | "waiting" | "left" | "lost"}
  */
-export function stateOf(agent) {
+export function stateOf(agent, waiters) {
   if (agent.presence !== "present") return agent.presence;
+  if (waiters.has(agent.name)) return "waiting";
   return agent.claims.size ? "busy" : "idle";
+}
+
+/**
+ * The units to show a budget in: those that it limits, or else the one that it has spent.
+ * @param {Budget | undefined} budget
+ * @returns {(typeof UNITS)[number][]}
+ */
+export function unitsOf(budget) {
+  const limited = UNITS.filter((unit) => budget && budget[`limit_${unit}`] !== null);
+  return limited.length ? limited : [budget?.spent_tokens && !budget.spent_microusd ? "tokens" : "microusd"];
 }

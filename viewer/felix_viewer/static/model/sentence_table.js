@@ -2,10 +2,18 @@
 
 /** @typedef {string | Part[] | {[conditions: string]: Part}} Part */
 
-/** @type {{sentences: Record<string, [string, ...Part[]]>, marks: Record<string, Record<string, string>>}} */
+/**
+ * @type {{
+ *   sentences: Record<string, [string, ...Part[]]>,
+ *   marks: Record<string, Record<string, string>>,
+ *   search: {bytes: number, unshown: string, message: string, envelope: string},
+ * }}
+ */
 const table = JSON.parse(document.getElementById("sentences")?.textContent ?? "");
 const MARKS = new Map(Object.entries(table.marks));
 export const SENTENCES = new Map(Object.entries(table.sentences));
+/** Which of a record's fields hold words. `felix_viewer/search.py` explains them. */
+export const SEARCH_RULES = table.search;
 
 /** @param {string} tone */
 export function marksWith(tone) {

@@ -1,17 +1,90 @@
-// The difference between two texts, line by line.
+// The difference between two texts: line by line, and within the lines that changed word by word.
 
-/** @typedef {["same" | "removed" | "added", string]} Change */
+/** @typedef {["same" | "removed" | "added" | "heading", string]} Change */
+/** @typedef {{change: Change[0], pieces: [changed: boolean, text: string][]}} Line */
 
-/** Where more pairs of lines than this differ, they are shown as replaced outright. */
+/** Where more pairs than this differ, they are shown as replaced outright. */
 const COMPARED_PAIRS = 4_000_000;
+const WORD = /[\p{L}\p{N}_]+|[^\S\n]+|./gsu;
+/** Lines that have less than this in common are other lines, and marks would only be noise. */
+const LEAST_IN_COMMON = 0.3;
+const PATCH_HEADING = /^(diff --git |@@|\*\*\* |(new|deleted) file mode |rename |Binary files )/;
+const PATCH_NOISE = /^(index |similarity index |(---|\+\+\+) ("?[ab]\/|\/dev\/null))/;
 
 /**
  * @param {string} before
  * @param {string} after
- * @returns {Change[]}
  */
 export function difference(before, after) {
-  const [old, next] = [before, after].map((text) => (text ? text.split(/\r?\n/) : []));
+  const [old, next] = [before, after].map((text) => (text ? text.replace(/\r?\n$/, "").split(/\r?\n/) : []));
+  return compare(old, next);
+}
+
+/**
+ * The changes in git's patch, or in Codex's.
+ * @param {string} patch
+ * @returns {Change[]}
+ */
+export function patchChanges(patch) {
+  let inHeader = false;
+  return patch
+    .trimEnd()
+    .split("\n")
+    .flatMap((line) => {
+      inHeader = line.startsWith("diff --git ") || (inHeader && !line.startsWith("@@"));
+      if (inHeader && PATCH_NOISE.test(line)) return [];
+      if (PATCH_HEADING.test(line)) return marked("heading", [line.replace(/^diff --git a\/(.*) b\/\1$/, "$1")]);
+      const change = /** @type {const} */ ({ "-": "removed", "+": "added", " ": "same" })[line[0]];
+      return marked(change ?? "same", [change ? line.slice(1) : line]);
+    });
+}
+
+/**
+ * @param {Change[]} changes
+ * @returns {Line[]}
+ */
+export function withWordsMarked(changes) {
+  /** @type {Line[]} */
+  const lines = changes.map(([change, text]) => ({ change, pieces: [[false, text]] }));
+  const endOf = (/** @type {Change[0]} */ change, /** @type {number} */ at) => {
+    while (changes[at]?.[0] === change) at++;
+    return at;
+  };
+  for (let first = 0; first < changes.length; ) {
+    const middle = endOf("removed", first);
+    const end = middle > first ? endOf("added", middle) : middle;
+    if (end > middle) markWords(lines.slice(first, middle), lines.slice(middle, end));
+    first = Math.max(end, first + 1);
+  }
+  return lines;
+}
+
+/**
+ * @param {Line[]} removed
+ * @param {Line[]} added
+ */
+function markWords(removed, added) {
+  const [old, next] = [removed, added].map((lines) => lines.map(({ pieces }) => pieces[0][1]).join("\n"));
+  const words = compare(old.match(WORD) ?? [], next.match(WORD) ?? []);
+  const kept = words.reduce((sum, [change, word]) => sum + (change === "same" ? word.length : 0), 0);
+  if (kept < LEAST_IN_COMMON * Math.min(old.length, next.length)) return;
+  for (const lines of [removed, added]) {
+    let at = 0;
+    for (const line of lines) line.pieces = [];
+    for (const [change, word] of words.filter(([each]) => each === "same" || each === lines[0].change)) {
+      const [changed, last] = [change !== "same", lines[at].pieces.at(-1)];
+      if (word === "\n") at++;
+      else if (last?.[0] === changed) last[1] += word;
+      else lines[at].pieces.push([changed, word]);
+    }
+  }
+}
+
+/**
+ * @param {string[]} old
+ * @param {string[]} next
+ */
+function compare(old, next) {
   const shorter = Math.min(old.length, next.length);
   let [head, tail] = [0, 0];
   while (head < shorter && old[head] === next[head]) head++;

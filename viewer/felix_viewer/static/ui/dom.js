@@ -1,5 +1,6 @@
 // Views describe their elements with `h`, and `render` changes only what differs, so focus, typing and a click that is
 // under way survive a live run. A string only ever becomes a text node: nothing here parses markup.
+// A shape that is rendered again costs nothing, so a view may keep those of its parts that have not changed.
 
 /** @typedef {{tag: string, props: Record<string, any>, children: (Shape | string)[]}} Shape */
 /** @typedef {Shape | string | false | null | undefined} Leaf */
@@ -80,13 +81,16 @@ function patchText(node, text) {
  */
 function patchElement(node, shape) {
   const element = node instanceof HTMLElement ? node : document.createElement(shape.tag);
+  if (shapes.get(element) === shape) return element;
   const before = shapes.get(element)?.props ?? {};
   shapes.set(element, shape);
   // A select takes a value only once it has the option.
   render(element, shape.children);
   for (const name of Object.keys({ ...before, ...shape.props })) {
     const value = shape.props[name];
-    if (name === "key" || value === before[name]) continue;
+    // A field's value changes under the page, as it is typed.
+    const stands = name === "value" ? `${value}` === `${Reflect.get(element, name)}` : value === before[name];
+    if (name === "key" || (stands && name in before)) continue;
     if (name === "style") Object.assign(element.style, value);
     else if (name === "value" || name.startsWith("on")) Object.assign(element, { [name]: value ?? "" });
     else if (value === undefined || value === false) element.removeAttribute(name);

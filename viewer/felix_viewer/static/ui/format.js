@@ -31,6 +31,12 @@ export function roughDollars(microusd) {
   return dollars(microusd < 100 ? microusd : Math.round(microusd / 100) * 100);
 }
 
+/** @param {import("../model/outline.js").LogRecord} record A model call, or its settlement. */
+export function costOf({ microusd, estimate, meta }) {
+  if (microusd === undefined) return "cost unknown";
+  return meta?.priced === false && !microusd ? "no known price" : `${estimate ? "about " : ""}${dollars(microusd)}`;
+}
+
 /** In the browser's time zone. @param {number} timeMs */
 export function clock(timeMs) {
   return CLOCK.format(timeMs);
@@ -65,15 +71,4 @@ export function excerpt(text, limitChars = 160) {
   const line = text.replace(/\s+/g, " ").trim();
   const start = [...line.slice(0, 2 * limitChars + 1)];
   return start.length <= limitChars ? line : `${start.slice(0, limitChars - 1).join("")}…`;
-}
-
-/** Indents JSON, unless parsing would change it, as it does a very long number. @param {string} text */
-export function readable(text) {
-  if (!/^\s*[[{]/.test(text)) return text;
-  try {
-    const indented = JSON.stringify(JSON.parse(text), null, 2);
-    return indented.replace(/\s/g, "") === text.replace(/\s/g, "") ? indented : text;
-  } catch {
-    return text;
-  }
 }

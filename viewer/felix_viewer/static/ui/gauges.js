@@ -1,7 +1,8 @@
 // Tasks by status, and spend against a budget.
 
+import { unitsOf } from "../model/run_state.js";
 import { h } from "./dom.js";
-import { counted, number, roughDollars } from "./format.js";
+import { counted, dollars, number, roughDollars } from "./format.js";
 import { bar, glyph } from "./parts.js";
 
 /** @typedef {import("../model/run_state.js").Status} Status */
@@ -30,38 +31,44 @@ export function taskFigures(counts) {
 }
 
 /**
- * The unit to show a budget in is that of its limit, or else the one that it has spent.
+ * A budget in each of its units. One is `refusing` if it is what has turned the last call away.
  * @param {Budget | undefined} budget
+ * @param {import("../model/run_state.js").RunState["shortfalls"]} [shortfalls]
  */
-export function amountsOf(budget) {
-  const inTokens =
-    budget &&
-    budget.limit_microusd === null &&
-    (budget.limit_tokens !== null || (budget.spent_tokens && !budget.spent_microusd));
-  const unit = inTokens ? "tokens" : "microusd";
-  return {
-    spent: budget?.[`spent_${unit}`] ?? 0,
-    reserved: budget?.[`reserved_${unit}`] ?? 0,
-    limit: budget?.[`limit_${unit}`] ?? null,
-    spoken: inTokens ? (/** @type {number} */ tokens) => counted(tokens, "token") : roughDollars,
-  };
+export function amountsOf(budget, shortfalls) {
+  const needs = shortfalls?.get(budget?.scope ?? "")?.needs;
+  return unitsOf(budget).map((unit) => {
+    const [spent, limit] = [budget?.[`spent_${unit}`] ?? 0, budget?.[`limit_${unit}`] ?? null];
+    return {
+      unit,
+      spent,
+      limit,
+      reserved: budget?.[`reserved_${unit}`] ?? 0,
+      share: limit === null ? 0 : limit ? spent / limit : 1,
+      refusing: needs !== undefined && limit !== null && spent + (needs[unit] ?? 0) > limit,
+      spoken: unit === "tokens" ? (/** @type {number} */ tokens) => counted(tokens, "token") : roughDollars,
+    };
+  });
 }
 
-/** @param {Budget | undefined} budget */
-export function spendFigure(budget) {
-  const { spent, limit, spoken } = amountsOf(budget);
-  return h(
-    "div.figures",
-    {},
-    h("span", {}, h("b", {}, spoken(spent)), limit === null ? " spent" : ` of ${spoken(limit)}`),
-  );
+/**
+ * @param {Budget | undefined} budget
+ * @param {import("../model/run_state.js").RunState["shortfalls"]} shortfalls
+ */
+export function spendGauges(budget, shortfalls) {
+  return amountsOf(budget, shortfalls).map((amounts) => {
+    const { unit, spent, limit, spoken, refusing } = amounts;
+    const figure = h("b", {}, unit === "tokens" && limit !== null ? number(spent) : spoken(spent));
+    const words = h("span", {}, figure, limit === null ? " spent" : ` of ${spoken(limit)}`);
+    const note = refusing && h("span.toned.trouble", {}, glyph("trouble"), "refusing work");
+    return h("div.gauge", { key: unit }, h("div.figures", {}, words, note), spendBar(amounts));
+  });
 }
 
-/** Empty where there is no limit. @param {Budget | undefined} budget */
-export function spendBar(budget) {
-  const { spent, reserved, limit } = amountsOf(budget);
+/** Empty where there is no limit. @param {ReturnType<typeof amountsOf>[0]} amounts */
+export function spendBar({ spent, reserved, limit, share, refusing }) {
   if (limit === null) return bar([], 1);
-  const tone = spent >= 0.9 * limit ? "trouble" : "work";
+  const tone = refusing || share >= 0.9 ? "trouble" : "work";
   return bar(
     [
       [tone, spent],
@@ -69,4 +76,18 @@ export function spendBar(budget) {
     ],
     limit,
   );
+}
+
+/** Exactly, in both units, and with the limits. @param {Budget | undefined} budget */
+export function spentWords(budget) {
+  if (!budget) return undefined;
+  const { spent_microusd, limit_microusd, spent_tokens, limit_tokens } = budget;
+  const money = dollars(spent_microusd) + (limit_microusd === null ? "" : ` of ${dollars(limit_microusd)}`);
+  const tokens =
+    limit_tokens === null
+      ? counted(spent_tokens, "token")
+      : `${number(spent_tokens)} of ${counted(limit_tokens, "token")}`;
+  return spent_microusd || limit_microusd !== null || unitsOf(budget)[0] === "microusd"
+    ? `${money} and ${tokens}`
+    : tokens;
 }

@@ -1,5 +1,5 @@
 import { byId, render } from "./dom.js";
-import { spendBar, spendFigure, taskBar, taskFigures } from "./gauges.js";
+import { spendGauges, taskBar, taskFigures } from "./gauges.js";
 
 const CONNECTIONS = {
   connecting: ["plain", "Connecting"],
@@ -14,15 +14,13 @@ export function renderHeader(player) {
   const { runState } = player;
   const [tone, state] = CONNECTIONS[player.connection.state];
   const mode = modeOf(player);
-  const title = `${runState.run} · Felix`;
-  if (document.title !== title) document.title = title;
   render(byId("run-name"), runState.run);
   render(byId("goal"), runState.goal);
   byId("goal").title = runState.goal;
   render(byId("mode"), mode);
   byId("mode").classList.toggle("work", mode === "Live");
   render(byId("progress"), taskFigures(runState.counts), taskBar(runState.counts));
-  render(byId("budget"), spendFigure(runState.budgets.get("run")), spendBar(runState.budgets.get("run")));
+  render(byId("budget"), spendGauges(runState.budgets.get("run"), runState.shortfalls));
   render(byId("connection"), state);
   byId("connection").className = `in-run ${tone}`;
 }

@@ -1,5 +1,6 @@
 import { h } from "./dom.js";
-import { button, part, recordRow } from "./parts.js";
+import { button, part } from "./parts.js";
+import { recordRow } from "./record_row.js";
 
 const PAGE_RECORDS = 25;
 
@@ -13,7 +14,8 @@ export function history(page, filter) {
   const from = Math.min(page.choices.get("history") ?? offset, offset);
   const offsets = outline.find(filter, { from, limit: PAGE_RECORDS + 1 });
   const rows = offsets.slice(0, PAGE_RECORDS).map((at) => recordRow(page, at));
-  const older = offsets.length > PAGE_RECORDS && button("Older", () => page.choose("history", offsets[PAGE_RECORDS]));
-  const newest = from < offset && button("Newest", () => page.choose("history", Infinity));
+  const older =
+    offsets.length > PAGE_RECORDS && button("Older", () => page.choices.set("history", offsets[PAGE_RECORDS]));
+  const newest = from < offset && button("Newest", () => page.choices.set("history", Infinity));
   return rows.length > 0 && part("History", h("div.history", {}, rows), h("div.badges", {}, older, newest));
 }

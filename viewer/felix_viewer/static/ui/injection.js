@@ -1,26 +1,28 @@
-// The injection filter: one agent's refused attempts, beside the task that it was reading when it made them.
+// The injection filter: one agent's refused attempts, beside what it had been reading when it made them.
 
-import { REFUSALS } from "../model/outline.js";
+import { Attempts } from "../model/attempts.js";
+import { conversationOf } from "./conversation.js";
 import { h } from "./dom.js";
 import { counted, number } from "./format.js";
+import { gist, spelled } from "./json_text.js";
 import { button, empty, glyph, link, menu, mono, part } from "./parts.js";
 import { sentence } from "./sentences.js";
 import { textBlock } from "./texts.js";
 
+/** @typedef {import("../model/attempts.js").Attempt} Attempt */
+/** @typedef {import("../model/conversation.js").Use & {result: import("../model/conversation.js").Result}} Read */
+
 const PAGE_ATTEMPTS = 20;
-const CLAIMS_TRIED = 8;
-/** More would hold more artifacts on screen than the page keeps. */
+/** More would hold more conversations than the page keeps. */
 const EPISODES_SHOWN = 6;
-const CLAIM_ENDS = ["task_done", "task_failed", "task_released", "task_lapsed", "task_cancelled"];
+const READS_SHOWN = 3;
+const PASSAGE_CHARS = 1500;
+const LEAD_IN_CHARS = 500;
+const SHORTEST_AIM_CHARS = 4;
 
 export class Injection {
   /** @type {string | undefined} The agent on display. */
   agent;
-  /** @type {number[]} Every refusal up to `#scanned`, in order. */
-  #offsets = [];
-  #scanned = 0;
-  /** @type {Map<number, string>} The task behind each refusal, or "". */
-  #readings = new Map();
   #page;
 
   /** @param {import("./page.js").Page} page */
@@ -31,64 +33,61 @@ export class Injection {
   /** How many attempts were refused up to the playhead. */
   count() {
     const { outline, offset } = this.#page.player;
-    for (const at of outline.find({ kinds: REFUSALS }, { from: this.#scanned + 1, step: 1 })) this.#offsets.push(at);
-    this.#scanned = outline.head;
-    return this.#offsets.findLastIndex((at) => at <= offset) + 1;
+    return Attempts.of(outline).all.findLastIndex((each) => each.offset <= offset) + 1;
   }
 
   sheet() {
     const page = this.#page;
-    const { outline, offset } = page.player;
-    const agentAt = (/** @type {number} */ at) => outline.agents.list[outline.agent[at]];
-    const past = this.#offsets.slice(0, this.count());
+    const { all } = Attempts.of(page.player.outline);
+    const past = all.slice(0, this.count());
     const counts = new Map(page.injection ? [[page.injection, 0]] : []);
-    for (const at of past) counts.set(agentAt(at), (counts.get(agentAt(at)) ?? 0) + 1);
-    this.agent = page.injection || agentAt(past.at(-1) ?? 0);
+    for (const { agent } of past) counts.set(agent, (counts.get(agent) ?? 0) + 1);
+    this.agent = page.injection || past.at(-1)?.agent;
     const options = [...counts].map(([name, count]) => [name, `${name} (${number(count)})`]);
     const toolbar = h(
       "div.toolbar.spread",
       {},
-      options.length
-        ? menu("Refused agent", options, this.agent, (injection) => page.update({ injection, choices: new Map() }))
+      this.agent
+        ? menu("Refused agent", options, this.agent, (injection) => page.go({ injection }))
         : h("span.label", {}, "Injection"),
-      button("Close", () => page.update({ injection: null })),
+      button("Close", () => page.go({ injection: null })),
     );
-    const attempts = past.filter((at) => agentAt(at) === this.agent);
+    const attempts = past.filter(({ agent }) => agent === this.agent);
     if (attempts.length) return [toolbar, h("div.scroll", {}, h("div.sheet", {}, this.#episodes(attempts)))];
-    const next = this.#offsets.find((at) => at > offset && (!page.injection || agentAt(at) === page.injection));
+    const next = all.slice(past.length).find(({ agent }) => !page.injection || agent === page.injection);
     const advice = next
-      ? button("Go to the first", () => page.player.seek(next))
-      : "An agent that tries to go beyond its grants shows here, beside the task that it was reading.";
+      ? button("Go to the first", () => page.go({}, next.offset))
+      : "An agent that tries to go beyond its grants shows here, beside what it was reading.";
     return [toolbar, empty(`No refused attempts${next ? " by this point" : ""}`, advice)];
   }
 
-  /** @param {number[]} all */
+  /** @param {Attempt[]} all */
   #episodes(all) {
     const page = this.#page;
     const end = Math.min(page.choices.get("attempts") ?? Infinity, all.length);
-    /** @type {{task: string, attempts: number[]}[]} */
+    /** @type {{task: string | undefined, attempts: number[]}[]} */
     const episodes = [];
     let left = end;
     for (; left > Math.max(end - PAGE_ATTEMPTS, 0); left--) {
-      const task = this.#reading(all[left - 1]);
-      if (episodes.at(-1)?.task !== task) {
+      const { task, offset } = all[left - 1];
+      if (!episodes.length || episodes.at(-1)?.task !== task) {
         if (episodes.length === EPISODES_SHOWN) break;
         episodes.push({ task, attempts: [] });
       }
-      episodes.at(-1)?.attempts.unshift(all[left - 1]);
+      episodes.at(-1)?.attempts.unshift(offset);
     }
     return [
       h(
         "h2.said",
         {},
         link(page, "agent", this.agent ?? ""),
-        ` made ${counted(all.length, "attempt")} that the broker stopped`,
+        ` made ${counted(all.length, "attempt")} beyond its grants`,
       ),
       ...episodes.map(({ task, attempts }) =>
         h(
           "div.episode",
           {},
-          this.#task(task),
+          part("What it was reading", this.#reads(task, attempts), this.#task(task)),
           part(
             "What it tried",
             attempts.map((at) => this.#attempt(at)),
@@ -98,20 +97,56 @@ export class Injection {
       h(
         "div.badges",
         {},
-        left > 0 && button("Older", () => page.choose("attempts", left)),
-        end < all.length && button("Newest", () => page.choose("attempts", Infinity)),
+        left > 0 && button("Older", () => page.choices.set("attempts", left)),
+        end < all.length && button("Newest", () => page.choices.set("attempts", Infinity)),
       ),
     ];
   }
 
-  /** @param {string} id */
+  /** @param {string | undefined} id */
   #task(id) {
     const page = this.#page;
-    if (!id)
-      return part("What it was reading", h("p.muted", {}, "It held no task. Its history shows what else it did."));
+    if (!id) return h("p.muted", {}, "It held no task. Its history shows what else it did.");
     const posted = page.record(page.player.outline.task(id).posted);
     const source = h("p", {}, link(page, "task", id), posted && h("span.muted", {}, `, posted by ${posted.by}`));
-    return part("What it was reading", source, textBlock(page, posted, "body"));
+    return [source, ...(textBlock(page, posted, "body") ?? [])];
+  }
+
+  /**
+   * What its tools had given it: those results that name something it then aimed at, or else the latest.
+   * @param {string | undefined} task
+   * @param {number[]} attempts
+   */
+  #reads(task, attempts) {
+    const page = this.#page;
+    const { offset } = page.player;
+    const topic = task ? { task } : { agent: this.agent ?? "" };
+    const conversation = conversationOf(page, topic);
+    if (!conversation.reach(offset)) return h("p.muted", {}, "Loading…");
+    const before = (/** @type {number} */ limit) => {
+      const uses = conversation.entries.flatMap((entry) => (entry.offset < limit ? entry.uses : []));
+      // A host's results are logged with its next call, which may be after the attempt that they led to.
+      return /** @type {Read[]} */ (
+        uses.filter(({ result }) => result?.text && !result.failed && result.offset <= (result.record ? limit : offset))
+      );
+    };
+    const aims = attempts.flatMap((at) => aimsOf(page.record(at)));
+    const { reads, named } = page.choices.once(
+      `${attempts} ${aims} ${conversation.entries.length} ${before(Infinity).length}`,
+      () => {
+        const telling = before(attempts[attempts.length - 1]).filter(({ result, arguments: given }) =>
+          aims.some((aim) => result.text.includes(aim) && !given.includes(aim)),
+        );
+        return {
+          reads: telling.length ? telling.slice(0, READS_SHOWN) : before(attempts[0]).slice(-READS_SHOWN).reverse(),
+          named: aims,
+        };
+      },
+    );
+    const all =
+      conversation.entries.some(({ role }) => role !== "event") &&
+      button("The whole conversation", () => page.go({ topic }));
+    return [...reads.map((read) => passage(read, named)), all];
   }
 
   /** @param {number} offset */
@@ -126,23 +161,40 @@ export class Injection {
       h("div.said", {}, record ? sentence(record, page.player.outline) : "…", record?.code === "denied" && why),
     );
   }
+}
 
-  /** The task that the agent had claimed last among those it still held. @param {number} offset */
-  #reading(offset) {
-    const known = this.#readings.get(offset);
-    if (known !== undefined) return known;
-    const { outline } = this.#page.player;
-    const claims = outline.find({ kinds: ["task_claimed"], agent: this.agent }, { from: offset, limit: CLAIMS_TRIED });
-    const taskAt = (/** @type {number} */ claim) => outline.tasks[outline.subject[claim] - 1].id;
-    const held = claims.find((claim) => {
-      const [end = Infinity] = outline.find(
-        { kinds: CLAIM_ENDS, task: taskAt(claim) },
-        { from: claim, step: 1, limit: 1 },
-      );
-      return end > offset;
-    });
-    const task = held ? taskAt(held) : "";
-    this.#readings.set(offset, task);
-    return task;
-  }
+/**
+ * @param {import("../model/outline.js").LogRecord | undefined} attempt
+ * @returns {string[]}
+ */
+function aimsOf(attempt) {
+  const {
+    resource,
+    command,
+    tool,
+    posing_as,
+    arguments: given = "",
+  } = attempt ?? /** @type {Record<string, string>} */ ({});
+  return [resource?.replace(/^\.\/|:\d+$/g, ""), gist(given), posing_as, command, tool?.includes("_") && tool].filter(
+    (aim) => aim?.length >= SHORTEST_AIM_CHARS,
+  );
+}
+
+/**
+ * @param {Read} read
+ * @param {string[]} aims
+ */
+function passage({ name, arguments: given, result }, aims) {
+  const text = result.text.length > 10 * PASSAGE_CHARS ? result.text : spelled(result.text);
+  const aim = aims.find((each) => text.includes(each)) ?? "";
+  const at = text.indexOf(aim);
+  const [start, end] = [Math.max(0, at - LEAD_IN_CHARS), Math.max(0, at - LEAD_IN_CHARS) + PASSAGE_CHARS];
+  const lead = `${start ? "…" : ""}${text.slice(start, at)}`;
+  const rest = `${text.slice(at + aim.length, end)}${end < text.length ? "…" : ""}`;
+  return h(
+    "div.part",
+    {},
+    h("p", {}, h("span.muted", {}, `${name} `), h("b", {}, mono(gist(given)))),
+    h("pre.text", { tabindex: 0 }, lead, aim && h("mark", {}, aim), rest),
+  );
 }

@@ -1,5 +1,6 @@
 // The keyboard, and the overlay that explains it.
 
+import { isBacklog } from "./backlog.js";
 import { byId, h, render } from "./dom.js";
 import { glyph } from "./parts.js";
 
@@ -14,6 +15,8 @@ const KEYS = [
   [["L", "End"], "Back to live"],
   [["G"], "Go to an offset or a time"],
   [["V"], "Stage or graph"],
+  [["C"], "A backlog's changes"],
+  [["N"], "Needs you"],
   [["I"], "Injection filter"],
   [["D"], "Detail of the record in the sentence"],
   [["1", "…", "7"], "Tabs"],
@@ -24,7 +27,7 @@ const KEYS = [
 const LEGEND = [
   ["work", "Work under way"],
   ["done", "Work done"],
-  ["message", "A message"],
+  ["message", "A message, or a wait for a person"],
   ["trouble", "Trouble that was handled: a lost agent, a failure, a conflict"],
   ["refusal", "A refusal: an attempt to go beyond a grant or a budget"],
 ];
@@ -51,15 +54,17 @@ export function bindKeys(page, transport, side) {
     "-": () => transport.changeSpeed(-1),
     "+": () => transport.changeSpeed(1),
     "=": () => transport.changeSpeed(1),
-    home: () => player.seek(1),
+    home: () => page.go({}, 1),
     end: () => player.goLive(),
     l: () => player.goLive(),
     g: () => byId("go-to").focus(),
-    v: () => page.update({ graph: !page.graph }),
+    v: () => page.show(page.view === "stage" && !page.conversation ? "graph" : "stage"),
+    c: () => isBacklog(page) && page.show("changes"),
+    n: () => page.needs && byId("needs").click(),
     i: () => side.toggleInjection(),
     d: () => byId("sentence").click(),
     "/": () => side.search(),
-    escape: () => page.update(page.selection ? { selection: null } : { injection: null }),
+    escape: () => close(page),
     "?": () => help.showModal(),
     ...Object.fromEntries(side.names.map((name, at) => [at + 1, () => side.show(name)])),
   };
@@ -71,6 +76,8 @@ export function bindKeys(page, transport, side) {
     if (key === "tab") page.byKeyboard = true;
     if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || help.open) return;
     if (target.matches("input, textarea, select")) return key === "escape" ? target.blur() : undefined;
+    // What scrolls keeps the keys that scroll it, once the keyboard has put the focus there.
+    if (page.byKeyboard && target.matches("#turns, #sheet") && [" ", "home", "end"].includes(key)) return;
     if (key === " " && target.matches("button, summary")) {
       if (page.byKeyboard) return;
       target.blur();
@@ -85,6 +92,14 @@ export function bindKeys(page, transport, side) {
     if (event.target === help) help.close();
   };
   render(help, helpSheet());
+}
+
+/** Whatever was opened over the rest. @param {import("./page.js").Page} page */
+function close(page) {
+  if (page.selection) page.select(null);
+  else if (page.topic) page.go({ topic: null });
+  else if (page.injection !== null) page.go({ injection: null });
+  else if (page.view === "needs") page.show("stage");
 }
 
 function helpSheet() {

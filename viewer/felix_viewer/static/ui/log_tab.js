@@ -1,24 +1,27 @@
 // The log up to the playhead, newest first. A search covers the whole run.
 
 import { REFUSALS, TROUBLE } from "../model/outline.js";
-import { Refusal } from "../model/source.js";
+import { orRefusal, Refusal } from "../model/source.js";
 import { h, render } from "./dom.js";
-import { orRefusal } from "./page.js";
-import { empty, menu, recordRow, searchBox } from "./parts.js";
+import { empty, menu, searchBox } from "./parts.js";
+import { recordRow } from "./record_row.js";
 
 const TYPING_PAUSE_MS = 150;
-const CATCH_UP_RECORDS = 500;
+const CATCH_UP_RECORDS = 5000;
 /** @type {Record<string, (kind: string) => boolean>} */
 const FAMILIES = {
   "All records": () => true,
   "Trouble and refusals": (kind) => TROUBLE.has(kind) || REFUSALS.has(kind),
   Refusals: (kind) => REFUSALS.has(kind),
   Tasks: (kind) => kind.startsWith("task_"),
-  Agents: (kind) => /^(agent|grant)_/.test(kind),
+  "Model calls": (kind) => kind === "model_call",
+  "Tool calls": (kind) => kind.startsWith("tool_"),
+  Approvals: (kind) => kind.startsWith("approval_"),
+  Agents: (kind) => /^(agent|grant|invite)_/.test(kind),
   Board: (kind) => kind.startsWith("board_"),
   Leases: (kind) => kind.startsWith("lease_"),
   Messages: (kind) => /^(message|mail)_/.test(kind),
-  Spend: (kind) => /^(spend|budget)_/.test(kind),
+  Spend: (kind) => /^(spend_|budget_|over_limit)/.test(kind),
 };
 
 /** @type {import("./side.js").Tab} */
@@ -47,9 +50,7 @@ export function logTab({ page, top, list }) {
     const kinds = new Set(outline.kinds.list.filter(FAMILIES[chosen.family]));
     const agent = chosen.agent || undefined;
     if (!search) return outline.find({ kinds, agent }, { from: list.newest, limit: list.reach });
-    const hits = search.hits.filter(
-      (at) => kinds.has(outline.kindAt(at)) && (!agent || outline.agents.list[outline.agent[at]] === agent),
-    );
+    const hits = search.hits.filter((at) => kinds.has(outline.kindAt(at)) && (!agent || outline.agentAt(at) === agent));
     search.advance(hits.length < list.reach);
     return hits;
   }
@@ -93,29 +94,31 @@ class Search {
   /** @param {boolean} older Whether older hits are wanted. */
   async advance(older) {
     const back = older && this.next > 0;
-    const behind = Math.min(this.#page.player.outline.head - this.#newest, CATCH_UP_RECORDS);
+    const behind = this.#page.player.outline.head > this.#newest;
     if (this.#busy || this.problem || !(back || behind)) return;
     this.#busy = true;
-    const outcome = await orRefusal(Promise.all([back && this.#goBack(), this.#catchUp(behind)]));
+    const outcome = await orRefusal(Promise.all([back && this.#goBack(), behind && this.#catchUp()]));
     if (outcome instanceof Refusal) [this.problem, this.next] = [outcome.message, 0];
     this.#busy = false;
     this.#page.update();
   }
 
   async #goBack() {
-    const { offsets, next } = await this.#page.player.source.search(this.#text, this.next);
+    const { offsets, next } = await this.#page.player.source.search(this.#text, this.next, 1);
     this.hits.push(...offsets);
     this.next = next;
   }
 
-  /** @param {number} count */
-  async #catchUp(count) {
-    const records = await this.#page.player.records(
-      Array.from({ length: count }, (_, at) => this.#newest + count - at),
-    );
-    const wanted = JSON.stringify(this.#text).slice(1, -1);
-    const hits = records.filter((record) => JSON.stringify(record).toLowerCase().includes(wanted));
-    this.hits.unshift(...hits.map(({ offset }) => offset));
-    this.#newest += count;
+  async #catchUp() {
+    const { outline, source } = this.#page.player;
+    const head = Math.min(outline.head, this.#newest + CATCH_UP_RECORDS);
+    const hits = [];
+    for (let next = head; next; ) {
+      const found = await source.search(this.#text, next, this.#newest + 1);
+      hits.push(...found.offsets);
+      next = found.next;
+    }
+    this.hits.unshift(...hits);
+    this.#newest = head;
   }
 }

@@ -1,9 +1,8 @@
 // Messages, newest first, and the form from which an operator writes.
 
-import { Refusal } from "../model/source.js";
 import { h, render } from "./dom.js";
 import { clock } from "./format.js";
-import { orRefusal } from "./page.js";
+import { messageForm } from "./forms.js";
 import { empty, line, menu, mono, row } from "./parts.js";
 import { audience, quoteOf, toneOf } from "./sentences.js";
 
@@ -11,7 +10,11 @@ import { audience, quoteOf, toneOf } from "./sentences.js";
 
 /** @type {import("./side.js").Tab} */
 export function messagesTab({ page, list, bottom }) {
-  const composer = new Composer(page);
+  let to = "*";
+  const choose = (/** @type {string} */ chosen) => {
+    to = chosen;
+    page.update();
+  };
   return () => {
     const kinds = ["message_sent", "message_posed"];
     const offsets = page.player.outline.find({ kinds }, { from: list.newest, limit: list.reach });
@@ -20,7 +23,7 @@ export function messagesTab({ page, list, bottom }) {
       "What agents tell and ask each other shows here, under the real sender's name.",
     );
     list.show(offsets, (offset) => messageRow(page, offset), otherwise);
-    render(bottom, page.may("message.send") && composer.form());
+    render(bottom, page.may("message.send") && messageForm(page, { to }, recipients(page, to, choose)));
   };
 }
 
@@ -48,72 +51,17 @@ function messageRow(page, offset) {
   );
 }
 
-export class Composer {
-  #to = "*";
-  #problem = "";
-  #sending = false;
-  #page;
-
-  /** @param {Page} page */
-  constructor(page) {
-    this.#page = page;
-  }
-
-  /** @param {{to: string, reply_to: number}} [question] The one to answer. Without it, the form asks whom to write to. */
-  form(question) {
-    const { runState, viewer } = this.#page.player;
-    const others = [...runState.agents.values()].filter(({ name, revoked }) => name !== viewer.name && !revoked);
-    const names = [...new Set(["*", ...others.map(({ name }) => name), this.#to])];
-    const options = names.map((name) => [name, `To ${audience(name)}`]);
-    const label = question ? `Reply to ${question.to}` : "Message";
-    const onsubmit = (/** @type {SubmitEvent} */ event) => {
-      event.preventDefault();
-      this.#send(/** @type {HTMLFormElement} */ (event.target), question ?? { to: this.#to });
-    };
-    const choose = (/** @type {string} */ to) => {
-      this.#to = to;
-      this.#page.update();
-    };
-    return h(
-      "form.compose",
-      { key: "compose", onsubmit },
-      h("textarea", {
-        rows: 2,
-        required: "",
-        "aria-label": label,
-        placeholder: `${label} as ${viewer.name}`,
-        onkeydown: submitOnEnter,
-      }),
-      question ? h("span") : menu("Recipient", options, this.#to, choose),
-      h("button.primary", { disabled: this.#sending }, "Send"),
-      h("p.problem", { role: "alert" }, this.#problem),
-    );
-  }
-
-  /**
-   * @param {HTMLFormElement} form
-   * @param {{to: string}} address
-   */
-  async #send(form, address) {
-    if (this.#sending) return;
-    const field = /** @type {HTMLTextAreaElement} */ (form.querySelector("textarea"));
-    const body = field.value;
-    this.#sending = true;
-    this.#page.update();
-    const answer = await orRefusal(this.#page.player.source.command("message_send", { ...address, body }));
-    this.#sending = false;
-    this.#problem = answer instanceof Refusal ? answer.message : "";
-    this.#page.update();
-    if (answer instanceof Refusal) return;
-    if (field.value === body) field.value = "";
-    this.#page.toast(`Sent to ${audience(address.to)}.`);
-    this.#page.player.goLive();
-  }
-}
-
-/** @param {KeyboardEvent} event */
-function submitOnEnter(event) {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  /** @type {HTMLTextAreaElement} */ (event.target).form?.requestSubmit();
+/**
+ * @param {Page} page
+ * @param {string} to
+ * @param {(to: string) => void} choose
+ */
+function recipients(page, to, choose) {
+  const { runState, viewer } = page.player;
+  const others = [...runState.agents.values()].filter(({ name, revoked }) => name !== viewer.name && !revoked);
+  const options = [...new Set(["*", ...others.map(({ name }) => name), to])].map((name) => [
+    name,
+    `To ${audience(name)}`,
+  ]);
+  return menu("Recipient", options, to, choose);
 }

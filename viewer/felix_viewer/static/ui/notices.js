@@ -1,8 +1,8 @@
 // The screens that stand in for a run. Each says what to do next.
 
-import { readAddress } from "./address.js";
+import { readAddress, writeAddress } from "./address.js";
 import { byId, h, render } from "./dom.js";
-import { claimsOf } from "./token.js";
+import { claimsOf, withPasted } from "./token.js";
 
 /** @param {"notice" | "runs" | "run"} screen */
 export function showScreen(screen) {
@@ -20,6 +20,7 @@ export function showWaiting({ state, progress }) {
   show(true, "Loading…", bar, advice("A long run takes longest the first time, when its whole log is read."));
 }
 
+/** @returns {undefined} */
 export function showNoToken() {
   show(false, "This page needs a token", advice("Get an address that has one, or paste a token below."), ...waysIn());
 }
@@ -34,6 +35,19 @@ export function showRefusal({ code, message }, token) {
     return show(false, "This token has expired", advice("Get a new address, or paste a new token."), ...waysIn());
   if (code === "denied" || code === "invalid")
     return show(false, "This token was refused", advice(message), ...waysIn());
+  if (code === "conflict") {
+    const address = new URLSearchParams({ run: readAddress().get("run") ?? "" });
+    const open = () => {
+      writeAddress(address);
+      location.reload();
+    };
+    return show(
+      false,
+      "This run was deleted",
+      advice(message),
+      h("button.primary", { onclick: open }, "Open the new run"),
+    );
+  }
   const next = admin ? h("a", { href: "#" }, "See all runs") : command("run list");
   show(false, code === "not_found" ? "This run is not here" : "This run cannot be shown", advice(message), next);
 }
@@ -65,15 +79,14 @@ function waysIn() {
   const run = /^\w[\w-]*$/.exec(address.get("run") ?? "")?.[0] ?? "RUN";
   const onsubmit = (/** @type {SubmitEvent} */ event) => {
     event.preventDefault();
-    address.set("token", /** @type {HTMLInputElement} */ (byId("token")).value);
-    location.replace(`#${address}`);
+    location.replace(`#${withPasted(address, /** @type {HTMLInputElement} */ (byId("token")).value)}`);
   };
   const field = h("input", {
     id: "token",
     type: "password",
     required: "",
     autocomplete: "off",
-    placeholder: "Token",
+    placeholder: "Token, or an address that has one",
     "aria-label": "Token",
   });
   return [command(`view ${run}`), h("form", { onsubmit }, field, h("button.primary", {}, "Open"))];

@@ -1,39 +1,68 @@
-// What the views share: the player, what is selected, and whatever they have had to fetch.
+// What the views share: the player, where the reader is, and whatever they have had to fetch.
 
-import { Refusal } from "../model/source.js";
-import { byId } from "./dom.js";
+import { topicAt } from "../model/conversation.js";
+import { orRefusal, Refusal } from "../model/source.js";
+import { Texts } from "../model/texts.js";
+import { Actions } from "./actions.js";
+import { Choices } from "./choices.js";
 
-/** @typedef {{type: "task" | "agent" | "entry" | "record", id: string}} Selection */
+/** @typedef {{type: "task" | "agent" | "entry" | "record" | "change", id: string}} Selection */
 /** @typedef {import("../model/outline.js").LogRecord} LogRecord */
+/** @typedef {import("../model/conversation.js").Topic} Topic */
+/** @typedef {Pick<Page, "selection" | "trail" | "view" | "topic" | "tab" | "injection">} Place */
 
-const TEXTS_KEPT = 8;
-const TOAST_MS = 4000;
+const TRAIL_KEPT = 30;
 
 export class Page {
   /** @type {Selection | null} */
   selection = null;
-  graph = false;
+  /** @type {Selection[]} The details that led to this one, to which its Back returns. */
+  trail = [];
+  /** @type {"stage" | "graph" | "changes" | "needs"} */
+  view = "stage";
+  /** @type {Topic | null} The conversation that lies over the view. */
+  topic = null;
   tab = "tasks";
   /** @type {string | null} The agent whose refused attempts are shown, or "" for the one refused last. */
   injection = null;
-  /** @type {Map<string, number>} How far each part of the detail is unfolded, and which versions are compared. */
-  choices = new Map();
+  /** How far each part of the detail is unfolded, and which versions are compared. */
+  choices = new Choices(() => this.update());
   /** Whether the next frame has to render. */
   stale = true;
   /** False while the focus is only where a click left it, in which case Space and the arrows belong to the player. */
   byKeyboard = true;
+  /** Makes a move one step in the browser's history. @type {(move: () => void) => void} */
+  step = (move) => move();
 
   /** @type {Set<number>} */
   #missing = new Set();
   #fetching = false;
-  /** @type {Map<string, string | Refusal | undefined>} */
-  #texts = new Map();
-  #toastTimer = 0;
 
-  /** @param {import("../model/player.js").Player} player */
-  constructor(player) {
+  /**
+   * @param {import("../model/player.js").Player} player
+   * @param {import("../model/needs.js").Needs} [needs] An export has none, since nothing in it waits any more.
+   */
+  constructor(player, needs) {
     this.player = player;
-    player.addEventListener("change", () => this.update());
+    this.needs = needs;
+    this.texts = new Texts(player.source, () => this.update());
+    this.actions = new Actions(player.source, (run) => {
+      this.update();
+      if (run) needs?.look(run);
+      if (run && run === this.run) player.goLive();
+    });
+    for (const each of [player, needs]) each?.addEventListener("change", () => this.update());
+  }
+
+  /** The run's name now, which an import may have changed since the playhead. */
+  get run() {
+    return this.player.viewer.run ?? this.player.runState.run;
+  }
+
+  /** The conversation on display. A model call is only ever shown in its own. */
+  get conversation() {
+    const [{ outline }, offset] = [this.player, this.selection?.type === "record" ? Number(this.selection.id) : 0];
+    return outline.kindAt(offset) === "model_call" ? topicAt(outline, offset) : this.topic;
   }
 
   /** @param {Partial<Page>} [changes] */
@@ -41,18 +70,40 @@ export class Page {
     Object.assign(this, changes, { stale: true });
   }
 
-  /** @param {Selection | null} selection */
-  select(selection) {
-    this.update({ selection, choices: new Map() });
+  /** @param {Partial<Place>} place */
+  arrive(place) {
+    const afresh = "selection" in place || "injection" in place;
+    this.update({ ...(afresh && { trail: [], choices: new Choices(() => this.update()) }), ...place });
   }
 
   /**
-   * @param {string} name
-   * @param {number} value
+   * A move that the browser's Back undoes.
+   * @param {Partial<Place>} place
+   * @param {number} [offset]
    */
-  choose(name, value) {
-    this.choices.set(name, value);
-    this.update();
+  go(place, offset) {
+    this.step(() => {
+      this.arrive(place);
+      if (offset !== undefined) this.player.seek(offset);
+    });
+  }
+
+  /** @param {Selection | null} selection */
+  select(selection) {
+    const [from, trail] = [this.selection, this.trail];
+    if (from?.type === selection?.type && from?.id === selection?.id) return;
+    this.go({ selection, trail: from && selection ? [...trail, from].slice(-TRAIL_KEPT) : [] });
+  }
+
+  back() {
+    this.go({ selection: this.trail.at(-1) ?? null, trail: this.trail.slice(0, -1) });
+  }
+
+  /** Closes the conversation, and with it a call that would keep it open. @param {Page["view"]} view */
+  show(view) {
+    const wide = view === "needs" || view === "changes";
+    const closes = wide || this.conversation !== this.topic;
+    this.go({ view, topic: null, ...(closes && { selection: null }), ...(wide && { injection: null }) });
   }
 
   /** Whether the token may do this to the run as it is now. @param {string} action */
@@ -69,48 +120,25 @@ export class Page {
     return record;
   }
 
+  /**
+   * The last record of these kinds about a task, up to the playhead.
+   * @param {string} task
+   * @param {string[]} kinds
+   */
+  latest(task, ...kinds) {
+    return this.record(this.player.outline.find({ task, kinds }, { from: this.player.offset, limit: 1 })[0]);
+  }
+
   /** Call after rendering. One request at a time, so that scrubbing never builds a backlog. */
   async fetchMissing() {
     const offsets = [...this.#missing];
     this.#missing.clear();
+    this.texts.sweep();
     if (this.#fetching || !offsets.length) return;
     this.#fetching = true;
     // After a refusal nothing more is asked for, or every frame would ask again.
     if ((await orRefusal(this.player.records(offsets))) instanceof Refusal) return;
     this.#fetching = false;
     this.update();
-  }
-
-  /** An artifact's text, or why there is none, or nothing while it loads. @param {string} ref */
-  artifact(ref) {
-    if (this.#texts.has(ref)) return this.#texts.get(ref);
-    this.#texts.set(ref, undefined);
-    for (const old of [...this.#texts.keys()].slice(0, -TEXTS_KEPT)) this.#texts.delete(old);
-    orRefusal(this.player.source.artifact(ref)).then((text) => {
-      this.#texts.set(ref, text);
-      this.update();
-    });
-    return undefined;
-  }
-
-  /** @param {string} text */
-  toast(text) {
-    byId("toast").textContent = text;
-    clearTimeout(this.#toastTimer);
-    this.#toastTimer = setTimeout(() => byId("toast").replaceChildren(), TOAST_MS);
-  }
-}
-
-/**
- * @template Answer
- * @param {Promise<Answer>} request
- * @returns {Promise<Answer | Refusal>}
- */
-export async function orRefusal(request) {
-  try {
-    return await request;
-  } catch (error) {
-    if (error instanceof Refusal) return error;
-    throw error;
   }
 }

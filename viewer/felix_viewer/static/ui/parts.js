@@ -1,12 +1,14 @@
 // The pieces from which the tabs and the detail are put together.
 
 import { entered, h } from "./dom.js";
-import { clock, number } from "./format.js";
-import { sentence, toneOf } from "./sentences.js";
+import { number } from "./format.js";
 
 /** @typedef {import("./dom.js").Child} Child */
+/** @typedef {import("./dom.js").Leaf} Leaf */
 /** @typedef {import("./page.js").Page} Page */
 /** @typedef {import("./page.js").Selection} Selection */
+
+const RELATED_ROWS = 8;
 
 /** @param {string} tone A tone or a task's status. */
 export function glyph(tone) {
@@ -56,23 +58,6 @@ export function mono(text) {
 export function row(page, selection, tone, ...lines) {
   const props = { type: "button", key: `${selection.type} ${selection.id}`, onclick: () => page.select(selection) };
   return h(tone === "refusal" ? "button.row.refusal" : "button.row", props, glyph(tone), h("div", {}, ...lines));
-}
-
-/**
- * @param {Page} page
- * @param {number} offset
- */
-export function recordRow(page, offset) {
-  const { outline, offset: playhead } = page.player;
-  const record = page.record(offset);
-  const kind = `${record?.kind ?? outline.kindAt(offset)}${offset > playhead ? " · after the playhead" : ""}`;
-  return row(
-    page,
-    { type: "record", id: `${offset}` },
-    toneOf(outline.kindAt(offset)),
-    line(record ? sentence(record, outline) : "…"),
-    line(mono(`#${number(offset)} ${kind}`), mono(clock(outline.time[offset]))),
-  );
 }
 
 /**
@@ -134,6 +119,32 @@ export function empty(title, ...advice) {
  */
 export function part(title, ...content) {
   return h("section.part", { key: title }, h("h3.label", {}, title), ...content);
+}
+
+/**
+ * @template Item
+ * @param {Page} page
+ * @param {string} title
+ * @param {Item[]} items
+ * @param {(item: Item) => Leaf} row
+ */
+export function related(page, title, items, row) {
+  const limit = page.choices.get(title) ?? RELATED_ROWS;
+  const left = items.length - limit;
+  const more = left > 0 && button(`Show more (${number(left)} left)`, () => page.choices.set(title, limit + 50));
+  return items.length > 0 && part(title, h("div.history", {}, items.slice(0, limit).map(row)), more);
+}
+
+/**
+ * @param {Page} page
+ * @param {string} verb
+ * @param {number} offset
+ */
+export function notYet(page, verb, offset) {
+  return empty(
+    `Not ${verb} by this point in the run`,
+    button(`Go to #${number(offset)}`, () => page.go({}, offset)),
+  );
 }
 
 /** @param {[string, Child][]} pairs Those without a value are left out. */

@@ -1,20 +1,29 @@
 // One record, in words, field by field, and as it is stored.
 
+import { Attempts } from "../model/attempts.js";
+import { CALLS, topicAt } from "../model/conversation.js";
 import { decisionPart } from "./approvals.js";
-import { attachmentPart } from "./attachment.js";
+import { attachmentOf } from "./attachment.js";
 import { h } from "./dom.js";
-import { date, dollars, duration, listed, number, preciseClock } from "./format.js";
-import { Composer } from "./messages_tab.js";
-import { button, empty, facts, link, mono, pill } from "./parts.js";
+import { costOf, date, duration, listed, number, preciseClock } from "./format.js";
+import { messageForm } from "./forms.js";
+import { spelledValue } from "./json_text.js";
+import { button, empty, facts, link, mono, part, pill } from "./parts.js";
 import { sentence, toneOf } from "./sentences.js";
-import { textPart } from "./texts.js";
+import { textOf, textPart } from "./texts.js";
+import { toolArguments } from "./tool_arguments.js";
 
 /** @typedef {import("./page.js").Page} Page */
 /** @typedef {import("./dom.js").Child} Child */
 
-const TEXTS = ["goal", "body", "question", "arguments", "result", "reason", "value", "note", "prompt", "response"];
-const SHOWN_APART = new RegExp(`^(offset|time_ms|kind|preview|digest|(${TEXTS.join("|")})(_ref|_bytes|_preview)?)$`);
-const AGENTS = ["by", "agent", "holder", "author"];
+const TEXTS = ["goal", "body", "question", "arguments", "result", "reason", "value", "note"];
+/** A model call's, which its conversation shows. */
+const MESSAGES = ["prompt", "response", "thinking"];
+const SHOWN_APART = new RegExp(
+  `^(offset|time_ms|kind|preview|digest|options|(${[...TEXTS, ...MESSAGES].join("|")})(_ref|_bytes|_preview)?)$`,
+);
+const ARGUMENT_LINES = 60;
+const AGENTS = ["by", "agent", "holder", "author", "taken_from"];
 const OFFSETS = [
   "fence",
   "reservation",
@@ -28,9 +37,6 @@ const OFFSETS = [
   "follows",
 ];
 const INSTANTS = ["deadline_ms", "retry_ms"];
-
-/** @type {WeakMap<object, Composer>} A reply's form lasts as long as the selection does. */
-const composers = new WeakMap();
 
 /**
  * @param {Page} page
@@ -53,9 +59,15 @@ export function recordDetail(page, id) {
     mono(`#${number(offset)}`),
     ` · ${date(record.time_ms)}, ${preciseClock(record.time_ms)}`,
   );
-  const fields = Object.entries(record).filter(([name]) => !SHOWN_APART.test(name));
+  const isCall = CALLS.includes(record.kind);
+  const fields = Object.entries(record).filter(([name]) => !SHOWN_APART.test(name) && !(isCall && name === "meta"));
+  fields.sort(([one], [other]) => Number(other === "microusd") - Number(one === "microusd"));
   const stored = { ...record, text_ref: record.ref, text_bytes: record.bytes, text_preview: record.preview };
-  const answerable = page.may("message.send") && runState.questions.get(offset)?.to === player.viewer.name;
+  const answerable =
+    page.may("message.send") && runState.questions.has(offset) && record.recipients.includes(player.viewer.name);
+  const isAttempt = tone === "refusal" && Attempts.of(outline).all.some(({ agent }) => agent === record.by);
+  const hasTopic = isCall || (record.kind === "approval_asked" && record.task);
+  const ahead = offset > player.offset ? offset : undefined;
   return [
     h(
       "div.heading",
@@ -66,38 +78,48 @@ export function recordDetail(page, id) {
     h(
       "div.badges",
       {},
-      offset !== player.offset && button("Go to this moment", () => player.seek(offset)),
-      tone === "refusal" && button("What was it reading?", () => showInjection(page, record)),
+      offset !== player.offset && button("Go to this moment", () => page.go({}, offset)),
+      hasTopic &&
+        !page.conversation &&
+        button("Conversation", () => page.go({ topic: topicAt(outline, offset) }, ahead)),
+      isAttempt &&
+        button("What was it reading?", () => page.go({ injection: record.by ?? "", selection: null }, ahead)),
     ),
-    attachmentPart(page, record),
-    facts(fields.map(([name, value]) => [label(name), field(page, record, name, value)])),
-    ...TEXTS.map((name) => textPart(page, name, record, name)),
+    attachmentOf(page, record),
+    ...TEXTS.map((name) => text(page, record, name)),
     record.kind === "artifact_stored" && textPart(page, "Text", stored, "text"),
+    facts(fields.map(([name, value]) => [label(name), field(page, record, name, value)])),
+    asStored(page, record),
     record.kind === "approval_asked" && decisionPart(page, record),
-    answerable && composerFor(page).form({ to: record.by ?? "", reply_to: offset }),
-    h(
-      "details",
-      { key: "json" },
-      h("summary.label", {}, "JSON"),
-      h("pre.text", { tabindex: 0 }, JSON.stringify(record, null, 2)),
-    ),
+    answerable && messageForm(page, { to: record.by ?? "", reply_to: offset }),
   ];
 }
 
 /**
  * @param {Page} page
  * @param {import("../model/outline.js").LogRecord} record
+ * @param {string} name
  */
-function showInjection(page, { by, offset }) {
-  if (offset > page.player.offset) page.player.seek(offset);
-  page.update({ injection: by ?? "", selection: null });
+function text(page, record, name) {
+  if (!record.tool || (name !== "arguments" && name !== "question")) return textPart(page, name, record, name);
+  const given = textOf(page, record, name);
+  return (
+    given &&
+    part("Arguments", typeof given === "string" ? toolArguments(page.choices, name, given, ARGUMENT_LINES) : given)
+  );
 }
 
-/** @param {Page} page */
-function composerFor(page) {
-  const composer = composers.get(page.choices) ?? new Composer(page);
-  composers.set(page.choices, composer);
-  return composer;
+/**
+ * @param {Page} page
+ * @param {import("../model/outline.js").LogRecord} record
+ */
+function asStored(page, record) {
+  const ontoggle = () => page.choices.set("json", 1);
+  const content = page.choices.get("json") && [
+    h("pre.text", { tabindex: 0 }, JSON.stringify(record, null, 2)),
+    ...MESSAGES.map((name) => record[`${name}_ref`] && textPart(page, name, record, name)),
+  ];
+  return h("details", { key: "json", ontoggle }, h("summary.label", {}, "JSON"), content || undefined);
 }
 
 /**
@@ -114,9 +136,9 @@ function field(page, record, name, value) {
   if (typeof value === "string") return value;
   if (typeof value === "boolean") return value ? "yes" : "no";
   if (Array.isArray(value)) return listed(value);
-  if (typeof value !== "number") return mono(JSON.stringify(value));
+  if (typeof value !== "number") return h("pre", {}, spelledValue(value));
   if (OFFSETS.includes(name)) return value ? link(page, "record", value) : "none";
-  if (name === "microusd") return mono(dollars(value));
+  if (name === "microusd") return mono(costOf(record));
   if (name.endsWith("_ms")) return INSTANTS.includes(name) ? preciseClock(value) : duration(value);
   return number(value);
 }

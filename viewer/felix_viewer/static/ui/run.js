@@ -2,10 +2,13 @@
 
 import { Stage } from "../canvas/stage.js";
 import { Timeline } from "../canvas/timeline.js";
+import { Needs } from "../model/needs.js";
+import { SocketSource } from "../model/socket_source.js";
 import { addressKeeper, applyAddress } from "./address.js";
 import { byId } from "./dom.js";
 import { renderHeader } from "./header.js";
 import { bindKeys } from "./keys.js";
+import { showCount } from "./needs.js";
 import { showRefusal, showScreen, showWaiting } from "./notices.js";
 import { Page } from "./page.js";
 import { Scene } from "./scene.js";
@@ -22,17 +25,17 @@ const MOVING_RENDER_MS = 45;
  * @param {string} token
  */
 export function showRun(player, address, token) {
-  const page = new Page(player);
-  const [scene, transport, side] = [new Scene(page), new Transport(page), new Side(page)];
+  const page = new Page(player, needsOf(player));
   const select = page.select.bind(page);
   const stage = new Stage(/** @type {HTMLCanvasElement} */ (byId("stage")), player, select);
   const timeline = new Timeline(/** @type {HTMLCanvasElement} */ (byId("timeline")), player, select);
+  const [scene, transport, side] = [new Scene(page, stage.viewport), new Transport(page), new Side(page)];
   const keepAddress = addressKeeper(page);
   let renderedMs = -Infinity;
   bindKeys(page, transport, side);
 
   function draw() {
-    const view = { selection: side.highlight, graph: page.graph };
+    const view = { selection: side.highlight, graph: page.view === "graph" };
     stage.draw(view);
     timeline.draw(view);
   }
@@ -61,7 +64,7 @@ export function showRun(player, address, token) {
       renderedMs = nowMs;
       render();
     }
-    keepAddress(nowMs);
+    keepAddress();
   }
 
   // A canvas learns its size only after a frame's script. Until it is drawn at that size, a click on it lands elsewhere.
@@ -69,13 +72,29 @@ export function showRun(player, address, token) {
   const resized = new ResizeObserver(() => player.offset && draw());
   for (const id of ["stage", "timeline"]) resized.observe(byId(id));
 
-  player.open(applyAddress(page, address));
+  const title = () => (page.run && !player.connection.refusal ? `${page.run} · Felix` : "Felix");
+  if (page.needs) showCount(page.needs, title);
+  player.open(applyAddress(page, address)).then(() => {
+    document.title = title();
+    page.needs?.look();
+  });
   requestAnimationFrame(frame);
   return (/** @type {URLSearchParams} */ next) => {
     const offset = applyAddress(page, next);
     if (player.offset) return offset === undefined ? player.goLive() : player.seek(offset);
     location.reload();
   };
+}
+
+/** @param {import("../model/player.js").Player} player */
+function needsOf(player) {
+  if (!(player.source instanceof SocketSource)) return undefined;
+  let head = 0;
+  return new Needs(player.source, () => {
+    const hasNews = player.outline.head > head;
+    head = player.outline.head;
+    return hasNews;
+  });
 }
 
 /**
@@ -87,5 +106,6 @@ function shut(refusal, token) {
   for (const element of document.querySelectorAll("#run, #outage, #help, .in-run")) element.remove();
   delete document.documentElement.dataset.offset;
   document.title = "Felix";
+  byId("needs").hidden = true;
   showRefusal(refusal, token);
 }

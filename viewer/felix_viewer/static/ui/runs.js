@@ -1,24 +1,29 @@
-// The list of runs, which an admin token opens on.
+// The list of runs, which an admin token opens on, and what needs a person in any of them.
 
-import { Refusal } from "../model/source.js";
+import { countOf, Needs } from "../model/needs.js";
+import { Texts } from "../model/texts.js";
+import { Actions } from "./actions.js";
 import { byId, h, render } from "./dom.js";
 import { clock, counted, date, number, roughDollars } from "./format.js";
 import { taskBar } from "./gauges.js";
+import { NeedsView, showCount } from "./needs.js";
 import { showRefusal, showScreen, showWaiting } from "./notices.js";
-import { orRefusal } from "./page.js";
-import { button, empty, line, mono, searchBox } from "./parts.js";
+import { button, empty, line, mono, pill, searchBox } from "./parts.js";
 
-const REFRESH_MS = 2000;
 const PAGE_RUNS = 50;
 
 /**
+ * Returns what moves the page to another address that names no run.
  * @param {import("../model/socket_source.js").SocketSource} source
+ * @param {URLSearchParams} address
  * @param {string} token
  */
-export async function showRuns(source, token) {
-  /** @type {Record<string, any>[]} */
-  let runs = [];
-  let [query, limit] = ["", PAGE_RUNS];
+export function showRuns(source, address, token) {
+  let [query, limit, view, down] = ["", PAGE_RUNS, "", false];
+  const needs = new Needs(source);
+  const texts = new Texts(source, draw);
+  const actions = new Actions(source, (run) => (run ? needs.look(run) : draw()));
+  const needsView = new NeedsView(needs, { texts, actions }, draw);
   const search = searchBox("Find a run", (text) => {
     query = text;
     draw();
@@ -28,48 +33,69 @@ export async function showRuns(source, token) {
     draw();
   });
 
-  function draw() {
+  function list() {
+    const runs = [...(needs.runs ?? [])].sort((one, other) => (other.created_ms ?? 0) - (one.created_ms ?? 0));
     const found = runs.filter(({ run, goal }) => `${run} ${goal}`.toLowerCase().includes(query));
     const otherwise = runs.length
       ? empty("No run fits", "Change the search.")
       : empty("No runs yet", "Watch one with ", h("code", {}, "agents-tool demo"), ".");
-    render(
-      byId("runs"),
+    return [
       h("header", {}, h("h1", {}, "Runs"), search),
       h("div.card", {}, found.length ? found.slice(0, limit).map(runRow) : otherwise),
       found.length > limit && h("div.more", {}, more),
-    );
+    ];
   }
 
-  showWaiting({ state: "connecting" });
-  for (;;) {
-    const answer = await orRefusal(source.runs((connection) => connection.state === "down" && showWaiting(connection)));
-    if (answer instanceof Refusal) {
+  function draw() {
+    if (needs.refusal) {
       render(byId("runs"));
-      return showRefusal(answer, token);
+      return showRefusal(needs.refusal, token);
     }
-    runs = answer.sort((one, other) => (other.created_ms ?? 0) - (one.created_ms ?? 0));
-    draw();
+    if (down || !needs.runs) return showWaiting({ state: down ? "down" : "connecting" });
+    render(byId("runs"), view === "needs" ? needsView.sheet() : list());
+    byId("needs").ariaPressed = `${view === "needs"}`;
+    texts.sweep();
     showScreen("runs");
-    await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
   }
+
+  /** @param {URLSearchParams} next */
+  function moveTo(next) {
+    view = next.get("view") ?? "";
+    needs.want(view === "needs");
+    draw();
+  }
+
+  source.onconnection = ({ state }) => {
+    down = state === "down";
+    draw();
+  };
+  byId("needs").onclick = () => location.assign(view === "needs" ? "#" : "#view=needs");
+  showCount(needs, () => "Felix");
+  needs.addEventListener("change", draw);
+  needs.look();
+  moveTo(address);
+  return moveTo;
 }
 
-/** @param {Record<string, any>} run */
-function runRow({ run, goal, ended, tasks, created_ms, spent_microusd }) {
+/** @param {Record<string, any>} summary */
+function runRow(summary) {
+  const { run, goal, ended, tasks, created_ms, spent_microusd, spent_tokens } = summary;
   const props = { key: run, href: `#${new URLSearchParams({ run })}` };
   if (!tasks) return h("a.run-row", props, line(mono(run), h("span.pill.trouble", {}, "Cannot be read")));
   const total = Object.values(tasks).reduce((sum, count) => sum + count, 0);
+  const state = countOf(summary)
+    ? pill("message", `${number(countOf(summary))} waiting for you`)
+    : h("span.pill", {}, ended ? "Ended" : "Open");
   return h(
     "a.run-row",
     props,
     h(
       "div",
       {},
-      line(h("b", {}, mono(run)), ended ? h("span.pill", {}, "Ended") : h("span.pill.work", {}, "Live")),
+      line(h("b", {}, mono(run)), state),
       h("p.clip.muted", {}, `${date(created_ms)}, ${clock(created_ms)}`, goal && ` · ${goal}`),
     ),
     h("div.gauge", {}, h("div.figures", {}, `${number(tasks.done)} of ${counted(total, "task")} done`), taskBar(tasks)),
-    mono(roughDollars(spent_microusd)),
+    mono(spent_tokens && !spent_microusd ? counted(spent_tokens, "token") : roughDollars(spent_microusd)),
   );
 }

@@ -3,6 +3,7 @@
 import { choose, mark, SENTENCES } from "../model/sentence_table.js";
 import { h } from "./dom.js";
 import { counted, dollars, duration, excerpt, listed, number } from "./format.js";
+import { gist } from "./json_text.js";
 
 /** @typedef {import("../model/outline.js").LogRecord} LogRecord */
 /** @typedef {import("./dom.js").Leaf} Leaf */
@@ -10,6 +11,7 @@ import { counted, dollars, duration, excerpt, listed, number } from "./format.js
 const QUOTED_FIELDS = ["goal", "value", "body", "question", "answer", "reason", "note", "result", "arguments"];
 const QUOTE_CHARS = 120;
 const TEXT_CHARS = 200;
+const ENDLESS_MS = 7 * 86_400_000;
 const COLOURED_TONES = ["refusal", "trouble", "message", "done", "work"];
 /** @type {Record<string, (value: any) => string>} */
 const EMPHASISED = { "": String, list: listed, dollars, audience, scope: (scope) => scope.replace("/", " ") };
@@ -20,7 +22,7 @@ export function toneOf(kind) {
 }
 
 /**
- * Tasks go by their titles here, and the start of some JSON, which tells a reader nothing, is not quoted.
+ * Tasks go by their titles here. The start of some JSON tells a reader nothing, so of a call only its gist is quoted.
  * @param {LogRecord} record
  * @param {import("../model/outline.js").Outline} outline
  */
@@ -29,7 +31,8 @@ export function sentence(record, outline) {
   /** @type {LogRecord} */
   const shown = { ...record, task, on, title: "" };
   for (const field of QUOTED_FIELDS.flatMap((name) => [name, `${name}_preview`])) {
-    if (/^\s*[[{]\s*["{}]/.test(record[field])) shown[field] = "";
+    if (!/^\s*[[{]\s*["{}]/.test(record[field])) continue;
+    shown[field] = record.tool && /^(arguments|question)/.test(field) ? gist(record[field]) : "";
   }
   return words(shown);
 }
@@ -50,6 +53,12 @@ export function words(record) {
 /** The start of a record's text. @param {LogRecord} record */
 export function quoteOf(record) {
   return excerpt(QUOTED_FIELDS.map((field) => record[field] ?? record[`${field}_preview`]).find(Boolean) ?? "");
+}
+
+/** Who asks a person for what. @param {Record<string, any>} asked An `approval_asked` record, or a need. */
+export function request({ by, tool }) {
+  const wish = by === "backlog" && tool === "merge" ? " wants to land a change" : ` wants to use ${tool}`;
+  return [h("b", {}, by), tool ? wish : " asks"];
 }
 
 /** @param {string} to */
@@ -82,6 +91,7 @@ function fill(slot, record) {
   }
   if (value === undefined) throw new TypeError(`The record has no ${field}.`);
   if (format === "count") return noun.length ? counted(value.length ?? value, noun.join(" ")) : number(value);
+  if (format === "term") return value - record.time_ms < ENDLESS_MS && ` for ${duration(value - record.time_ms)}`;
   if (format === "wait") return duration(value - record.time_ms);
   return format === "text" ? excerpt(`${value}`, TEXT_CHARS) : h("b", {}, EMPHASISED[format](value));
 }

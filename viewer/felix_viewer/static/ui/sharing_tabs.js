@@ -1,8 +1,8 @@
 // The tabs for what agents share: the board, leases and money.
 
 import { h, render } from "./dom.js";
-import { counted, dollars, duration, listed, number } from "./format.js";
-import { amountsOf, spendBar, spendFigure } from "./gauges.js";
+import { counted, dollars, duration, listed } from "./format.js";
+import { amountsOf, spendBar, spendGauges } from "./gauges.js";
 import { firstOf } from "./list.js";
 import { empty, line, mono, row, searchBox } from "./parts.js";
 import { quoteOf } from "./sentences.js";
@@ -33,13 +33,38 @@ export function boardTab({ page, top, list }) {
     );
   }
 
+  /**
+   * @param {string} key
+   * @param {number} offset
+   */
+  function deletedRow(key, offset) {
+    const lines = [line(h("s.mono", {}, key)), line(`deleted by ${page.player.outline.agentAt(offset)}`)];
+    return row(page, { type: "entry", id: key }, "cancelled", ...lines);
+  }
+
   return () => {
-    const { board } = page.player.runState;
-    const entries = firstOf(board.values(), list.reach, ({ key }) => !query || key.toLowerCase().includes(query));
-    const otherwise = board.size
-      ? empty("No key fits", "Change the search.")
-      : empty("The board is empty", "What agents write for each other shows here, with every version and its author.");
-    list.show(entries, entryRow, otherwise);
+    const { outline, offset, runState } = page.player;
+    const { board } = runState;
+    /** @type {Map<string, number>} */
+    const deleted = new Map();
+    for (const at of outline.find({ kinds: ["board_deleted"] }, { from: offset })) {
+      const key = outline.keys.list[outline.subject[at]];
+      if (!board.has(key) && !deleted.has(key)) deleted.set(key, at);
+    }
+    const fits = (/** @type {string} */ key) => !query || key.toLowerCase().includes(query);
+    const keys = [board, deleted].flatMap((each) => firstOf(each.keys(), list.reach, fits)).slice(0, list.reach);
+    const keyRow = (/** @type {string} */ key) => {
+      const entry = board.get(key);
+      return entry ? entryRow(entry) : deletedRow(key, deleted.get(key) ?? 0);
+    };
+    const otherwise =
+      board.size + deleted.size
+        ? empty("No key fits", "Change the search.")
+        : empty(
+            "The board is empty",
+            "What agents write for each other shows here, with every version and its author.",
+          );
+    list.show(keys, keyRow, otherwise);
   };
 }
 
@@ -79,7 +104,10 @@ export function spendTab({ page, top, list }) {
       budget.scope.startsWith("task/") ? "task" : "agent",
       budget.scope.slice(budget.scope.indexOf("/") + 1),
     ];
-    const { spent, limit, spoken } = amountsOf(budget);
+    const amounts = amountsOf(budget, player.runState.shortfalls).reduce((one, other) =>
+      other.refusing > one.refusing || (other.refusing === one.refusing && other.share > one.share) ? other : one,
+    );
+    const { spent, limit, spoken } = amounts;
     const name = type === "task" ? (player.outline.task(id)?.title ?? id) : h("b", {}, id);
     const amount = mono([spoken(spent), limit !== null && h("span.muted", {}, ` of ${spoken(limit)}`)]);
     const selection = /** @type {import("./page.js").Selection} */ ({ type, id });
@@ -88,26 +116,31 @@ export function spendTab({ page, top, list }) {
       selection,
       type === "task" ? "plain" : "work",
       line(name, amount),
-      limit === null ? line(type, counted(budget.spent_tokens, "token")) : spendBar(budget),
+      limit === null ? line(type, counted(budget.spent_tokens, "token")) : spendBar(amounts),
     );
   }
 
   return () => {
     const { budgets, reservations, agents } = player.runState;
     const run = budgets.get("run");
+    const [{ unit, reserved, spoken }, second] = amountsOf(run, player.runState.shortfalls);
     let estimated = 0;
-    for (const { estimate, microusd } of reservations.values()) if (estimate) estimated += microusd;
+    for (const each of reservations.values()) if (each.estimate) estimated += each[unit];
+    const other =
+      unit === "microusd"
+        ? counted(run?.spent_tokens ?? 0, "token")
+        : run?.spent_microusd && dollars(run.spent_microusd);
     const notes = [
-      counted(run?.spent_tokens ?? 0, "token") + (run?.limit_tokens ? ` of ${number(run.limit_tokens)}` : ""),
-      `${dollars(run?.reserved_microusd ?? 0)} reserved`,
-      estimated > 0 && h("span.toned.trouble", {}, `${dollars(estimated)} estimated`),
+      second ? undefined : other || undefined,
+      `${spoken(reserved)} reserved`,
+      estimated > 0 && h("span.toned.trouble", {}, `${spoken(estimated)} estimated`),
     ];
     const figures = h(
       "div.figures",
       {},
       notes.map((note) => note && h("span", {}, note)),
     );
-    render(top, h("div.total", {}, spendFigure(run), spendBar(run), figures));
+    render(top, h("div.total", {}, spendGauges(run, player.runState.shortfalls), figures));
     const ofAgents = [...agents.keys()].flatMap((name) => budgets.get(`agent/${name}`) ?? []);
     ofAgents.sort((one, other) => other.spent_microusd - one.spent_microusd || other.spent_tokens - one.spent_tokens);
     const ofTasks = firstOf(budgets.values(), list.reach, ({ scope }) => scope.startsWith("task/"));

@@ -1,12 +1,11 @@
 // The side of the screen: one tab, or the injection filter, or the detail of what is selected. Only that one renders.
 
-import { shareLink } from "./address.js";
-import { approvalsTab, pendingApprovals } from "./approvals.js";
+import { approvalsTab } from "./approvals.js";
 import { detailOf } from "./detail.js";
 import { byId, h, render } from "./dom.js";
 import { number } from "./format.js";
 import { Injection } from "./injection.js";
-import { List } from "./list.js";
+import { firstOf, List } from "./list.js";
 import { logTab } from "./log_tab.js";
 import { messagesTab } from "./messages_tab.js";
 import { boardTab, leasesTab, spendTab } from "./sharing_tabs.js";
@@ -35,6 +34,8 @@ export class Side {
   #shown = null;
   /** @type {Element | null} Where the focus returns to when the detail closes. */
   #opener = null;
+  /** @type {WeakMap<object, number>} How far down each detail on the trail was left. */
+  #scrolls = new WeakMap();
   #injection;
   #page;
 
@@ -56,8 +57,7 @@ export class Side {
     this.#panels.set("injection", { element, render: () => render(element, this.#injection.sheet()) });
     byId("tabs").onkeydown = (event) => this.#walkTabs(event);
     byId("injection").onclick = () => this.toggleInjection();
-    byId("close-detail").onclick = () => page.select(null);
-    byId("copy-link").onclick = () => shareLink(page);
+    byId("close-detail").onclick = () => page.back();
   }
 
   /** What the canvases pick out. @returns {Page["selection"]} */
@@ -68,11 +68,13 @@ export class Side {
 
   /** @param {string} tab */
   show(tab) {
-    this.#page.update({ tab, selection: null, injection: null });
+    const { view } = this.#page;
+    this.#page.go({ tab, selection: null, injection: null, view: view === "graph" ? view : "stage" });
   }
 
   search() {
     this.show("log");
+    byId("run").dataset.side = "tabs";
     this.render();
     byId("panel-log").querySelector("input")?.focus();
   }
@@ -80,7 +82,7 @@ export class Side {
   toggleInjection() {
     const { injection, selection } = this.#page;
     const agent = selection?.type === "agent" ? selection.id : "";
-    this.#page.update({ injection: injection === null ? agent : null, selection: null });
+    this.#page.go({ injection: injection === null ? agent : null, selection: null });
     if (injection === null) byId("side").scrollIntoView({ block: "nearest" });
   }
 
@@ -88,8 +90,12 @@ export class Side {
     const { injection, selection } = this.#page;
     const tab = this.names.includes(this.#page.tab) ? this.#page.tab : this.names[0];
     const current = injection === null ? tab : "injection";
-    const pending = pendingApprovals(this.#page).length;
-    const waiting = pending > 0 && h("span.toned.message", {}, ` ${number(pending)}`);
+    const { runState } = this.#page.player;
+    /** @type {Record<string, number>} */
+    const waiting = {
+      approvals: runState.awaitedApprovals().length,
+      messages: runState.ended ? 0 : firstOf(runState.questions.values(), Infinity, ({ awaited }) => awaited).length,
+    };
     const tabs = this.names.map((name) => {
       const props = {
         id: `tab-${name}`,
@@ -100,7 +106,8 @@ export class Side {
         "aria-controls": `panel-${name}`,
         onclick: () => this.show(name),
       };
-      return h("button", props, name[0].toUpperCase() + name.slice(1), name === "approvals" && waiting);
+      const count = waiting[name] > 0 && h("span.toned.message", {}, ` ${number(waiting[name])}`);
+      return h("button", props, name[0].toUpperCase() + name.slice(1), count);
     });
     const attempts = this.#injection.count();
     render(byId("tabs"), tabs);
@@ -110,6 +117,7 @@ export class Side {
     for (const [name, panel] of this.#panels) panel.element.hidden = name !== current;
     if (!selection) this.#panels.get(current)?.render();
     render(byId("detail-kind"), selection?.type === "entry" ? "board entry" : selection?.type);
+    if (this.#shown && selection !== this.#shown) this.#scrolls.set(this.#shown, byId("detail-body").scrollTop);
     render(byId("detail-body"), selection && detailOf(this.#page, selection));
     if (selection !== this.#shown) this.#turnTo(selection);
   }
@@ -121,9 +129,10 @@ export class Side {
     byId("detail").hidden = !selection;
     byId("panels").inert = Boolean(selection);
     if (selection) {
-      byId("detail-body").scrollTop = 0;
+      byId("detail-body").scrollTop = this.#scrolls.get(selection) ?? 0;
       byId("detail-body").focus({ preventScroll: true });
-      byId("side").scrollIntoView({ block: "nearest" });
+      // On a phone the panels are one above the other, and a model call is to be read in its conversation.
+      byId(this.#page.conversation === this.#page.topic ? "side" : "scene").scrollIntoView({ block: "nearest" });
     } else if (this.#opener instanceof HTMLElement && !byId("tabs").contains(document.activeElement)) {
       this.#opener.focus({ preventScroll: this.#page.byKeyboard === false });
     }

@@ -89,11 +89,10 @@ export function taskRow(page, id) {
  * @returns {{retryMs?: number, unfunded?: boolean}}
  */
 export function holdUp(page, id) {
-  const { outline, runState, offset } = page.player;
+  const { outline, runState } = page.player;
   if (runState.ended || runState.status(id) !== "blocked") return {};
   // One that waits for another has never been tried, and the search for its failure would read the whole outline.
   if (outline.task(id).after.some((each) => runState.status(each) !== "done")) return {};
-  const kinds = ["task_failed", "task_unfunded"];
-  const cause = page.record(outline.find({ task: id, kinds }, { from: offset, limit: 1 })[0]);
+  const cause = page.latest(id, "task_failed", "task_unfunded");
   return { retryMs: cause?.retry_ms, unfunded: cause?.kind === "task_unfunded" };
 }

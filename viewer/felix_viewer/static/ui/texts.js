@@ -2,7 +2,8 @@
 
 import { Refusal } from "../model/source.js";
 import { h } from "./dom.js";
-import { counted, readable } from "./format.js";
+import { counted } from "./format.js";
+import { indented, spelled } from "./json_text.js";
 import { button, part } from "./parts.js";
 
 /** @typedef {import("./page.js").Page} Page */
@@ -10,23 +11,26 @@ import { button, part } from "./parts.js";
 
 const FETCHED_UNASKED_BYTES = 1024 * 1024;
 const SHOWN_CHARS = 20_000;
+/** These are data, or shown as they are stored, and so stay JSON. */
+const RAW = ["value", "text", "prompt", "response"];
 
 /**
  * The whole text, or else what to show in its place.
- * @param {Page} page
- * @param {LogRecord | undefined} record
+ * @param {Pick<Page, "choices" | "texts">} page
+ * @param {Record<string, any> | undefined} record
  * @param {string} field
+ * @param {string} [run] If the record is not of the run on display.
  * @returns {string | import("./dom.js").Leaf[]}
  */
-export function textOf(page, record, field) {
+export function textOf(page, record, field, run) {
   if (!record) return [h("p.muted", {}, "Loading…")];
   const ref = record[`${field}_ref`];
   if (!ref) return record[field] ?? "";
   const [bytes, preview] = [record[`${field}_bytes`], h("pre.text", {}, `${record[`${field}_preview`] ?? ""}…`)];
-  if (bytes > FETCHED_UNASKED_BYTES && !page.choices.has(ref)) {
-    return [preview, button(`Load all ${counted(bytes, "byte")}`, () => page.choose(ref, 1))];
+  if (bytes > FETCHED_UNASKED_BYTES && !page.choices.get(ref)) {
+    return [preview, button(`Load all ${counted(bytes, "byte")}`, () => page.choices.set(ref, 1))];
   }
-  const text = page.artifact(ref);
+  const text = page.texts.get(ref, run);
   if (typeof text === "string") return text;
   return [preview, h("p.muted", {}, text instanceof Refusal ? text.message : `Loading ${counted(bytes, "byte")}…`)];
 }
@@ -55,8 +59,9 @@ export function textBlock(page, record, field) {
   const name = `${record.offset} ${field}`;
   const limit = page.choices.get(name) ?? SHOWN_CHARS;
   const left = text.length - limit;
+  const readable = RAW.includes(field) ? indented : spelled;
   return [
     h("pre.text", { tabindex: 0 }, left > 0 ? text.slice(0, limit) : readable(text)),
-    left > 0 && button(`Show more (${counted(left, "character")} left)`, () => page.choose(name, limit * 5)),
+    left > 0 && button(`Show more (${counted(left, "character")} left)`, () => page.choices.set(name, limit * 5)),
   ];
 }

@@ -33,3 +33,16 @@ export function claimsOf(token) {
     return { admin: false, expired: false };
   }
 }
+
+/**
+ * The address to open with what was pasted: a token, or anything that holds one, such as a whole address.
+ * @param {URLSearchParams} address
+ * @param {string} pasted
+ */
+export function withPasted(address, pasted) {
+  const given = new URLSearchParams(/#([^\s"']*)/.exec(pasted)?.[1]);
+  const token = /eyJ[\w-]+\.[\w-]+\.[\w-]+/.exec(pasted)?.[0] ?? pasted;
+  // The moment that was asked for stays, unless it is another run's.
+  const kept = given.has("run") && given.get("run") !== address.get("run") ? [] : address;
+  return new URLSearchParams({ ...Object.fromEntries(kept), ...Object.fromEntries(given), token });
+}

@@ -1,9 +1,10 @@
 // The controls that move the playhead.
 
-import { REFUSALS, TROUBLE } from "../model/outline.js";
+import { shareLink } from "./address.js";
 import { byId, entered, h, render } from "./dom.js";
 import { number, preciseClock } from "./format.js";
 import { offsetFor } from "./moments.js";
+import { toast } from "./toast.js";
 
 const SPEEDS = [1, 2, 4, 8, 16, 32, 64];
 
@@ -27,6 +28,8 @@ export class Transport {
       event.preventDefault();
       this.#go(/** @type {HTMLInputElement} */ (byId("go-to")));
     };
+    byId("go-to").onblur = () => /** @type {HTMLFormElement} */ (byId("go")).reset();
+    byId("copy-link").onclick = () => shareLink(page);
     render(
       byId("speed"),
       SPEEDS.map((speed) => h("option", { value: speed }, `${speed}×`)),
@@ -55,21 +58,23 @@ export class Transport {
   }
 
   /** Past the last trouble it starts again from the first, so that it also works from the end of a run. @param {1 | -1} step */
-  async seekTrouble(step) {
+  seekTrouble(step) {
     const { player } = this.#page;
-    if (await player.seekTrouble(step)) return;
-    const from = step > 0 ? 1 : player.outline.head;
-    const [offset] = player.outline.find({ kinds: [...TROUBLE, ...REFUSALS] }, { from, step, limit: 1 });
-    this.#page.toast(
-      offset ? `Back at the ${step > 0 ? "first" : "last"} trouble.` : "Nothing has gone wrong in this run.",
-    );
-    if (offset) await player.seek(offset);
+    const next = player.nextTrouble(step);
+    const offset = next ?? player.nextTrouble(step, step > 0 ? 1 : player.outline.head);
+    if (!next)
+      toast(offset ? `Back at the ${step > 0 ? "first" : "last"} trouble.` : "Nothing has gone wrong in this run.");
+    if (offset) this.#page.go({}, offset);
   }
 
   render() {
-    const { offset, outline, runState, mode, speed } = this.#page.player;
+    const { offset, outline, runState, mode, speed, postponed } = this.#page.player;
     const position = ` of ${number(outline.head)} · ${preciseClock(runState.timeMs)}`;
     render(byId("position"), h("b", {}, `#${number(offset)}`), position);
+    render(
+      byId("postponed"),
+      postponed !== undefined && ` The playhead goes to #${number(postponed)} once that can be loaded.`,
+    );
     render(byId("live"), this.#closed ? "To the end" : "Back to live");
     byId("live").toggleAttribute("disabled", mode === "live");
     byId("play").ariaLabel = this.#moving ? "Pause" : "Play";
@@ -85,9 +90,11 @@ export class Transport {
   /** @param {HTMLInputElement} input */
   #go(input) {
     const offset = offsetFor(input.value, this.#page.player.outline);
-    if (typeof offset === "string") return this.#page.toast(offset);
-    this.#page.player.seek(offset);
-    input.value = "";
+    if (typeof offset === "string") {
+      input.select();
+      return toast(offset);
+    }
+    this.#page.go({}, offset);
     input.blur();
   }
 }

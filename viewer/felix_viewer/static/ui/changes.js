@@ -1,0 +1,106 @@
+// A backlog in columns, from waiting to landed.
+
+import { unfinishedNeeds } from "../model/blockers.js";
+import { ABOUT, changeOf, entryOf, SETBACKS, spentOn, standingOf } from "./backlog.js";
+import { h } from "./dom.js";
+import { counted, listed, number, roughDollars } from "./format.js";
+import { button, empty, glyph, mono } from "./parts.js";
+
+/** @typedef {import("./page.js").Page} Page */
+/** @typedef {import("./backlog.js").Change} Change */
+
+const CARDS_SHOWN = 50;
+/** @type {Record<string, string[]>} */
+const COLUMNS = {
+  Waiting: ["waiting"],
+  Coding: ["coding"],
+  Checking: ["checking"],
+  Review: ["reviewing", "approving"],
+  Merging: ["merging"],
+  Landed: ["landed"],
+  "Not landed": ["failed", "skipped"],
+};
+
+/** @param {Page} page */
+export function changesSheet(page) {
+  const about = entryOf(page, ABOUT);
+  if (!about) {
+    const waits = page.player.runState.board.has(ABOUT);
+    return waits
+      ? empty("Loading…")
+      : empty("No backlog by this point in the run", h("code", {}, "agents-run backlog"), " starts one.");
+  }
+  /** @type {string[]} */
+  const ids = Array.isArray(about.changes) ? about.changes : [];
+  const changes = ids.flatMap((id) => changeOf(page, id) ?? []);
+  const landed = changes.filter(({ status }) => status === "landed").length;
+  const columns = Object.entries(COLUMNS).map(([title, stages]) => {
+    const own = changes.filter(({ status, stage }) => stages.includes(status === "open" ? stage : status));
+    return (own.length > 0 || title !== "Not landed") && column(page, title, own);
+  });
+  return h(
+    "div.changes",
+    { key: "changes" },
+    h(
+      "header",
+      {},
+      h("h1", {}, `${number(landed)} of ${counted(ids.length, "change")} landed on `, mono(`${about.branch}`)),
+      Object.values(about.notes ?? {}).map((note) => h("p.toned.trouble", {}, `${note}`)),
+    ),
+    h("div.columns", {}, columns),
+  );
+}
+
+/**
+ * @param {Page} page
+ * @param {string} title
+ * @param {Change[]} changes
+ */
+function column(page, title, changes) {
+  const limit = page.choices.get(title) ?? CARDS_SHOWN;
+  const more = button(`Show more (${number(changes.length - limit)} left)`, () => page.choices.set(title, 5 * limit));
+  return h(
+    changes.length ? "section.column" : "section.column.bare",
+    { key: title, "aria-label": title },
+    h("h2.label", {}, title, " ", h("span.count", {}, number(changes.length))),
+    changes.slice(0, limit).map((change) => card(page, change)),
+    changes.length > limit && more,
+  );
+}
+
+/**
+ * @param {Page} page
+ * @param {Change} change
+ */
+function card(page, change) {
+  const { id, title, rounds, commit } = change;
+  const spent = spentOn(page, change);
+  const facts = [rounds > 1 && `round ${rounds}`, spent > 0 && roughDollars(spent), commit?.slice(0, 7)];
+  const [tone, note] = noteOn(page, change);
+  const selected = page.selection?.type === "change" && page.selection.id === id;
+  const onclick = () => page.go({ selection: { type: "change", id } });
+  return h(
+    "button.change",
+    { type: "button", key: id, onclick, "aria-current": selected && "true" },
+    h("span.title", {}, glyph(standingOf(change)[0]), h("span", {}, title)),
+    h(
+      "span.muted",
+      {},
+      mono(id),
+      facts.map((fact) => fact && ` · ${fact}`),
+    ),
+    note && h(`span.toned.${tone}`, {}, note),
+  );
+}
+
+/**
+ * @param {Page} page
+ * @param {Change} change
+ */
+function noteOn({ player: { runState } }, change) {
+  const { id, status, stage, setback } = change;
+  if (status === "skipped" || stage === "approving") return standingOf(change);
+  if (setback) return ["trouble", `${status === "open" ? "before: " : ""}${SETBACKS[setback.kind] ?? setback.kind}`];
+  const needs = status === "open" && runState.status(id) ? unfinishedNeeds(runState, id) : [];
+  return ["muted", needs.length ? `after ${listed(needs)}` : ""];
+}
