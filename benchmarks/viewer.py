@@ -28,6 +28,20 @@ _SEEK = f"""async (offset) => {{
   do await {_DRAWN}; while (Number(document.documentElement.dataset.offset) !== offset);
   return performance.now() - started;
 }}"""
+_TURNS_SHOWN = f"""async (count) => {{
+  while (document.querySelectorAll(".turn.assistant").length < count) await {_DRAWN};
+  return performance.now();
+}}"""
+_SCROLL = f"""async () => {{
+  const [turns, gaps] = [document.getElementById("turns"), []];
+  for (let last = performance.now(); gaps.length < 600; last += gaps.at(-1)) {{
+    turns.scrollBy(0, -120);
+    await {_DRAWN};
+    gaps.push(performance.now() - last);
+  }}
+  return gaps;
+}}"""
+_TURNS = 500
 
 
 async def measure(home: Home) -> AsyncIterator[str]:
@@ -38,6 +52,9 @@ async def measure(home: Home) -> AsyncIterator[str]:
         async with new_run(home, "live") as operator:
             async for line in _live(browser, home, operator):
                 yield line
+        async with new_run(home, "talk") as operator:
+            async for line in _conversation(browser, home, operator):
+                yield line
         for records in (100_000, 1_000_000):
             async with new_run(home, f"records-{records}") as operator:
                 await fill(operator, records)
@@ -45,11 +62,11 @@ async def measure(home: Home) -> AsyncIterator[str]:
                     yield line
 
 
-async def _open(browser: Browser, home: Home, operator: Agent, name: str) -> Page:
+async def _open(browser: Browser, home: Home, operator: Agent, name: str, fields: str = "") -> Page:
     running, token = home.running(), (await operator.agent_add(name, "viewer"))["token"]
     assert running is not None
     page = await browser.new_page(viewport={"width": 1440, "height": 900})
-    await page.goto(f"{running.http_url}/#run={operator.identity.run}&token={token}", wait_until="commit")
+    await page.goto(f"{running.http_url}/#run={operator.identity.run}&token={token}{fields}", wait_until="commit")
     return page
 
 
@@ -66,6 +83,35 @@ async def _scrub(browser: Browser, home: Home, operator: Agent) -> AsyncIterator
     peaks = [peak_memory_mb(each["id"]) for each in processes["processInfo"] if each["type"] == "renderer"]
     yield f"    the page's process peaked at {max(peaks):.0f} MB"
     await page.close()
+
+
+async def _conversation(browser: Browser, home: Home, operator: Agent) -> AsyncIterator[str]:
+    """Each turn thinks, replies, and edits a file or reads one of 6 KB."""
+    await operator.task_post([{"id": "long", "title": "A long job"}])
+    added, words = await operator.agent_add("w", "worker"), "Some words that a model might say. " * 12
+    async with connect(added["token"]) as worker, connect(added["runtime_token"]) as runtime:
+        claim = await worker.task_claim()
+        for turn in range(_TURNS):
+            code = "".join(f"    total_{turn} += prices[{line}]\n" for line in range(200))
+            edit = {"path": "a.py", "old": code[:300], "new": code[:300].replace("+=", "-=")}
+            tool, arguments, result = ("read", {"path": "a.py"}, code) if turn % 2 else ("edit", edit, "Wrote a.py.")
+            parts: list[object] = [{"part_kind": kind, "content": words} for kind in ("thinking", "text")]
+            parts.append({"part_kind": "tool-call", "tool_name": tool, "args": arguments, "tool_call_id": f"c{turn}"})
+            reservation, response = (
+                await runtime.spend_reserve(task="long"),
+                json.dumps([{"kind": "response", "parts": parts}]),
+            )
+            await runtime.model_call_log(reservation.id, "m", prompt="[]", response=response, claim=claim, microusd=0)
+            await runtime.tool_call_log(
+                tool, arguments=json.dumps(arguments), result=result, claim=claim, call=f"c{turn}"
+            )
+        page = await _open(browser, home, operator, "reader", "&conversation=long")
+        yield f"a conversation of {_TURNS} turns is whole after {await page.evaluate(_TURNS_SHOWN, _TURNS):,.0f} ms"
+        yield f"    from frame to frame while it is scrolled: {spread(await page.evaluate(_SCROLL))}"
+        head, dice = (await operator.run_show())["offset"], random.Random(1)
+        yield f"    steps of the playhead: {spread([await page.evaluate(_SEEK, head - step) for step in range(100)])}"
+        yield f"    seeks: {spread([await page.evaluate(_SEEK, dice.randint(1, head)) for _ in range(100)])}"
+        await page.close()
 
 
 async def _live(browser: Browser, home: Home, operator: Agent) -> AsyncIterator[str]:

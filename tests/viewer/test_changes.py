@@ -44,7 +44,7 @@ async def test_a_backlog_moves_through_its_columns_and_a_change_shows_its_rounds
             ["Spelt it properly.", "passed", "It does what was asked."]
         )
         await expect(first.locator(".step")).to_contain_text(
-            ["Tried a word.", re.compile("(?s)check failed.*Hallo.*Not English")]
+            ["Tried a word.", re.compile("check failed.*Hallo.*Not English", re.DOTALL)]
         )
         await expect(page.get_by_role("button", name="approve", exact=True)).to_be_in_viewport(ratio=1)
         await first.get_by_role("button", name="Show the diff").click()

@@ -132,7 +132,8 @@ async def test_the_page_works_over_tls(idle_stack, start_nodes, new_run, page_fo
     run = await new_run(stack)
     runtime = await run.connect((await run.operator.agent_add("w1", "worker"))["runtime_token"])
     asked = await runtime.approval_ask("a", "Long. " * 1_000 + "Sure?", options=["yes", "no"])
-    assert (url := f"{admin_url(stack)}&view=needs").startswith("https://")
+    url = f"{admin_url(stack)}&view=needs"
+    assert url.startswith("https://")
 
     page = await page_for(url, ignore_https_errors=True)
 

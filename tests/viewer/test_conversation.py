@@ -19,8 +19,18 @@ PICTURE = base64.b64encode(png(120, 60)).decode()
 DATA_URL = f"data:image/png;base64,{PICTURE}"
 STORAGE = re.compile(r'part_kind|tool_call_id|"role"|\\n|\\"')
 USAGE = {
-    "messages": {"input_tokens": 20, "cache_read_input_tokens": 70, "cache_creation_input_tokens": 10, "output_tokens": 12},
-    "chat": {"prompt_tokens": 100, "completion_tokens": 12, "total_tokens": 112, "prompt_tokens_details": {"cached_tokens": 70}},
+    "messages": {
+        "input_tokens": 20,
+        "cache_read_input_tokens": 70,
+        "cache_creation_input_tokens": 10,
+        "output_tokens": 12,
+    },
+    "chat": {
+        "prompt_tokens": 100,
+        "completion_tokens": 12,
+        "total_tokens": 112,
+        "prompt_tokens_details": {"cached_tokens": 70},
+    },
     "responses": {
         "input_tokens": 100,
         "output_tokens": 12,
@@ -28,8 +38,15 @@ USAGE = {
         "input_tokens_details": {"cached_tokens": 70},
         "output_tokens_details": {"reasoning_tokens": 4},
     },
-}  # fmt: skip
+}
 EDIT = {"path": "greet.py", "old": 'print("helo, world")', "new": 'print("hello, world")'}
+HOST_EDIT = {"file_path": "greet.py", "old_string": "say helo", "new_string": "say hello"}
+NOTE_TOUCHED_TURNS = """() => {
+    window.touched = new Set();
+    const see = (changes) => changes.forEach(({ target }) => touched.add(target.closest(".turn")));
+    const changes = { subtree: true, childList: true, attributes: true };
+    new MutationObserver(see).observe(document.getElementById("turn-list"), changes);
+}"""
 
 
 def turns(page, role):
@@ -69,7 +86,7 @@ async def test_a_model_agents_call_opens_its_whole_conversation(shop, page_for, 
     conversation, replies = page.locator("#conversation"), turns(page, "assistant")
     await expect(replies).to_contain_text(["I will look first.", "edit", "Nothing else changed."])
     await expect(replies.first).to_have_attribute("aria-current", "true")
-    await expect(replies.first).to_be_in_viewport()
+    await expect(replies.first.locator("> header")).to_be_in_viewport()
     await expect(replies.first.locator(".use")).to_contain_text('print("helo, world")')
     await expect(conversation.locator(".thinking")).to_contain_text(["probably in greet.py", "That was all."])
     await expect(replies.last.locator("header")).to_contain_text(re.compile(rf"100 in \(70 cached.*12 out.*\{cost}"))
@@ -79,7 +96,7 @@ async def test_a_model_agents_call_opens_its_whole_conversation(shop, page_for, 
     await expect(conversation).not_to_contain_text(STORAGE)
     await expect(page.locator("#detail dt").first).to_have_text("cost")
     await expect(conversation).not_to_contain_text("The last rule.")
-    await turns(page, "system").get_by_role("button", name="Show all").click()
+    await turns(page, "system").last.get_by_role("button", name="Show all").click()
     await expect(conversation).to_contain_text("The last rule.")
 
     await go_to(page, first["offset"])
@@ -123,9 +140,6 @@ def _responses(picture):
     ]
     fields = {"instructions": "Be brief.", "max_output_tokens": 1_000}
     return "openai/v1/responses", fields, "input", [{"role": "user", "content": asked}], then
-
-
-HOST_EDIT = {"file_path": "greet.py", "old_string": "say helo", "new_string": "say hello"}
 
 
 @pytest.mark.parametrize(
@@ -175,7 +189,7 @@ async def test_a_proxied_hosts_conversation_is_the_transcripts(_shared, provider
             [each["text"] for each in said]
         )
         assert said[-1]["thinking"].endswith("Enough.")
-        assert not site.requests
+        assert not site.seen
 
 
 class Speaker:
@@ -260,11 +274,7 @@ async def test_an_export_holds_500_turns_and_a_step_builds_only_the_turn_that_ch
         await expect(turns(page, "assistant").last).to_contain_text("Line of 499.")
         await expect(turns(page, "assistant").last).to_be_in_viewport()
         await expect(turns(page, "assistant").nth(450)).to_contain_text("Show all")
-        await page.evaluate("""() => {
-            window.touched = new Set();
-            const see = (changes) => changes.forEach(({ target }) => touched.add((target.parentElement ?? target).closest(".turn")));
-            new MutationObserver(see).observe(document.getElementById("turn-list"), { subtree: true, childList: true, attributes: true });
-        }""")
+        await page.evaluate(NOTE_TOUCHED_TURNS)
         await page.get_by_label("Step back").click()
         await shows(page, head - 1)
         await expect(turns(page, "assistant").last).to_contain_text("no result yet")
@@ -298,12 +308,12 @@ async def test_hostile_markdown_and_html_stay_text_and_no_image_is_fetched(run, 
             page.on("request", lambda request, requests=requests: requests.append(request.url))
             await page.goto(f"{url}&conversation=t")
             await expect(turns(page, "assistant").filter(has_text=hostile)).to_have_count(6)
-            for part in (".user p", ".thinking p", ".prose pre", ".argument", "ins", ".use > .output"):
+            for part in (".user p", ".thinking p", ".prose pre", ".arguments", "ins", ".use > .output"):
                 await expect(page.locator(f"#conversation {part}").first).to_contain_text(hostile)
             await expect(page.locator("#conversation :is(img, a, script, style, svg, strong)")).to_have_count(0)
             assert await page.evaluate("window.hacked") is None
             assert [each for each in requests if not each.startswith("data:")] == [url.partition("#")[0]]
-        assert not site.requests
+        assert not site.seen
 
 
 async def test_a_conversation_fits_a_phone_and_says_when_there_is_none(run, page_for):

@@ -94,11 +94,22 @@ async def test_back_goes_back_one_step_in_the_panel_and_in_the_browser(run, page
     ("before", "after", "removed", "added", "marks"),
     [
         ('{"name": "a", "tags": []}', '{"name": "a", "tags": [], "score": 1.0}', [], ['"score": 1.0'], []),
-        ('{"id": 12345678901234567890, "e": "\\u00e9"}', '{"id": 12345678901234567891, "e": "\\u00e9"}',
-            ['"id": 12345678901234567890'], ['"id": 12345678901234567891'], ["12345678901234567890", "12345678901234567891"]),
-        ("The sky is blue today.\nEnd.", "The sky is grey today.\nEnd.", ["The sky is blue today."], ["The sky is grey today."], ["blue", "grey"]),
+        (
+            '{"id": 12345678901234567890, "e": "\\u00e9"}',
+            '{"id": 12345678901234567891, "e": "\\u00e9"}',
+            ['"id": 12345678901234567890'],
+            ['"id": 12345678901234567891'],
+            ["12345678901234567890", "12345678901234567891"],
+        ),
+        (
+            "The sky is blue today.\nEnd.",
+            "The sky is grey today.\nEnd.",
+            ["The sky is blue today."],
+            ["The sky is grey today."],
+            ["blue", "grey"],
+        ),
     ],
-)  # fmt: skip
+)
 async def test_a_boards_difference_is_only_what_changed(run, page_for, before, after, removed, added, marks):
     entry = await run.operator.board_put("plan/a", before)
     await run.operator.board_put("plan/a", after, entry.version)

@@ -153,6 +153,28 @@ async def test_a_viewers_commands_are_its_own_and_are_refused(run, viewer):
     await run.record("refused", by="watcher", command="run_end")
 
 
+async def test_only_an_admin_acts_in_another_run_than_that_of_the_connection(run, new_run, viewer):
+    other, stranger, admin = await new_run(), await viewer(run), await viewer(run)
+    post = {"op": "command", "in": other.name, "command": "task_post", "arguments": {"tasks": [{"title": "t"}]}}
+
+    assert (await stranger.ask(**post, token=await run.admin.operator_token(run.name)))["code"] == "denied"
+    assert (await admin.ask(**post | {"in": "no-such-run"}, token=run.stack.home.admin_token("default")))[
+        "op"
+    ] == "error"
+    assert (await admin.ask(**post))["op"] == "answer"
+    assert [each["by"] for each in await other.records("task_posted")] == ["operator"]
+    foreigner = await viewer(run)
+    assert (await foreigner.ask(**post, token=run.stack.home.admin_token("another-tenant")))["code"] == "not_found"
+
+
+async def test_a_search_through_a_text_made_to_slow_it_ends(run, viewer):
+    await run.operator.board_put("plan/a", "\\" * 2_000_000 + " heron")
+
+    found = await (await viewer(run)).ask(op="search", text="egret", token=await run.token("v", "viewer"))
+
+    assert found["offsets"] == []
+
+
 async def test_nobody_without_the_right_token_sees_anything(run, new_run, viewer):
     good, other = await run.token("watcher", "viewer"), await (await new_run()).token("watcher", "viewer")
     revoked, worker = await run.token("gone", "viewer"), await run.operator.agent_add("w", "worker")

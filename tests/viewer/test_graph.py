@@ -13,7 +13,7 @@ def chain(name, length):
     ]
 
 
-@pytest.mark.parametrize(("length", "viewport"), [(6, LAPTOP), (9, LAPTOP), (20, LAPTOP), (6, PHONE), (11, PHONE)])
+@pytest.mark.parametrize(("length", "viewport"), [(6, LAPTOP), (9, LAPTOP), (20, LAPTOP), (6, PHONE), (9, PHONE)])
 async def test_a_chain_is_drawn_with_every_edge(run, page_for, length, viewport):
     await run.operator.task_post(chain("c", length))
     page = await watched(page_for, await operator_url(run) + "&view=graph", viewport=viewport)

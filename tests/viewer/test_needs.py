@@ -60,7 +60,7 @@ async def test_an_admin_deals_with_every_need_of_every_run_on_one_screen(own_sta
     await first.record("message_sent", by="operator", body="main")
     await page.get_by_role("button", name="Drop").click()
     await second.record("approval_decided", answer="Drop")
-    await page.get_by_role("button", name="approve").click()
+    await page.get_by_role("button", name="approve", exact=True).click()
     await first.record("approval_decided", answer="approve")
     await page.get_by_label("New limit in dollars").fill("two")
     await page.get_by_role("button", name="Raise").click()
@@ -162,11 +162,11 @@ async def test_a_double_click_acts_once_and_never_on_the_next_item(run, page_for
         await runtime.approval_ask(key, '{"command": "ls"}', tool="exec")
     page = await page_for(await operator_url(run) + "&view=needs", viewport=LAPTOP)
 
-    await page.get_by_role("button", name="approve").first.dblclick(delay=delay_ms)
-    await expect(page.get_by_role("button", name="approve")).to_have_count(1)
+    await page.get_by_role("button", name="approve", exact=True).first.dblclick(delay=delay_ms)
+    await expect(page.get_by_role("button", name="approve", exact=True)).to_have_count(1)
     await expect(page.locator("#toast")).to_have_text("Approved.")
     await page.get_by_role("link", name="Fragile").click()
-    await page.get_by_role("button", name="Requeue", exact=True).dblclick(delay=delay_ms / 9)
+    await page.locator("#detail").get_by_role("button", name="Requeue", exact=True).dblclick()
 
     await expect(page.locator("#detail .pill")).to_have_text("ready")
     await expect(page.locator("#toast")).to_have_text("Requeued t.")

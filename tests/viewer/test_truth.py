@@ -142,7 +142,8 @@ async def test_an_approval_waits_only_while_it_is_needed(shop, page_for, ending)
         await page.goto(f"{page.url}&at={asked}")
         await expect(page.locator("#tab-approvals")).to_have_text("Approvals 1")
         await expect(page.get_by_role("button", name="approve", exact=True)).to_have_count(0)
-        await swarm.cancel()
+        with pytest.raises(Refused):
+            await swarm.result()
 
 
 async def test_the_loss_of_an_agent_is_told_and_its_successor_names_it(new_run, page_for):
@@ -156,7 +157,7 @@ async def test_the_loss_of_an_agent_is_told_and_its_successor_names_it(new_run, 
 
     estimate = await run.record("spend_settled")
     await catches_up(page, run)
-    await page.wait_for_function("felix.player.beat - felix.player.outline.beat[felix.player.offset] >= 1000")
+    await page.wait_for_function("() => felix.player.beat - felix.player.outline.beat[felix.player.offset] >= 1000")
     await expect(page.locator("#sentence")).to_have_text("first was lost: its heartbeats stopped")
     await (await run.agent("second")).task_claim()
     await expect(page.locator("#sentence")).to_have_text("second claimed Count for attempt 2, taking over from first")

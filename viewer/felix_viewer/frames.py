@@ -1,13 +1,14 @@
 """The requests that a socket takes about a run, and their answers. `docs/reference/gateway.md` lists them."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, field_validator
 
 from felix_broker.core import limits
 from felix_broker.core.commands import Command, Count, Line, Ref
-from felix_broker.core.errors import Refused
+from felix_broker.core.errors import Refused, Unavailable
 from felix_viewer.feeds import FRAME_BYTES, to_json
 from felix_viewer.outline import PAGE_RECORDS
 from felix_viewer.search import search
@@ -136,10 +137,16 @@ async def _command(viewing: Viewing, frame: Send) -> str:
 
 
 async def answer_elsewhere(visits: Visits, run: str, frame: Anywhere) -> str:
-    if isinstance(frame, GetArtifact):
-        return _fields(text=await visits.artifact(run, frame.ref))
-    assert isinstance(frame, Send)
-    return _fields(answer=await visits.command(run, frame.command, frame.arguments))
+    try:
+        async with AsyncExitStack() as parts:
+            client = await visits.enter(run, parts)
+            if isinstance(frame, GetArtifact):
+                return _fields(text=await client.artifact_get(frame.ref))
+            assert isinstance(frame, Send)
+            return _fields(answer=await client.call(frame.command, **frame.arguments))
+    except Unavailable as outage:
+        # That run may be slow to load, which is no reason to drop the one on display.
+        raise Refused("unavailable", str(outage)) from None
 
 
 REQUESTS: dict[str, tuple[type[Frame], Callable[[Viewing, Any], Awaitable[str]]]] = {

@@ -29,7 +29,7 @@ RULES = {
 }
 """For the page."""
 
-_ESCAPE = re.compile(r'\\+(u[0-9a-fA-F]{4}|[nrt"/])')
+_ESCAPE = re.compile(r'(?<!\\)\\++(u[0-9a-fA-F]{4}|[nrt"/])')
 _HITS = 100
 _LOOK_S = 0.5
 _TURN_S = 0.005

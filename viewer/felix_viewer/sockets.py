@@ -96,7 +96,7 @@ class Socket:
         visits = await self._admit(frame)
         if frame.op == "runs":
             return await self._begin(partial(self._list_runs, visits, frame))
-        if isinstance(frame, Anywhere) and frame.elsewhere:
+        if isinstance(frame, Anywhere) and frame.elsewhere and frame.elsewhere.lower() != visits.identity.run:
             return await self._begin(
                 partial(self._reply, frame, partial(answer_elsewhere, visits, frame.elsewhere, frame))
             )

@@ -1,9 +1,8 @@
-"""What a socket asks of runs without reading their logs: the list of them, and a command in any that it may reach."""
+"""The runs that a token reaches: the list of them, and a client on any."""
 
 import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from typing import Any
 
 from felix_broker.client.admin import Admin, connect_admin
 from felix_broker.client.agent import Agent, connect
@@ -39,14 +38,6 @@ class Visits:
             return await (await self._as_admin()).run_list()
         async with AsyncExitStack() as parts:
             return [await (await self.enter(None, parts)).run_show()]
-
-    async def command(self, run: str, command: str, arguments: dict[str, Any]) -> Any:
-        async with AsyncExitStack() as parts:
-            return await (await self.enter(run, parts)).call(command, **arguments)
-
-    async def artifact(self, run: str, ref: str) -> str:
-        async with AsyncExitStack() as parts:
-            return await (await self.enter(run, parts)).artifact_get(ref)
 
     async def _as_admin(self) -> Admin:
         async with self._opening:

@@ -113,6 +113,10 @@ function deed(record, kind, agent, title) {
       return sends(SIGNS.trouble, "lapsed", "Its lease lapsed");
     case "lease_conflict":
       return sends(SIGNS.trouble, "held", `${record.holder} has the lease`, record.holder, true);
+    case "tool_denied":
+      return sends(SIGNS.refusal, "denied", `Denied: ${record.tool}`);
+    case "approval_asked":
+      return sends(SIGNS.message, "", "Waits for a person");
     case "over_limit":
     case "refused": {
       const word = record.code.replaceAll("_", " ");

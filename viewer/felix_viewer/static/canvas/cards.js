@@ -59,12 +59,14 @@ export function drawPlate({ pen }, box, { selected, notice, edge, gone }) {
  * @param {Scene} scene
  * @param {Box} box
  * @param {Agent} agent
- * @param {Act | undefined} notice
+ * @param {Act | undefined} latest
  * @param {string | undefined} lease
  */
-function drawCard(scene, box, agent, notice, lease) {
+function drawCard(scene, box, agent, latest, lease) {
   const { pen, roster, selection } = scene;
   const state = stateOf(agent, scene.waiters);
+  // Nothing follows while it waits, so what happened last would stay for as long.
+  const notice = state === "waiting" && !latest?.held ? undefined : latest;
   const look = STATES[state];
   const selected = isSelected(scene, agent) || (selection?.type === "task" && agent.claims.has(selection.id));
   const edge = look.colour === "muted" ? undefined : look.colour;

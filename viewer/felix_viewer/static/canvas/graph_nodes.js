@@ -108,13 +108,14 @@ export function drawBlock(sheet, { box, members, group }) {
     if (at >= 0 && at < posted) pen.circle(middle(cell(Math.floor(at / each))), size * 0.5 + 1).stroke("text", 1.5);
   }
   const y = box.y + 16;
-  const scale = each > 1 && box.w > 340 ? `, ${figure(each)} a cell` : "";
-  const count = box.w > 190 ? `${figure(done)} of ${figure(posted)} done${scale}` : figure(posted);
-  const used = pen.text(count, box.x + box.w - 12, y, { size: 11, colour: "muted", align: "right" });
   const [first, last] = (group?.depths ?? [0, 0]).map((depth) => figure(depth + 1));
-  const steps = first === last ? "" : `steps ${first}–${last}`;
+  const steps = first === last ? "" : `${box.w < 110 && last.length > 2 ? "" : "steps "}${first}–${last}`;
   const name = [(!steps || group?.queue !== "default") && group?.queue, steps].filter(Boolean).join(", ");
-  pen.text(name, box.x + 12, y, { weight: 600, size: steps ? 11 : 12, max: box.w - used - 28 });
+  const scale = each > 1 && box.w > 340 ? `, ${figure(each)} a cell` : "";
+  const count = box.w > (steps ? 260 : 190) ? `${figure(done)} of ${figure(posted)} done${scale}` : figure(posted);
+  const small = /** @type {const} */ ({ size: 11, colour: "muted", align: "right" });
+  const used = steps && box.w < 140 ? 0 : 8 + pen.text(count, box.x + box.w - 12, y, small);
+  pen.text(name, box.x + 10, y, { weight: 600, size: steps ? 10.5 : 12, max: box.w - used - 14 });
 }
 
 /**

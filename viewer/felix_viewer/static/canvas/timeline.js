@@ -154,7 +154,9 @@ export class Timeline {
     pen.line(...curve).stroke("muted", 1.25);
     const sum = sums[sums.length - 1];
     const total = inTokens ? `${figure(sum)} tokens` : `$${(sum / 1e6).toFixed(most < 1e5 ? 4 : 2)}`;
-    if (end - axis.left > 60) pen.text(total, end - 4, base - 6, { size: 10, mono: true, align: "right" });
+    const type = { size: 10, mono: true };
+    const after = end + pen.measure(total, type) + 12 < axis.left + axis.width;
+    pen.text(total, after ? end + 8 : end - 4, base - 6, { ...type, align: after ? "left" : "right" });
     pen.text("spend", axis.left - 10, base - rise / 2 + 1, {
       size: rise < 18 ? 10 : 11.5,
       colour: "muted",

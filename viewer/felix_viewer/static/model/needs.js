@@ -18,7 +18,7 @@ export function countOf({ ended, waiting, tasks }) {
 export class Needs extends EventTarget {
   /** @type {RunSummary[] | undefined} */
   runs;
-  /** @type {Map<string, {offset: number, needs: Need[]} | Refusal>} */
+  /** @type {Map<string, {offset: number, created_ms: number, needs: Need[]} | Refusal>} */
   lists = new Map();
   /** @type {Refusal | undefined} */
   refusal;
@@ -81,12 +81,14 @@ export class Needs extends EventTarget {
   }
 
   /** @param {RunSummary} summary */
-  async #list({ run, offset }) {
-    const known = this.lists.get(run);
-    if (known && !(known instanceof Refusal) && known.offset === offset) return;
+  async #list({ run, offset, created_ms }) {
+    const last = this.lists.get(run);
+    const known = last instanceof Refusal || last?.created_ms !== created_ms ? undefined : last;
+    if (known?.offset === offset) return;
     const list = await orRefusal(this.#source.command("need_list", {}, run));
+    if (!(list instanceof Refusal)) this.lists.set(run, { ...list, created_ms });
     // Through an outage the last list stands, under the banner that says so.
-    if (!(known && list instanceof Refusal && list.code === "unavailable")) this.lists.set(run, list);
+    else if (!known || list.code !== "unavailable") this.lists.set(run, list);
     this.dispatchEvent(new Event("change"));
   }
 }

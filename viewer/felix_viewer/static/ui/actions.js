@@ -71,8 +71,8 @@ export class Actions {
   }
 
   /** @param {string} key */
-  draft(key) {
-    return this.#drafts.get(key) ?? withStorage(() => sessionStorage.getItem(DRAFT + key)) ?? "";
+  draft(key, initial = "") {
+    return this.#drafts.get(key) ?? withStorage(() => sessionStorage.getItem(DRAFT + key)) ?? initial;
   }
 
   /**

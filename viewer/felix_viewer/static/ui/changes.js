@@ -10,6 +10,7 @@ import { button, empty, glyph, mono } from "./parts.js";
 /** @typedef {import("./backlog.js").Change} Change */
 
 const CARDS_SHOWN = 50;
+const CARD_MARGIN_PX = 8;
 /** @type {Record<string, string[]>} */
 const COLUMNS = {
   Waiting: ["waiting"],
@@ -78,7 +79,11 @@ function card(page, change) {
   const facts = [rounds > 1 && `round ${rounds}`, spent > 0 && roughDollars(spent), commit?.slice(0, 7)];
   const [tone, note] = noteOn(page, change);
   const selected = page.selection?.type === "change" && page.selection.id === id;
-  const onclick = () => page.go({ selection: { type: "change", id } });
+  const onclick = (/** @type {MouseEvent} */ { currentTarget: own }) => {
+    page.go({ selection: { type: "change", id } });
+    // The detail is about to take half the width.
+    requestAnimationFrame(() => keepInView(/** @type {HTMLElement} */ (own)));
+  };
   return h(
     "button.change",
     { type: "button", key: id, onclick, "aria-current": selected && "true" },
@@ -103,4 +108,11 @@ function noteOn({ player: { runState } }, change) {
   if (setback) return ["trouble", `${status === "open" ? "before: " : ""}${SETBACKS[setback.kind] ?? setback.kind}`];
   const needs = status === "open" && runState.status(id) ? unfinishedNeeds(runState, id) : [];
   return ["muted", needs.length ? `after ${listed(needs)}` : ""];
+}
+
+/** Sideways only, since on a phone the page is on its way down to the detail. @param {HTMLElement} card */
+function keepInView(card) {
+  const columns = card.closest(".columns");
+  const beyond = card.getBoundingClientRect().right - (columns?.getBoundingClientRect().right ?? Infinity);
+  if (beyond > 0) columns?.scrollBy(beyond + CARD_MARGIN_PX, 0);
 }

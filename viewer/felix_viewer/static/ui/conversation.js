@@ -18,6 +18,7 @@ const OPENED = new WeakMap();
 const CONVERSATIONS_KEPT = 8;
 const ENTRIES_SHOWN = 2000;
 const NEAR_THE_END_PX = 40;
+const ABOVE_THE_FOCUS_PX = 8;
 
 /**
  * Those that were read lately are kept.
@@ -40,8 +41,8 @@ export class ConversationView {
   /** @type {WeakMap<Entry, {choices: Choices, state?: string, shape?: Shape}>} A turn is built again only if it changed. */
   #turns = new WeakMap();
   #limit = ENTRIES_SHOWN;
-  /** Whether the end stays in view as more comes. */
-  #following = false;
+  /** @type {"end" | "focus" | undefined} What stays in view as more comes, until the reader scrolls away. */
+  #pinned;
   /** @type {{offset: number, focus: number} | undefined} What the reader was last taken to. */
   #aimed;
   #page;
@@ -53,11 +54,14 @@ export class ConversationView {
     let top = 0;
     scroller.onscroll = () => {
       const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_THE_END_PX;
-      if (atEnd || scroller.scrollTop < top) this.#following = atEnd;
+      if (this.#pinned !== "focus" && (atEnd || scroller.scrollTop < top)) this.#pinned = atEnd ? "end" : undefined;
       top = scroller.scrollTop;
     };
+    for (const type of ["wheel", "pointerdown", "keydown"]) {
+      scroller.addEventListener(type, () => this.#pinned === "focus" && this.#pin(undefined), { passive: true });
+    }
     // A turn has its true height only once it has been in view.
-    const sizes = new ResizeObserver(() => this.#following && scroller.scrollTo(0, scroller.scrollHeight));
+    const sizes = new ResizeObserver(() => this.#pin(this.#pinned));
     for (const id of ["turns", "turn-list"]) sizes.observe(byId(id));
   }
 
@@ -65,10 +69,12 @@ export class ConversationView {
   render(topic) {
     const page = this.#page;
     const conversation = topic ? conversationOf(page, topic) : undefined;
-    if (conversation !== this.#shown) [this.#limit, this.#aimed, this.#following] = [ENTRIES_SHOWN, undefined, false];
+    if (conversation !== this.#shown) [this.#limit, this.#aimed, this.#pinned] = [ENTRIES_SHOWN, undefined, undefined];
     this.#shown = conversation;
-    if (!topic || !conversation)
-      return [byId("conversation-bar"), byId("turn-list")].forEach((each) => void render(each));
+    if (!topic || !conversation) {
+      for (const id of ["conversation-bar", "turn-list"]) render(byId(id));
+      return;
+    }
     const { offset } = page.player;
     const loaded = conversation.reach(offset);
     const entries = conversation.entries.filter((entry) => entry.offset <= offset);
@@ -110,7 +116,7 @@ export class ConversationView {
     const page = this.#page;
     const turn = this.#turns.get(entry) ?? {
       choices: new Choices(() => {
-        this.#following = false;
+        this.#pinned = undefined;
         page.update();
       }),
     };
@@ -137,15 +143,19 @@ export class ConversationView {
     const before = this.#aimed;
     this.#aimed = { offset, focus };
     if (focus >= 0 && focus !== before?.focus) {
-      this.#following = false;
-      const turn = /** @type {HTMLElement} */ (byId("turn-list").querySelector("[aria-current]"));
-      const [own, frame] = [turn, byId("turns")].map((each) => each.getBoundingClientRect());
-      if (!before || own.bottom < frame.top || own.top > frame.bottom)
-        byId("turns").scrollBy(0, own.top - frame.top - 12);
-    } else if (mode === "live" ? !before : offset !== before?.offset) {
-      this.#following = mode !== "live" || !("task" in topic) || runState.status(topic.task) === "claimed";
-      byId("turns").scrollTo(0, this.#following ? byId("turns").scrollHeight : 0);
-    }
+      const [own, frame] = [focusedTurn(), byId("turns")].map((each) => each?.getBoundingClientRect());
+      this.#pin(before && own && frame && own.bottom > frame.top && own.top < frame.bottom ? undefined : "focus");
+    } else if (!before && mode === "live" && "task" in topic && runState.status(topic.task) !== "claimed") {
+      byId("turns").scrollTo(0, 0);
+    } else if (!before || (mode !== "live" && offset !== before.offset)) this.#pin("end");
+  }
+
+  /** @param {"end" | "focus" | undefined} part */
+  #pin(part) {
+    const [scroller, turn] = [byId("turns"), part === "focus" && focusedTurn()];
+    this.#pinned = part;
+    if (part === "end") scroller.scrollTo(0, scroller.scrollHeight);
+    else if (turn) scroller.scrollTo(0, turn.offsetTop - ABOVE_THE_FOCUS_PX);
   }
 
   /**
@@ -181,4 +191,9 @@ export class ConversationView {
       "A model agent's calls show here, and a host's that go through the proxy.",
     );
   }
+}
+
+/** @returns {HTMLElement | null} */
+function focusedTurn() {
+  return byId("turn-list").querySelector(":scope > [aria-current]");
 }

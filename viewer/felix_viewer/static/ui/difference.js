@@ -66,8 +66,9 @@ export function withWordsMarked(changes) {
 function markWords(removed, added) {
   const [old, next] = [removed, added].map((lines) => lines.map(({ pieces }) => pieces[0][1]).join("\n"));
   const words = compare(old.match(WORD) ?? [], next.match(WORD) ?? []);
-  const kept = words.reduce((sum, [change, word]) => sum + (change === "same" ? word.length : 0), 0);
-  if (kept < LEAST_IN_COMMON * Math.min(old.length, next.length)) return;
+  const count = (/** @type {Change[0]} */ wanted) =>
+    words.filter(([change, word]) => change === wanted && word.trim()).length;
+  if (count("same") < LEAST_IN_COMMON * (count("same") + Math.min(count("removed"), count("added")))) return;
   for (const lines of [removed, added]) {
     let at = 0;
     for (const line of lines) line.pieces = [];

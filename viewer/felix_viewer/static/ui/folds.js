@@ -15,7 +15,7 @@ import { counted } from "./format.js";
 const LINE_CHARS = 110;
 const END_LINES = 4;
 const UNFOLDED_CHARS = 100_000;
-const FENCE = /^(```[^\n]*\n.*?^```)$\n?/ms;
+const FENCE = /^(```.*\n(?:(?!```).*\n)*```)$\n?/m;
 
 /**
  * @param {Choices} choices

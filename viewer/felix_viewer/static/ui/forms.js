@@ -2,11 +2,11 @@
 
 import { Refusal } from "../model/source.js";
 import { entered, h } from "./dom.js";
-import { audience } from "./sentences.js";
+import { audience, isLanding } from "./sentences.js";
 
 /** @typedef {import("./actions.js").Actions} Actions */
 /** @typedef {import("./dom.js").Child} Child */
-/** @typedef {{actions: Actions, run: string}} Target */
+/** @typedef {{actions: Actions, run: string, createdMs: number}} Target A later run may have the same name. */
 
 const NOTE_CHARS = 1000;
 const AMOUNTS = { microusd: /^\$?\s*((\d{1,3}(,\d{3})+|\d*)(\.\d{1,6})?)$/, tokens: /^(\d{1,3}(,\d{3})+|\d+)$/ };
@@ -15,15 +15,18 @@ const AMOUNTS = { microusd: /^\$?\s*((\d{1,3}(,\d{3})+|\d*)(\.\d{1,6})?)$/, toke
  * @param {Target} target
  * @param {Record<string, any>} asked An `approval_asked` record, or a need with the same fields.
  */
-export function decisionForm({ actions, run }, { offset, tool, options }) {
-  const key = `${run} approval ${offset}`;
+export function decisionForm({ actions, run, createdMs }, { offset, by, tool, options }) {
+  const key = `${run} ${createdMs} approval ${offset}`;
   /** @type {(answer: string, done: string, note?: string) => unknown} */
   const decide = (answer, done, note) =>
     actions.take({ key, run, command: "approval_decide", args: { approval: offset, answer, note }, done });
   if (tool) {
     const verdict = (/** @type {string} */ answer) => () =>
       decide(answer, answer === "approve" ? "Approved." : "Denied.", actions.draft(key).trim() || undefined);
-    const note = field(actions, key, "input", "A note, if you deny it", { maxlength: NOTE_CHARS });
+    const hint = isLanding({ by, tool })
+      ? "A note: deny then sends it back for another round"
+      : "A note, if you deny it";
+    const note = field(actions, key, "input", hint, { maxlength: NOTE_CHARS });
     const approve = control(actions, key, "button.primary.verdict", "approve", verdict("approve"));
     return form(actions, key, verdict("deny"), note, approve, control(actions, key, "button.verdict", "deny"));
   }
@@ -42,9 +45,9 @@ export function decisionForm({ actions, run }, { offset, tool, options }) {
  * @param {{to: string, reply_to?: number}} address
  * @param {Child} [chooser] What picks whom to write to.
  */
-export function messageForm({ actions, run }, address, chooser) {
+export function messageForm({ actions, run, createdMs }, address, chooser) {
   const { to, reply_to } = address;
-  const key = `${run} message ${reply_to ?? ""}`;
+  const key = `${run} ${createdMs} message ${reply_to ?? ""}`;
   const send = () => {
     const [args, done] = [{ ...address, body: actions.draft(key) }, `Sent to ${audience(to)}.`];
     actions.take({ key, run, command: "message_send", args, done, repeatable: !reply_to });
@@ -59,8 +62,8 @@ export function messageForm({ actions, run }, address, chooser) {
  * @param {number} offset Of its death or its cancelling, since it may come to that again.
  * @param {boolean} dead
  */
-export function requeueForm({ actions, run }, task, offset, dead) {
-  const key = `${run} task ${offset}`;
+export function requeueForm({ actions, run, createdMs }, task, offset, dead) {
+  const key = `${run} ${createdMs} task ${offset}`;
   const send = (/** @type {string} */ command, /** @type {string} */ done) => () =>
     actions.take({ key, run, command, args: { task }, done: `${done} ${task}.` });
   const cancel = dead && control(actions, key, "button", "Cancel it", send("task_cancel", "Cancelled"));
@@ -78,8 +81,8 @@ export function requeueForm({ actions, run }, task, offset, dead) {
  * @param {import("../model/run_state.js").Budget} budget
  * @param {Record<string, number>} suggested A limit for each unit that is short.
  */
-export function raiseForm({ actions, run }, { scope, limit_microusd, limit_tokens }, suggested) {
-  const key = `${run} budget ${scope} ${limit_microusd} ${limit_tokens}`;
+export function raiseForm({ actions, run, createdMs }, { scope, limit_microusd, limit_tokens }, suggested) {
+  const key = `${run} ${createdMs} budget ${scope} ${limit_microusd} ${limit_tokens}`;
   const units = /** @type {(keyof typeof AMOUNTS)[]} */ (Object.keys(suggested));
   const proposal = (/** @type {string} */ unit) =>
     unit === "tokens" ? `${suggested[unit]}` : `$${(suggested[unit] / 1e6).toFixed(2)}`;
@@ -88,7 +91,7 @@ export function raiseForm({ actions, run }, { scope, limit_microusd, limit_token
     /** @type {Record<string, string | number>} */
     const args = kind ? { [kind]: name } : {};
     for (const unit of units) {
-      const typed = actions.draft(`${key} ${unit}`).trim() || proposal(unit);
+      const typed = actions.draft(`${key} ${unit}`, proposal(unit)).trim();
       const amount = AMOUNTS[unit].exec(typed)?.[1];
       if (!amount) return actions.refuse(key, new Refusal("invalid", `Type an amount such as ${proposal(unit)}.`));
       args[unit] = Math.round(Number(amount.replaceAll(",", "")) * (unit === "tokens" ? 1 : 1e6));
@@ -97,7 +100,7 @@ export function raiseForm({ actions, run }, { scope, limit_microusd, limit_token
   };
   const limits = units.map((unit) => {
     const label = `New limit in ${unit === "tokens" ? unit : "dollars"}`;
-    const props = { placeholder: proposal(unit), inputmode: "decimal" };
+    const props = { value: actions.draft(`${key} ${unit}`, proposal(unit)), inputmode: "decimal" };
     return h("label", {}, label, field(actions, `${key} ${unit}`, "input", label, props));
   });
   return units.length > 0 && form(actions, key, raise, limits, control(actions, key, "button.primary", "Raise"));

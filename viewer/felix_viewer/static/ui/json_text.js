@@ -70,7 +70,7 @@ export function gist(text) {
 
 /** Undoes JSON's escapes, however many times they were made. @param {string} text */
 export function unescaped(text) {
-  return text.replace(/\\+(u[0-9a-fA-F]{4}|[nrt"/])/g, (_, code) => {
+  return text.replace(/(?<!\\)\\+(u[0-9a-fA-F]{4}|[nrt"/])/g, (_, code) => {
     if (code[0] === "u") return String.fromCharCode(Number.parseInt(code.slice(1), 16));
     return "nrt".includes(code) ? " " : code;
   });

@@ -5,11 +5,11 @@ import { Refusal } from "../model/source.js";
 import { Choices } from "./choices.js";
 import { byId, h, render } from "./dom.js";
 import { folded } from "./folds.js";
-import { clock, counted, number } from "./format.js";
+import { clock, counted, date, number } from "./format.js";
 import { decisionForm, messageForm, raiseForm, requeueForm } from "./forms.js";
 import { spentWords } from "./gauges.js";
 import { empty, glyph, mono } from "./parts.js";
-import { audience, request } from "./sentences.js";
+import { audience, isLanding, request } from "./sentences.js";
 import { textOf } from "./texts.js";
 import { toolArguments } from "./tool_arguments.js";
 
@@ -19,6 +19,8 @@ import { toolArguments } from "./tool_arguments.js";
 /** @typedef {{texts: import("../model/texts.js").Texts, actions: import("./actions.js").Actions}} Means */
 
 const FOLDED_LINES = 8;
+/** The most that the broker lists for one run. */
+const LISTED_OF_A_KIND = 50;
 /** @type {Record<string, string>} */
 const ENDINGS = { lost: "went silent", timeout: "ran out of time" };
 
@@ -81,33 +83,30 @@ export class NeedsView {
     const { run, goal } = summary;
     const list = isListed ? this.#needs.lists.get(run) : { needs: [] };
     const needs = list && !(list instanceof Refusal) ? list.needs : [];
-    // A full page of some kind, or none at all. The two counts may also differ for a moment.
-    const more = (!isListed || needs.length >= 50) && countOf(summary) - needs.length;
+    // Short of a full list, the two counts differ only for a moment.
+    const more = !isListed || needs.length >= LISTED_OF_A_KIND ? countOf(summary) - needs.length : 0;
     return h(
       "section",
       { key: run },
       h("h2.clip", {}, anchor({ run }, mono(run)), h("span.muted", {}, goal && ` ${goal}`)),
-      needs.map((need) => this.#need(run, need)),
+      needs.map((need) => this.#need(summary, need)),
       !list && h("p.muted", {}, "Loading…"),
       list instanceof Refusal && h("p.problem", {}, list.message),
-      Number(more) > 0 &&
-        h(
-          "p.muted",
-          {},
-          `${number(Number(more))} ${isListed ? "more, which come up as these are dealt with" : "waiting, which come up as the other runs are dealt with"}.`,
-        ),
+      more > 0 && h("p.muted", {}, `${number(more)} not listed. They come up as others are dealt with.`),
     );
   }
 
   /**
-   * @param {string} run
+   * @param {import("../model/needs.js").RunSummary} summary
    * @param {Need} need
    */
-  #need(run, need) {
-    const name = `${run} ${need.need} ${need.offset ?? need.budget.scope} ${need.time_ms}`;
-    const { tone, said, content, form } = this.#parts(run, name, need);
-    const task = need.task && need.need !== "dead" && anchor({ run, sel: `task:${need.task}` }, need.title);
-    const when = need.time_ms && anchor({ run, sel: `record:${need.offset}` }, mono(clock(need.time_ms)));
+  #need({ run, created_ms }, need) {
+    const name = `${run} ${created_ms} ${need.need} ${need.offset ?? need.budget.scope}`;
+    const target = { actions: this.#means.actions, run, createdMs: created_ms };
+    const { tone, said, content, form } = this.#parts(target, name, need);
+    const place = isLanding(need) ? { view: "changes", sel: `change:${need.task}` } : { sel: `task:${need.task}` };
+    const task = need.task && need.need !== "dead" && anchor({ run, ...place }, need.title);
+    const when = need.time_ms && anchor({ run, sel: `record:${need.offset}` }, mono(since(need.time_ms)));
     return h(
       "article.need",
       { key: name },
@@ -120,14 +119,13 @@ export class NeedsView {
   }
 
   /**
-   * @param {string} run
+   * @param {import("./forms.js").Target} target
    * @param {string} name
    * @param {Need} need
    * @returns {{tone: string, said: Child, content: Child, form: () => Child}}
    */
-  #parts(run, name, need) {
-    const [{ actions, texts }, choices, by] = [this.#means, this.#choices, h("b", {}, need.by)];
-    const target = { actions, run };
+  #parts(target, name, need) {
+    const [{ run }, { texts }, choices, by] = [target, this.#means, this.#choices, h("b", {}, need.by)];
     /** @type {(field: string, show: (text: string) => Child) => Child} */
     const withText = (field, show) => {
       const text = textOf({ choices, texts }, need, field, run);
@@ -161,8 +159,13 @@ export class NeedsView {
   }
 }
 
+/** @param {number} timeMs */
+function since(timeMs) {
+  return date(timeMs) === date(Date.now()) ? clock(timeMs) : date(timeMs);
+}
+
 /**
- * @param {Record<string, string>} fields
+ * @param {Record<string, any>} fields
  * @param {Child} text
  */
 function anchor(fields, text) {

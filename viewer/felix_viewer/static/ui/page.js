@@ -59,6 +59,10 @@ export class Page {
     return this.player.viewer.run ?? this.player.runState.run;
   }
 
+  get createdMs() {
+    return this.player.outline.time[1];
+  }
+
   /** The conversation on display. A model call is only ever shown in its own. */
   get conversation() {
     const [{ outline }, offset] = [this.player, this.selection?.type === "record" ? Number(this.selection.id) : 0];

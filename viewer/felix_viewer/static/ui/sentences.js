@@ -55,9 +55,14 @@ export function quoteOf(record) {
   return excerpt(QUOTED_FIELDS.map((field) => record[field] ?? record[`${field}_preview`]).find(Boolean) ?? "");
 }
 
+/** Whether it is a backlog's request to land a change. @param {Record<string, any>} asked */
+export function isLanding({ by, tool }) {
+  return by === "backlog" && tool === "merge";
+}
+
 /** Who asks a person for what. @param {Record<string, any>} asked An `approval_asked` record, or a need. */
 export function request({ by, tool }) {
-  const wish = by === "backlog" && tool === "merge" ? " wants to land a change" : ` wants to use ${tool}`;
+  const wish = isLanding({ by, tool }) ? " wants to land a change" : ` wants to use ${tool}`;
   return [h("b", {}, by), tool ? wish : " asks"];
 }
 
