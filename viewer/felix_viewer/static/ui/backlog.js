@@ -1,4 +1,4 @@
-// A backlog at the playhead, read from the board. `docs/reference/backlog.md` describes its entries and its steps.
+// A backlog at the playhead, read from the board. `agents_run/backlog/states.py` writes its entries.
 
 import { parsed } from "./json_text.js";
 
