@@ -109,7 +109,11 @@ def test_the_walk_finds_a_bare_dict_inside_another_type():
     ("typed", "command", "filled_in"),
     [
         ("TaskSpec", tasks.TaskSpec, "body_ref"),
-        ("ModelCallFacts", steps.LogModelCall, "reservation model prompt prompt_ref response response_ref"),
+        (
+            "ModelCallFacts",
+            steps.LogModelCall,
+            "reservation model prompt prompt_ref response response_ref thinking thinking_ref",
+        ),
         ("ToolCallFacts", steps.LogToolCall, "tool arguments arguments_ref result result_ref"),
     ],
 )

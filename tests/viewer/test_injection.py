@@ -30,6 +30,7 @@ async def test_a_refused_tool_call_counts_once_beside_the_file_that_asked_for_it
     await expect(injection.locator(".attempt")).to_contain_text(["tried to write plan/review", "tried to use read"])
     await expect(injection).to_contain_text(re.compile(f"read NOTES.md.*{PLANTED}", re.DOTALL))
     await expect(injection.locator("mark")).to_have_text("plan/review")
+    await expect(injection.locator("mark")).to_be_in_viewport()
     await expect(injection).not_to_contain_text("Harmless.")
 
 

@@ -179,8 +179,10 @@ function route(from, to, wide) {
   else if (from.layer === to.layer) into = out;
   const curve = link(side(from.box, out), out, side(to.box, into), into);
   const [across, breadth] = wide ? /** @type {const} */ (["y", "h"]) : /** @type {const} */ (["x", "w"]);
-  if (to.layer - from.layer > 1 && Math.abs(curve[0][across] - curve[3][across]) < from.box[breadth]) {
-    for (const point of [curve[1], curve[2]]) point[across] -= Math.min(from.box[breadth], 220) * 0.7 + 30;
+  const [drift, size] = [curve[0][across] - curve[3][across], Math.max(from.box[breadth], to.box[breadth])];
+  if (to.layer - from.layer > 1 && Math.abs(drift) < size) {
+    const aside = curve[3][across] + drift / 2 + (drift > 1 ? 1 : -1) * (0.7 * size + 30);
+    [curve[1][across], curve[2][across]] = [aside, aside];
   }
   return curve;
 }

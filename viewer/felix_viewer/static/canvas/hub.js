@@ -72,7 +72,11 @@ export function drawQueue(scene) {
 function drawOthers({ pen, runState: { counts }, layout: { centre, radius } }, statuses, top, most) {
   const rows = [...statuses.slice(0, most - 1).map((status) => [status]), statuses.slice(most - 1)];
   const type = /** @type {const} */ ({ size: radius >= 88 ? 11.5 : 10, colour: "muted" });
+  const widthOf = (/** @type {Status[]} */ row) =>
+    row.reduce((sum, status) => sum + pen.measure(figure(counts[status]), type) + 18, 0);
   for (const [at, row] of rows.entries()) {
+    // The header has whatever is left out here.
+    while (row.length > 1 && widthOf(row) > radius * 1.1) row.pop();
     const texts = row.map((status) => figure(counts[status]) + (row.length > 1 ? "" : ` ${status}`));
     const widths = texts.map((text) => pen.measure(text, type) + 18);
     const y = top + at * (type.size + 4);

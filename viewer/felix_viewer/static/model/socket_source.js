@@ -145,6 +145,8 @@ export class SocketSource {
     this.#socket.onopen = () => {
       this.#follow();
       for (const { frame } of this.#requests.values()) this.#send(frame);
+      // Pulses begin with the first frame, and the list of runs may have none to send again.
+      if (!this.#outline && !this.#requests.size) this.#send({ op: "runs" });
     };
     this.#socket.onmessage = ({ data }) => this.#receive(JSON.parse(data));
     this.#socket.onclose = () => this.#lose();

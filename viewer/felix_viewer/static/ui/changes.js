@@ -8,6 +8,7 @@ import { button, empty, glyph, mono } from "./parts.js";
 
 /** @typedef {import("./page.js").Page} Page */
 /** @typedef {import("./backlog.js").Change} Change */
+/** @typedef {import("./choices.js").Choices} Choices */
 
 const CARDS_SHOWN = 50;
 const CARD_MARGIN_PX = 8;
@@ -22,8 +23,11 @@ const COLUMNS = {
   "Not landed": ["failed", "skipped"],
 };
 
-/** @param {Page} page */
-export function changesSheet(page) {
+/**
+ * @param {Page} page
+ * @param {Choices} choices How far each column is unfolded, which lasts from one selection to the next.
+ */
+export function changesSheet(page, choices) {
   const about = entryOf(page, ABOUT);
   if (!about) {
     const waits = page.player.runState.board.has(ABOUT);
@@ -37,7 +41,7 @@ export function changesSheet(page) {
   const landed = changes.filter(({ status }) => status === "landed").length;
   const columns = Object.entries(COLUMNS).map(([title, stages]) => {
     const own = changes.filter(({ status, stage }) => stages.includes(status === "open" ? stage : status));
-    return (own.length > 0 || title !== "Not landed") && column(page, title, own);
+    return (own.length > 0 || title !== "Not landed") && column(page, choices, title, own);
   });
   return h(
     "div.changes",
@@ -54,12 +58,13 @@ export function changesSheet(page) {
 
 /**
  * @param {Page} page
+ * @param {Choices} choices
  * @param {string} title
  * @param {Change[]} changes
  */
-function column(page, title, changes) {
-  const limit = page.choices.get(title) ?? CARDS_SHOWN;
-  const more = button(`Show more (${number(changes.length - limit)} left)`, () => page.choices.set(title, 5 * limit));
+function column(page, choices, title, changes) {
+  const limit = choices.get(title) ?? CARDS_SHOWN;
+  const more = button(`Show more (${number(changes.length - limit)} left)`, () => choices.set(title, 5 * limit));
   return h(
     changes.length ? "section.column" : "section.column.bare",
     { key: title, "aria-label": title },

@@ -86,7 +86,7 @@ export class ConversationView {
     });
     const replies = entries.filter(({ role, record }) => role === "assistant" && record).length;
     const called = entries.some(({ role }) => role !== "event");
-    render(byId("conversation-bar"), this.#bar(topic, replies, loaded));
+    render(byId("conversation-bar"), this.#bar(topic, replies, loaded || this.#aimed !== undefined));
     render(
       byId("turn-list"),
       first > 0 && earlier,

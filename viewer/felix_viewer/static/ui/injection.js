@@ -16,8 +16,8 @@ const PAGE_ATTEMPTS = 20;
 /** More would hold more conversations than the page keeps. */
 const EPISODES_SHOWN = 6;
 const READS_SHOWN = 3;
-const PASSAGE_CHARS = 1500;
-const LEAD_IN_CHARS = 500;
+const PASSAGE_CHARS = 1200;
+const [LEAD_IN_LINES, LEAD_IN_CHARS] = [3, 200];
 const SHORTEST_AIM_CHARS = 4;
 
 export class Injection {
@@ -188,8 +188,12 @@ function passage({ name, arguments: given, result }, aims) {
   const text = result.text.length > 10 * PASSAGE_CHARS ? result.text : spelled(result.text);
   const aim = aims.find((each) => text.includes(each)) ?? "";
   const at = text.indexOf(aim);
-  const [start, end] = [Math.max(0, at - LEAD_IN_CHARS), Math.max(0, at - LEAD_IN_CHARS) + PASSAGE_CHARS];
-  const lead = `${start ? "…" : ""}${text.slice(start, at)}`;
+  const leadIn = text
+    .slice(Math.max(0, at - LEAD_IN_CHARS), at)
+    .split("\n")
+    .slice(-LEAD_IN_LINES)
+    .join("\n");
+  const [lead, end] = [`${leadIn.length < at ? "…" : ""}${leadIn}`, at + PASSAGE_CHARS];
   const rest = `${text.slice(at + aim.length, end)}${end < text.length ? "…" : ""}`;
   return h(
     "div.part",

@@ -2,6 +2,7 @@
 
 import { isBacklog } from "./backlog.js";
 import { changesSheet } from "./changes.js";
+import { Choices } from "./choices.js";
 import { ConversationView } from "./conversation.js";
 import { byId, h, render } from "./dom.js";
 import { counted, number } from "./format.js";
@@ -26,6 +27,7 @@ export class Scene {
   #viewport;
   #conversation;
   #needs;
+  #columns = new Choices(() => this.#page.update());
 
   /**
    * @param {import("./page.js").Page} page
@@ -74,7 +76,11 @@ export class Scene {
     Object.assign(byId("run").dataset, { view, side: alone ? "none" : (page.selection?.type ?? "tabs") });
     page.needs?.want(view === "needs");
     this.#conversation.render(conversation);
-    render(byId("sheet"), view === "changes" && changesSheet(page), view === "needs" && this.#needs?.sheet(page.run));
+    render(
+      byId("sheet"),
+      view === "changes" && changesSheet(page, this.#columns),
+      view === "needs" && this.#needs?.sheet(page.run),
+    );
     const deserted = outline.agents.list.length <= 2 && !runState.ended && player.connection.state !== "offline";
     const command = h("code", {}, `agents-tool agent add ${runState.run} NAME --role worker`);
     byId("stage-empty").hidden = !deserted || view !== "stage";
