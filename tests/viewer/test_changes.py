@@ -71,6 +71,25 @@ async def test_a_backlog_moves_through_its_columns_and_a_change_shows_its_rounds
     assert await export.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
 
 
+async def test_a_round_that_a_person_sent_back_says_so_and_a_stopped_backlog_is_not_at_work(night, page_for):  # noqa: F811
+    night.list("coffee")
+    night.plan(rounds=1, approvals=["merge"])
+    async with night.start() as swarm:
+        await night.approval(swarm)
+        page = await page_for(night.stack.json("view", night.run)["url"] + "&view=needs", viewport=LAPTOP)
+        await page.get_by_role("link", name="Read its diff").click()
+        await expect(page.locator("#detail ins")).to_have_text(["coffee"])
+        await page.get_by_label("A note").fill("Use decaf.")
+        await page.keyboard.press("Enter")
+        await night.ended(swarm)
+
+    await expect(page.locator(".step").last).to_have_text("Decisionsent back by operatorUse decaf.")
+    await expect(cards(page, "Not landed")).to_be_in_viewport(ratio=1)
+    await page.get_by_role("button", name="Requeue", exact=True).click()
+    await expect(cards(page, "Not landed")).to_contain_text("requeued for the next run")
+    await expect(page.locator("#sheet header")).to_contain_text("No runner is at work on it.")
+
+
 async def test_only_the_runners_entries_make_a_backlog(run, page_for):
     planner = await run.agent("planner", "planner")
     await run.operator.grant_add("planner", "board.write", "swarm/**")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 from contextlib import contextmanager
 
@@ -84,6 +85,24 @@ async def test_a_connection_that_is_cut_without_closing_is_given_up_and_nothing_
     await is_live(page)
     await expect(page.locator("#panel-tasks .row")).to_contain_text(["While it was cut"])
     await catches_up(page, run)
+
+
+async def test_an_action_during_an_outage_says_that_it_was_not_sent_and_can_be_taken_after_it(run, gate, page_for):
+    await run.operator.task_post([{"id": "t", "title": "Dropped"}])
+    await run.operator.task_cancel("t")
+    page = await page_for(through(gate, run.stack, await operator_url(run)) + "&sel=task:t", outage=True)
+    await is_live(page)
+    gate.refuse()
+    await is_cut_off(page)
+
+    await page.get_by_role("button", name="Requeue", exact=True).click()
+
+    await expect(page.locator("#toast")).to_contain_text(re.compile("nothing was sent|may not have happened"))
+    gate.open()
+    await is_live(page)
+    await expect(page.locator("#detail")).not_to_contain_text("not connected")
+    await page.get_by_role("button", name="Requeue", exact=True).click()
+    await run.record("task_requeued")
 
 
 async def test_a_run_that_is_made_again_under_its_name_is_not_spliced_onto_the_old(run, gate, page_for):

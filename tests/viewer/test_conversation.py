@@ -246,10 +246,32 @@ async def test_attempts_follow_one_another_and_a_live_one_is_followed(run, page_
     await expect(page.locator(".turn", has_text="I lost count.")).to_be_in_viewport()
 
 
+async def test_a_call_shows_while_it_is_under_way_and_a_decision_stands_before_its_result(run, page_for):
+    await run.operator.task_post([{"id": "t", "title": "Tidy up"}])
+    one = await speaker(run, "w1", "t")
+    reservation = await one.runtime.spend_reserve(5_000, 500, "t")
+    page = await page_for(await operator_url(run) + "&conversation=t", viewport=LAPTOP)
+    await expect(page.locator("#turns")).to_contain_text("w1 has had a call under way since")
+    await expect(page.locator("#turns")).not_to_contain_text("No call")
+
+    await one.runtime.spend_settle(reservation)
+    await one.say("", {"part_kind": "tool-call", "tool_name": "exec", "args": {"command": "rm x"}, "tool_call_id": "c"})
+    asked = await one.runtime.approval_ask("a", '{"command": "rm x"}', tool="exec", task="t")
+    await expect(page.locator(".use")).to_contain_text("undecided")
+    await run.operator.approval_decide(asked.id, "deny", "Keep it.")
+    await one.runtime.tool_call_log(
+        "exec", arguments="{}", result="Not made.", claim=one.claim, call="c", code="user_aborted"
+    )
+
+    await expect(page.locator(".use")).to_have_text(re.compile(r"denied.*rm x.*wants to use exec.*Keep it.*Not made\."))
+    await expect(page.locator("#turns")).not_to_contain_text("under way")
+
+
 async def test_calls_outside_any_task_are_their_agents_conversation(run, page_for):
     window = await speaker(run, "window")
     await window.say("Hello?", "Hello.")
     page = await page_for(await operator_url(run) + "&sel=agent:window", viewport=PHONE)
+    await expect(page.locator("#detail")).to_be_in_viewport()
 
     await page.get_by_role("button", name="Calls outside any task").click()
 

@@ -1,5 +1,7 @@
 """The graph hides no dependency, and says what is in a task's way."""
 
+import re
+
 import pytest
 from playwright.async_api import expect
 
@@ -82,8 +84,17 @@ async def test_the_last_of_many_tasks_names_its_root_cause_and_lights_the_way_to
 
     await page.mouse.wheel(0, 2_000)
     await expect(page.get_by_role("button", name="Fit")).to_be_disabled()
-    await page.goto(page.url.replace("c17-10", "last"))
-    await expect(page.locator("#detail h2")).to_have_text("Ship it")
+
+    await drawn(page)
+    await page.mouse.click(*(point := (box["x"] + 200, box["y"] + 250)))
+    await expect(page.locator("#detail h2")).not_to_have_text("c17.10")
+    title = await page.locator("#detail h2").inner_text()
+    for _ in range(4):
+        await page.mouse.wheel(0, -280)
+        await drawn(page)
+    assert title in await words_on(page)
+    await page.mouse.move(point[0] + 1, point[1])
+    await expect(page.locator("#stage")).to_have_attribute("title", re.compile(f"^{title}: "))
 
 
 async def test_with_nothing_dead_what_is_in_the_way_is_what_is_being_worked_on(run, page_for):

@@ -65,6 +65,11 @@ async def test_an_admin_deals_with_every_need_of_every_run_on_one_screen(own_sta
     await page.get_by_label("New limit in dollars").fill("two")
     await page.get_by_role("button", name="Raise").click()
     await expect(need(page, "budget").get_by_role("alert")).to_have_text("Type an amount such as $1.00.")
+    await page.get_by_label("New limit in dollars").fill("0.2")
+    await page.keyboard.press("Enter")
+    await expect(need(page, "up to $0.25").get_by_role("alert")).to_have_text(
+        "The call needs a limit of $0.25 or more."
+    )
     await page.get_by_label("New limit in dollars").fill("$2.50")
     await page.keyboard.press("Enter")
     await first.record("budget_set", microusd=2_500_000)
@@ -127,6 +132,7 @@ async def test_a_long_write_is_readable_with_its_buttons_in_view_and_can_be_deni
     await expect(page.locator("#detail ins").nth(1)).to_have_text('Line 1 says "hi".')
     for name in ("approve", "deny"):
         await expect(page.get_by_role("button", name=name, exact=True)).to_be_in_viewport(ratio=1)
+    await page.get_by_label("A note").press("Enter")
     await page.get_by_label("A note").fill("Too long.")
     await page.get_by_role("button", name="deny").click()
 

@@ -162,4 +162,6 @@ async def test_the_loss_of_an_agent_is_told_and_its_successor_names_it(new_run, 
     await (await run.agent("second")).task_claim()
     await expect(page.locator("#sentence")).to_have_text("second claimed Count for attempt 2, taking over from first")
     await page.goto(f"{page.url}&at={estimate['offset']}")
-    await expect(page.locator("#sentence")).to_contain_text("first was lost during a call, and was charged an estimate")
+    await expect(page.locator("#sentence")).to_contain_text(
+        "first lost contact during a call, and was charged an estimate"
+    )

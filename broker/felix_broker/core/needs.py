@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 from felix_broker.core.budgets import describe_budget
 from felix_broker.core.commands import Command
-from felix_broker.core.money import raised_limits
+from felix_broker.core.money import UNITS, raised_limits
 from felix_broker.core.rules import FROM_RECORDS, Answer, Decision, Turn, decides, present
 from felix_broker.core.state import State
 
@@ -39,7 +39,12 @@ def _asked(turn: Turn, event: str) -> Iterator[Answer]:
 def _spent(turn: Turn) -> Iterator[Answer]:
     for scope, (agent, needs) in turn.state.exhausted.items():
         budget, (kind, _, name) = describe_budget(turn.state, scope), scope.partition("/")
-        facts = {"by": agent, "budget": budget, "raise_to": raised_limits(budget, needs)}
+        facts = {
+            "by": agent,
+            "budget": budget,
+            "asks": dict.fromkeys(UNITS, 0) | needs,
+            "raise_to": raised_limits(budget, needs),
+        }
         about = _about(turn.state, name if kind == "task" and name in turn.state.tasks else None)
         yield {"need": "budget", "may": "run.manage" in turn.agent.grants, **facts, **about}
 

@@ -124,7 +124,7 @@ SENTENCES: dict[str, tuple[Part, ...]] = {
     "spend_settled": ("plain", "{agent} spent ", _AMOUNT, {"task": " on {task}"}),
     "spend_estimated": ("trouble",
         {"cause=unmeasured": "{agent} had a call that was not measured",
-            "cause=lost": "{agent} was lost during a call", "": "{agent} never settled"},
+            "cause=lost": "{agent} lost contact during a call", "": "{agent} never settled"},
         ", and was charged an estimate of ", _AMOUNT, _FOR_TASK),
     "approval_asked": ("message", {"by=backlog tool=merge task": "{by} wants to land {task}",
         "tool": "{by} wants to use {tool}", "": "{by} asked a person"}, ", in request {offset:text}{question:quote}"),

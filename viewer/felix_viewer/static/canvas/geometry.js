@@ -10,6 +10,14 @@ export function middle({ x, y, w, h }) {
 }
 
 /**
+ * @param {Point} one
+ * @param {Point} other
+ */
+export function apart(one, other) {
+  return Math.hypot(one.x - other.x, one.y - other.y);
+}
+
+/**
  * @param {Point} centre
  * @param {number} w
  * @param {number} h

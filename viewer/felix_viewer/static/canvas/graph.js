@@ -3,8 +3,8 @@
 import { blockersOf, unfinishedNeeds } from "../model/blockers.js";
 import { STATUSES } from "../model/run_state.js";
 import { Arrangement, linkKey, MOST_CELLS } from "./arrangement.js";
-import { along, link, middle, overlap, rank, trace } from "./geometry.js";
-import { DIMMED, drawBlock, drawTask } from "./graph_nodes.js";
+import { along, apart, link, middle, overlap, rank, trace } from "./geometry.js";
+import { DIMMED, drawBlock, drawTask, spotOf } from "./graph_nodes.js";
 import { Layers } from "./layers.js";
 import { figure, TASK_SIGNS } from "./pen.js";
 
@@ -29,13 +29,19 @@ const [TOOLS_PX, LEGEND_PX] = [40, 32];
 /** The cells of all blocks in view together, which bounds the cost of a frame. */
 const CELLS_IN_ALL = 2400;
 const COUNTED_LINKS = 24;
+const HELD_WITHIN_PX = 6;
 
 export class Graph {
   #layers = new Layers();
   #revision = 0;
   /** @type {{key: string, arrangement: Arrangement} | undefined} */
   #plan;
-  #selected = -1;
+  /** @type {string | undefined} */
+  #selected;
+  /** @type {{id: string, point: Point} | undefined} The task that stays under the pointer from notch to notch. */
+  #held;
+  /** @type {Pick<Sheet, "targets" | "cells">} */
+  #last = { targets: [], cells: MOST_CELLS };
   #viewport;
 
   /** @param {import("./viewport.js").Viewport} viewport */
@@ -59,7 +65,7 @@ export class Graph {
     const arrangement = this.#arrange(outline, frame, wide);
     const id = selection?.type === "task" && runState.status(selection.id) ? selection.id : undefined;
     const index = (/** @type {string | undefined} */ task) => (outline.taskNumbers.get(task ?? "") ?? 0) - 1;
-    this.#aim(arrangement, frame, index(id));
+    this.#aim(arrangement, frame, index, id);
     const nodes = arrangement.nodes
       .map((node) => ({ ...node, box: this.#viewport.place(node.box) }))
       .filter(({ members, box }) => members[0] < runState.taskCount && overlap(box, view));
@@ -86,6 +92,7 @@ export class Graph {
     const note = `Each ${wide ? "column" : "row"} has ${steps} steps${wide ? ", which need one another. Zoom in to part them" : ""}.`;
     if (steps > 1) pen.text(note, MARGIN_PX, TOOLS_PX / 2 + 2, { size: 11, colour: "muted", max: width - 150 });
     drawLegend(sheet, width, height - LEGEND_PX / 2);
+    this.#last = sheet;
     return sheet.targets;
   }
 
@@ -104,16 +111,26 @@ export class Graph {
   }
 
   /**
-   * Brings a task that has just been selected into view, and keeps it there through a zoom by the buttons.
+   * Brings a task that has just been selected into view. A zoom lays the tasks out anew, so it keeps one of them in
+   * its place: the one that was nearest to the pointer, or for the buttons the selected one.
    * @param {Arrangement} arrangement
    * @param {Box} frame
-   * @param {number} selected
+   * @param {(task: string | undefined) => number} index
+   * @param {string | undefined} selected
    */
-  #aim(arrangement, frame, selected) {
-    const [viewport, box] = [this.#viewport, selected >= 0 && arrangement.nodeOf(selected).box];
-    const lost = box && selected !== this.#selected && !overlap(viewport.place(box), frame);
-    if (box && (lost || viewport.seeksFocus)) viewport.centre(box);
-    [this.#selected, viewport.seeksFocus] = [selected, false];
+  #aim(arrangement, frame, index, selected) {
+    const [viewport, { pivot }] = [this.#viewport, this.#viewport];
+    const spot = (/** @type {string} */ id) => spotOf(arrangement.nodeOf(index(id)), index(id), this.#last.cells);
+    if (typeof pivot === "object") {
+      if (!this.#held || apart(this.#held.point, pivot) > HELD_WITHIN_PX)
+        this.#held = nearest(this.#last.targets, pivot);
+      if (this.#held) viewport.centre(spot(this.#held.id), pivot);
+    } else if (selected !== undefined) {
+      const lost = selected !== this.#selected && !overlap(viewport.place(spot(selected)), frame);
+      if (lost || pivot) viewport.centre(spot(selected));
+    }
+    if (pivot === "selection" || viewport.dragged) this.#held = undefined;
+    [this.#selected, viewport.pivot] = [selected, undefined];
     viewport.confine(arrangement.bounds, frame);
   }
 
@@ -149,6 +166,15 @@ export class Graph {
         pen.chip(count < 1e4 ? figure(count) : `${Math.round(count / 1e3)}k`, along(curve, 0.45), "muted");
     }
   }
+}
+
+/**
+ * @param {import("./stage.js").Target[]} targets
+ * @param {Point} point
+ */
+function nearest(targets, point) {
+  const [found] = targets.toSorted((one, other) => apart(middle(one.box), point) - apart(middle(other.box), point));
+  return found && { id: found.selection?.id ?? "", point };
 }
 
 /**

@@ -71,14 +71,7 @@ function wrap(pen, title, size, max) {
 export function drawBlock(sheet, { box, members, group }) {
   const { pen, runState, marked, targets, cells, lit, causes } = sheet;
   const { statuses, taskCount, outline } = runState;
-  const inner = {
-    x: box.x + 10,
-    y: box.y + HEADING_PX,
-    w: Math.max(8, box.w - 20),
-    h: Math.max(8, box.h - HEADING_PX - 10),
-  };
-  const each = Math.ceil(members.length / clamp(Math.floor((inner.w * inner.h) / 56), 1, cells));
-  const { size, cell } = grid(inner, Math.ceil(members.length / each), 24);
+  const { each, size, cell } = cellsOf(box, members.length, cells);
   const posted = rank(members.length, (at) => members[at], taskCount - 1);
   const doneCode = STATUSES.indexOf("done");
   pen.box(box, 12).fill("raised");
@@ -116,6 +109,30 @@ export function drawBlock(sheet, { box, members, group }) {
   const small = /** @type {const} */ ({ size: 11, colour: "muted", align: "right" });
   const used = steps && box.w < 140 ? 0 : 8 + pen.text(count, box.x + box.w - 12, y, small);
   pen.text(name, box.x + 10, y, { weight: 600, size: steps ? 10.5 : 12, max: box.w - used - 14 });
+}
+
+/**
+ * Where a task is drawn.
+ * @param {Node} node
+ * @param {number} task
+ * @param {number} cells How many a block may have.
+ */
+export function spotOf({ box, members, group }, task, cells) {
+  if (!group) return box;
+  const { each, cell } = cellsOf(box, members.length, cells);
+  return cell(Math.floor(indexIn(members, task) / each));
+}
+
+/**
+ * A block's grid, and how many tasks share `each` cell.
+ * @param {import("./pen.js").Box} box
+ * @param {number} tasks
+ * @param {number} most
+ */
+function cellsOf({ x, y, w, h }, tasks, most) {
+  const inner = { x: x + 10, y: y + HEADING_PX, w: Math.max(8, w - 20), h: Math.max(8, h - HEADING_PX - 10) };
+  const each = Math.ceil(tasks / clamp(Math.floor((inner.w * inner.h) / 56), 1, most));
+  return { each, ...grid(inner, Math.ceil(tasks / each), 24) };
 }
 
 /**

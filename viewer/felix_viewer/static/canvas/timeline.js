@@ -156,6 +156,8 @@ export class Timeline {
     const total = inTokens ? `${figure(sum)} tokens` : `$${(sum / 1e6).toFixed(most < 1e5 ? 4 : 2)}`;
     const type = { size: 10, mono: true };
     const after = end + pen.measure(total, type) + 12 < axis.left + axis.width;
+    const w = pen.measure(total, type) + 6;
+    if (!after) pen.box({ x: end - w - 1, y: base - 12, w, h: 11 }, 2).fill("surface", 0.85);
     pen.text(total, after ? end + 8 : end - 4, base - 6, { ...type, align: after ? "left" : "right" });
     pen.text("spend", axis.left - 10, base - rise / 2 + 1, {
       size: rise < 18 ? 10 : 11.5,

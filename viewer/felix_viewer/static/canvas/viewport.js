@@ -1,6 +1,6 @@
 // The part of the graph that is in view. Zooming in gives the layout more room, and leaves the text its size.
 
-import { middle } from "./geometry.js";
+import { apart, middle } from "./geometry.js";
 import { clamp } from "./pen.js";
 
 /** @typedef {import("./pen.js").Point} Point */
@@ -21,8 +21,8 @@ export class Viewport {
   enabled = false;
   /** Whether the last press was a drag, and so no click. */
   dragged = false;
-  /** Set by a zoom that has no point of its own to keep in place. */
-  seeksFocus = false;
+  /** @type {Point | "selection" | undefined} What a zoom that is yet to be drawn should leave in its place. */
+  pivot;
 
   /** @type {Map<number, Point>} */
   #pointers = new Map();
@@ -54,12 +54,15 @@ export class Viewport {
     const { x, y } = about ?? { x: this.#surface.width / 2, y: this.#surface.height / 2 };
     const zoom = clamp(this.zoom * factor, 1, MOST_ZOOM);
     const gain = zoom / this.zoom;
-    Object.assign(this, { zoom, x: (this.x + x) * gain - x, y: (this.y + y) * gain - y, seeksFocus: !about });
+    Object.assign(this, { zoom, x: (this.x + x) * gain - x, y: (this.y + y) * gain - y, pivot: about ?? "selection" });
   }
 
-  /** @param {Box} box */
-  centre(box) {
-    [this.x, this.y] = [middle(box).x - this.#surface.width / 2, middle(box).y - this.#surface.height / 2];
+  /**
+   * @param {Box} box
+   * @param {Point} [point] On the canvas, whose middle it is by default.
+   */
+  centre(box, point = { x: this.#surface.width / 2, y: this.#surface.height / 2 }) {
+    [this.x, this.y] = [middle(box).x - point.x, middle(box).y - point.y];
   }
 
   /**
@@ -93,8 +96,6 @@ export class Viewport {
   #move(event) {
     const [point, before] = [this.#surface.point(event), this.#pointers.get(event.pointerId)];
     if (!before) return;
-    const apart = (/** @type {Point} */ one, /** @type {Point} */ other) =>
-      Math.hypot(one.x - other.x, one.y - other.y);
     const other = [...this.#pointers].find(([id]) => id !== event.pointerId)?.[1];
     this.#pointers.set(event.pointerId, point);
     this.dragged ||= apart(point, this.#start) > DRAG_PX;
@@ -106,6 +107,7 @@ export class Viewport {
   #wheel(event) {
     if (!this.enabled) return;
     event.preventDefault();
+    this.dragged = false;
     const pixels = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
     if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.x += event.deltaX * pixels;
     else this.scale(Math.exp((-event.deltaY * pixels) / (event.ctrlKey ? 100 : 400)), this.#surface.point(event));

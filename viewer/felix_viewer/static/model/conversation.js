@@ -8,7 +8,7 @@ import { orRefusal, Refusal } from "./source.js";
 /** @typedef {import("./messages.js").Message} Message */
 /** @typedef {{task: string} | {agent: string}} Topic A task, or what an agent has done outside any. */
 /** @typedef {{offset: number, text: string, images: string[], failed: boolean, record?: LogRecord}} Result */
-/** @typedef {import("./messages.js").ToolUse & {result?: Result}} Use */
+/** @typedef {import("./messages.js").ToolUse & {result?: Result, approvals?: LogRecord[]}} Use */
 /**
  * @typedef {object} Entry
  * @property {"event" | Message["role"]} role A `tool` is a call that no reply is known to have asked for.
@@ -160,11 +160,16 @@ export class Conversation {
   /** @param {LogRecord} record */
   #other(record) {
     const { kind, offset, call, code } = record;
+    // A model agent makes its calls one at a time, so it is the first without a result that waits for a person.
+    const reply = kind.startsWith("approval_") ? this.entries.findLast(({ role }) => role === "assistant") : undefined;
+    const waiting = reply?.record?.meta?.via !== "proxy" && reply?.uses.find(({ result }) => !result);
     if (kind === "tool_call") {
       const asked = this.#uses.get(call);
       const use = asked && !asked.result ? asked : this.#callAlone(record.tool, record.arguments ?? "", offset);
       use.result = { offset, text: record.result ?? "", images: [], failed: Boolean(code), record };
       if (call) this.#uses.set(call, use);
+    } else if (waiting) {
+      waiting.approvals = [...(waiting.approvals ?? []), record];
     } else if (kind === "spend_settled" && this.#replies.has(record.reservation)) {
       /** @type {Entry} */ (this.#replies.get(record.reservation)).estimate = record;
     } else {

@@ -88,7 +88,7 @@ export class Needs extends EventTarget {
     const list = await orRefusal(this.#source.command("need_list", {}, run));
     if (!(list instanceof Refusal)) this.lists.set(run, { ...list, created_ms });
     // Through an outage the last list stands, under the banner that says so.
-    else if (!known || list.code !== "unavailable") this.lists.set(run, list);
+    else if (!known || !["unavailable", "unsent"].includes(list.code)) this.lists.set(run, list);
     this.dispatchEvent(new Event("change"));
   }
 }

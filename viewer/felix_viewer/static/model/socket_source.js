@@ -91,7 +91,8 @@ export class SocketSource {
 
   /** @type {Source["command"]} */
   async command(op, args, run) {
-    if (this.#socket?.readyState !== WebSocket.OPEN) throw new Refusal("unavailable", "The broker is not connected.");
+    if (this.#socket?.readyState !== WebSocket.OPEN)
+      throw new Refusal("unsent", "The broker is not connected, so nothing was sent.");
     return (await this.#ask({ op: "command", command: op, arguments: args, ...this.#within(run) })).answer;
   }
 

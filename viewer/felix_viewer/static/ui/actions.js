@@ -64,9 +64,9 @@ export class Actions {
    * @param {Refusal} refusal
    */
   refuse(key, { code, message }) {
-    this.#problems.set(key, message);
-    // Somebody else was first, so the form is about to go.
-    if (code === "conflict") toast(message);
+    // After a conflict the form is about to go, and an outage passes.
+    if (code === "conflict" || code === "unsent") toast(message);
+    if (code !== "unsent") this.#problems.set(key, message);
     this.#changed();
   }
 

@@ -90,6 +90,14 @@ export function changeOf(page, id) {
   return { status: "open", stage: "waiting", title: "", ...value, id, rounds: Number(value.rounds ?? 0) || 0 };
 }
 
+/**
+ * @param {Page} page
+ * @param {Change} change
+ */
+export function isRequeued({ player }, { id, status }) {
+  return status === "failed" && player.runState.status(id) === "ready";
+}
+
 /** @param {Change} change */
 export function standingOf({ status, stage }) {
   return STANDINGS[status === "open" ? stage : status] ?? STANDINGS.open;

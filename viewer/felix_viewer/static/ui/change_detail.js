@@ -3,7 +3,17 @@
 import { CALLS } from "../model/conversation.js";
 import { Refusal } from "../model/source.js";
 import { decisionPart } from "./approvals.js";
-import { CHANGE, changeOf, roundsOf, SETBACKS, spentOn, spentOnRound, standingOf, valueAt } from "./backlog.js";
+import {
+  CHANGE,
+  changeOf,
+  isRequeued,
+  roundsOf,
+  SETBACKS,
+  spentOn,
+  spentOnRound,
+  standingOf,
+  valueAt,
+} from "./backlog.js";
 import { patchChanges } from "./difference.js";
 import { diffBlock } from "./diffs.js";
 import { h } from "./dom.js";
@@ -43,6 +53,8 @@ export function changeDetail(page, id) {
   return [
     h("div.heading", {}, h("div.badges", {}, pill(...standingOf(change)), mono(id)), h("h2", {}, change.title)),
     posted && requeuePart(page, id),
+    isRequeued(page, change) &&
+      h("p.muted", {}, "It was requeued, and gets new rounds when the backlog's command is next run."),
     facts([
       ["commit", change.commit && mono(change.commit.slice(0, 12))],
       ["work kept at", change.ref && mono(change.ref)],
@@ -66,9 +78,36 @@ export function changeDetail(page, id) {
  */
 function roundPart(page, { id, rounds }, round, work) {
   const spent = spentOnRound(page, id, round);
-  const steps = Object.entries(STEPS).map(([kind, title]) => step(page, `${id}/${kind}-${round}`, title, work));
+  const [code, check, review, merge] = Object.entries(STEPS).map(([kind, title]) =>
+    step(page, `${id}/${kind}-${round}`, title, work),
+  );
   const heading = h("h3.label", {}, `Round ${round}`, spent > 0 && ` · ${dollars(spent)}`);
-  return h("section.part.round", { key: round }, heading, steps, work?.commit && diff(page, work, round === rounds));
+  const patch = work?.commit && diff(page, work, round === rounds);
+  return h("section.part.round", { key: round }, heading, code, check, review, decision(page, id, round), merge, patch);
+}
+
+/**
+ * What a person made of a round.
+ * @param {Page} page
+ * @param {string} id
+ * @param {number} round
+ */
+function decision(page, id, round) {
+  const { outline, offset } = page.player;
+  const [from = Infinity, until = Infinity] = [round, round + 1].map(
+    (each) => outline.task(`${id}/code-${each}`)?.posted,
+  );
+  const [at] = outline.find({ task: id, kinds: ["approval_decided"] }, { from, step: 1, limit: 1 });
+  const record = at < until && at <= offset && page.record(at);
+  if (!record) return undefined;
+  const [tone, verdict] =
+    record.answer === "approve" ? ["done", "approved"] : ["trouble", record.note ? "sent back" : "denied"];
+  const heading = [
+    glyph(tone),
+    link(page, "record", at, "Decision"),
+    h(`span.toned.${tone}`, {}, `${verdict} by ${record.by}`),
+  ];
+  return h("div.step", { key: "decision" }, h("header", {}, heading), record.note && h("p.prose", {}, record.note));
 }
 
 /**

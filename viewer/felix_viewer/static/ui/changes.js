@@ -1,10 +1,11 @@
 // A backlog in columns, from waiting to landed.
 
 import { unfinishedNeeds } from "../model/blockers.js";
-import { ABOUT, changeOf, entryOf, SETBACKS, spentOn, standingOf } from "./backlog.js";
+import { ABOUT, changeOf, entryOf, isRequeued, SETBACKS, spentOn, standingOf } from "./backlog.js";
 import { h } from "./dom.js";
 import { counted, listed, number, roughDollars } from "./format.js";
 import { button, empty, glyph, mono } from "./parts.js";
+import { BACKLOG } from "./sentences.js";
 
 /** @typedef {import("./page.js").Page} Page */
 /** @typedef {import("./backlog.js").Change} Change */
@@ -12,6 +13,7 @@ import { button, empty, glyph, mono } from "./parts.js";
 
 const CARDS_SHOWN = 50;
 const CARD_MARGIN_PX = 8;
+const NO_RUNNER = "No runner is at work on it. Run its command again to go on.";
 /** @type {Record<string, string[]>} */
 const COLUMNS = {
   Waiting: ["waiting"],
@@ -39,6 +41,9 @@ export function changesSheet(page, choices) {
   const ids = Array.isArray(about.changes) ? about.changes : [];
   const changes = ids.flatMap((id) => changeOf(page, id) ?? []);
   const landed = changes.filter(({ status }) => status === "landed").length;
+  const isLeft = (/** @type {Change} */ change) => change.status === "open" || isRequeued(page, change);
+  const idle = changes.some(isLeft) && page.player.runState.agents.get(BACKLOG)?.presence !== "present";
+  const notes = [...Object.values(about.notes ?? {}), ...(idle ? [NO_RUNNER] : [])];
   const columns = Object.entries(COLUMNS).map(([title, stages]) => {
     const own = changes.filter(({ status, stage }) => stages.includes(status === "open" ? stage : status));
     return (own.length > 0 || title !== "Not landed") && column(page, choices, title, own);
@@ -50,7 +55,7 @@ export function changesSheet(page, choices) {
       "header",
       {},
       h("h1", {}, `${number(landed)} of ${counted(ids.length, "change")} landed on `, mono(`${about.branch}`)),
-      Object.values(about.notes ?? {}).map((note) => h("p.toned.trouble", {}, `${note}`)),
+      notes.map((note) => h("p.toned.trouble", {}, `${note}`)),
     ),
     h("div.columns", {}, columns),
   );
@@ -84,11 +89,7 @@ function card(page, change) {
   const facts = [rounds > 1 && `round ${rounds}`, spent > 0 && roughDollars(spent), commit?.slice(0, 7)];
   const [tone, note] = noteOn(page, change);
   const selected = page.selection?.type === "change" && page.selection.id === id;
-  const onclick = (/** @type {MouseEvent} */ { currentTarget: own }) => {
-    page.go({ selection: { type: "change", id } });
-    // The detail is about to take half the width.
-    requestAnimationFrame(() => keepInView(/** @type {HTMLElement} */ (own)));
-  };
+  const onclick = () => page.go({ selection: { type: "change", id } });
   return h(
     "button.change",
     { type: "button", key: id, onclick, "aria-current": selected && "true" },
@@ -107,17 +108,21 @@ function card(page, change) {
  * @param {Page} page
  * @param {Change} change
  */
-function noteOn({ player: { runState } }, change) {
-  const { id, status, stage, setback } = change;
+function noteOn(page, change) {
+  const [{ runState }, { id, status, stage, setback }] = [page.player, change];
+  if (isRequeued(page, change)) return ["muted", "requeued for the next run"];
   if (status === "skipped" || stage === "approving") return standingOf(change);
   if (setback) return ["trouble", `${status === "open" ? "before: " : ""}${SETBACKS[setback.kind] ?? setback.kind}`];
   const needs = status === "open" && runState.status(id) ? unfinishedNeeds(runState, id) : [];
   return ["muted", needs.length ? `after ${listed(needs)}` : ""];
 }
 
-/** Sideways only, since on a phone the page is on its way down to the detail. @param {HTMLElement} card */
-function keepInView(card) {
-  const columns = card.closest(".columns");
-  const beyond = card.getBoundingClientRect().right - (columns?.getBoundingClientRect().right ?? Infinity);
-  if (beyond > 0) columns?.scrollBy(beyond + CARD_MARGIN_PX, 0);
+/** Sideways only, since on a phone the page is on its way down to the detail. Says whether there was a card to show. */
+export function revealSelected() {
+  const card = document.querySelector(".change[aria-current]");
+  const columns = card?.closest(".columns");
+  if (!card || !columns) return false;
+  const beyond = card.getBoundingClientRect().right - columns.getBoundingClientRect().right;
+  if (beyond > 0) columns.scrollBy(beyond + CARD_MARGIN_PX, 0);
+  return true;
 }

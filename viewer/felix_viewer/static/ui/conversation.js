@@ -7,7 +7,7 @@ import { byId, h, render } from "./dom.js";
 import { counted } from "./format.js";
 import { spentWords } from "./gauges.js";
 import { button, empty, link } from "./parts.js";
-import { knownOf, turnContent } from "./turns.js";
+import { callUnderWay, knownOf, turnContent } from "./turns.js";
 
 /** @typedef {import("../model/conversation.js").Entry} Entry */
 /** @typedef {import("../model/conversation.js").Topic} Topic */
@@ -17,6 +17,7 @@ import { knownOf, turnContent } from "./turns.js";
 const OPENED = new WeakMap();
 const CONVERSATIONS_KEPT = 8;
 const ENTRIES_SHOWN = 2000;
+const CALLS_UNDER_WAY = 10;
 const NEAR_THE_END_PX = 40;
 const ABOVE_THE_FOCUS_PX = 8;
 
@@ -70,6 +71,8 @@ export class ConversationView {
     const page = this.#page;
     const conversation = topic ? conversationOf(page, topic) : undefined;
     if (conversation !== this.#shown) [this.#limit, this.#aimed, this.#pinned] = [ENTRIES_SHOWN, undefined, undefined];
+    // On a phone, the detail from which it was opened is further down the page.
+    if (conversation && conversation !== this.#shown) byId("scene").scrollIntoView({ block: "nearest" });
     this.#shown = conversation;
     if (!topic || !conversation) {
       for (const id of ["conversation-bar", "turn-list"]) render(byId(id));
@@ -85,12 +88,17 @@ export class ConversationView {
       page.update();
     });
     const replies = entries.filter(({ role, record }) => role === "assistant" && record).length;
-    const called = entries.some(({ role }) => role !== "event");
+    const underWay = [...page.player.runState.reservations.values()].filter(
+      ({ task, agent, estimate }) =>
+        !estimate && ("task" in topic ? task === topic.task : !task && agent === topic.agent),
+    );
+    const called = underWay.length > 0 || entries.some(({ role, record }) => role !== "event" || record?.estimate);
     render(byId("conversation-bar"), this.#bar(topic, replies, loaded || this.#aimed !== undefined));
     render(
       byId("turn-list"),
       first > 0 && earlier,
       entries.slice(first).map((entry, at) => this.#turn(entry, first + at, first + at === focus)),
+      underWay.slice(0, CALLS_UNDER_WAY).map((each) => callUnderWay(page, each)),
       loaded && !called && this.#nothing(topic),
     );
     byId("turns").ariaBusy = `${!loaded}`;

@@ -25,6 +25,14 @@ export function dollars(microusd) {
   return DOLLARS.format(microusd / 1e6);
 }
 
+/**
+ * @param {number} amount
+ * @param {string} unit `microusd` or `tokens`.
+ */
+export function exactly(amount, unit) {
+  return unit === "tokens" ? counted(amount, "token") : dollars(amount);
+}
+
 /** To the cent, or below a dollar to a hundredth of one. @param {number} microusd */
 export function roughDollars(microusd) {
   if (microusd >= 1e6) return CENTS.format(microusd / 1e6);

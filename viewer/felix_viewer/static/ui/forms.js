@@ -2,6 +2,7 @@
 
 import { Refusal } from "../model/source.js";
 import { entered, h } from "./dom.js";
+import { exactly } from "./format.js";
 import { audience, isLanding } from "./sentences.js";
 
 /** @typedef {import("./actions.js").Actions} Actions */
@@ -9,6 +10,7 @@ import { audience, isLanding } from "./sentences.js";
 /** @typedef {{actions: Actions, run: string, createdMs: number}} Target A later run may have the same name. */
 
 const NOTE_CHARS = 1000;
+const ON_DENYING_A_CHANGE = "Denied with a note, it gets another round if it has one left. Without a note it ends.";
 const AMOUNTS = { microusd: /^\$?\s*((\d{1,3}(,\d{3})+|\d*)(\.\d{1,6})?)$/, tokens: /^(\d{1,3}(,\d{3})+|\d+)$/ };
 
 /**
@@ -23,12 +25,14 @@ export function decisionForm({ actions, run, createdMs }, { offset, by, tool, op
   if (tool) {
     const verdict = (/** @type {string} */ answer) => () =>
       decide(answer, answer === "approve" ? "Approved." : "Denied.", actions.draft(key).trim() || undefined);
-    const hint = isLanding({ by, tool })
-      ? "A note: deny then sends it back for another round"
-      : "A note, if you deny it";
-    const note = field(actions, key, "input", hint, { maxlength: NOTE_CHARS });
-    const approve = control(actions, key, "button.primary.verdict", "approve", verdict("approve"));
-    return form(actions, key, verdict("deny"), note, approve, control(actions, key, "button.verdict", "deny"));
+    const props = { maxlength: NOTE_CHARS, placeholder: "A note. Enter denies" };
+    const note = field(actions, key, "input", "A note, if you deny it", props);
+    const buttons = [
+      control(actions, key, "button.primary.verdict", "approve", verdict("approve")),
+      control(actions, key, "button.verdict", "deny", verdict("deny")),
+    ];
+    const onEnter = () => actions.draft(key).trim() && verdict("deny")();
+    return form(actions, key, onEnter, note, buttons, isLanding({ by, tool }) && h("p.muted", {}, ON_DENYING_A_CHANGE));
   }
   if (options.length) {
     const choice = (/** @type {string} */ option) =>
@@ -60,47 +64,50 @@ export function messageForm({ actions, run, createdMs }, address, chooser) {
  * @param {Target} target
  * @param {string} task
  * @param {number} offset Of its death or its cancelling, since it may come to that again.
- * @param {boolean} dead
+ * @param {{dead: boolean, isChange: boolean}} about
  */
-export function requeueForm({ actions, run, createdMs }, task, offset, dead) {
+export function requeueForm({ actions, run, createdMs }, task, offset, { dead, isChange }) {
   const key = `${run} ${createdMs} task ${offset}`;
   const send = (/** @type {string} */ command, /** @type {string} */ done) => () =>
-    actions.take({ key, run, command, args: { task }, done: `${done} ${task}.` });
-  const cancel = dead && control(actions, key, "button", "Cancel it", send("task_cancel", "Cancelled"));
-  return form(
-    actions,
-    key,
-    send("task_requeue", "Requeued"),
-    control(actions, key, "button.primary", "Requeue"),
-    cancel,
-  );
+    actions.take({ key, run, command, args: { task }, done });
+  const next = isChange ? " It gets new rounds when the backlog's command is next run." : "";
+  const cancel = dead && control(actions, key, "button", "Cancel it", send("task_cancel", `Cancelled ${task}.`));
+  const requeue = control(actions, key, "button.primary", "Requeue");
+  return form(actions, key, send("task_requeue", `Requeued ${task}.${next}`), requeue, cancel);
 }
 
 /**
  * @param {Target} target
- * @param {import("../model/run_state.js").Budget} budget
- * @param {Record<string, number>} suggested A limit for each unit that is short.
+ * @param {Record<string, any>} need With its `budget`, what the call `asks`, and for each short unit a `raise_to`.
  */
-export function raiseForm({ actions, run, createdMs }, { scope, limit_microusd, limit_tokens }, suggested) {
-  const key = `${run} ${createdMs} budget ${scope} ${limit_microusd} ${limit_tokens}`;
+export function raiseForm({ actions, run, createdMs }, { budget, asks, raise_to: suggested }) {
+  const key = `${run} ${createdMs} budget ${budget.scope} ${budget.limit_microusd} ${budget.limit_tokens}`;
   const units = /** @type {(keyof typeof AMOUNTS)[]} */ (Object.keys(suggested));
   const proposal = (/** @type {string} */ unit) =>
     unit === "tokens" ? `${suggested[unit]}` : `$${(suggested[unit] / 1e6).toFixed(2)}`;
+  const typed = (/** @type {string} */ unit) => actions.draft(`${key} ${unit}`, proposal(unit));
   const raise = () => {
-    const [, kind, name] = /^(\w+)\/(.+)$/s.exec(scope) ?? [];
+    const [, kind, name] = /^(\w+)\/(.+)$/s.exec(budget.scope) ?? [];
     /** @type {Record<string, string | number>} */
     const args = kind ? { [kind]: name } : {};
     for (const unit of units) {
-      const typed = actions.draft(`${key} ${unit}`, proposal(unit)).trim();
-      const amount = AMOUNTS[unit].exec(typed)?.[1];
-      if (!amount) return actions.refuse(key, new Refusal("invalid", `Type an amount such as ${proposal(unit)}.`));
-      args[unit] = Math.round(Number(amount.replaceAll(",", "")) * (unit === "tokens" ? 1 : 1e6));
+      const digits = AMOUNTS[unit].exec(typed(unit).trim())?.[1];
+      if (!digits) return actions.refuse(key, new Refusal("invalid", `Type an amount such as ${proposal(unit)}.`));
+      const amount = Math.round(Number(digits.replaceAll(",", "")) * (unit === "tokens" ? 1 : 1e6));
+      const least = budget[`spent_${unit}`] + asks[unit];
+      if (amount < least)
+        return actions.refuse(
+          key,
+          new Refusal("invalid", `The call needs a limit of ${exactly(least, unit)} or more.`),
+        );
+      args[unit] = amount;
     }
-    actions.take({ key, run, command: "budget_set", args, done: "Raised. If its runner has stopped, start it again." });
+    const done = "Raised. If its runner has stopped, start it again.";
+    actions.take({ key, run, command: "budget_set", args, done, repeatable: true });
   };
   const limits = units.map((unit) => {
     const label = `New limit in ${unit === "tokens" ? unit : "dollars"}`;
-    const props = { value: actions.draft(`${key} ${unit}`, proposal(unit)), inputmode: "decimal" };
+    const props = { value: typed(unit), inputmode: "decimal" };
     return h("label", {}, label, field(actions, `${key} ${unit}`, "input", label, props));
   });
   return units.length > 0 && form(actions, key, raise, limits, control(actions, key, "button.primary", "Raise"));

@@ -194,11 +194,22 @@ function passage({ name, arguments: given, result }, aims) {
     .slice(-LEAD_IN_LINES)
     .join("\n");
   const [lead, end] = [`${leadIn.length < at ? "…" : ""}${leadIn}`, at + PASSAGE_CHARS];
-  const rest = `${text.slice(at + aim.length, end)}${end < text.length ? "…" : ""}`;
+  /** @type {(import("./dom.js").Shape | string)[]} */
+  let pieces = [lead + text.slice(at, end) + (end < text.length ? "…" : "")];
+  for (const each of new Set(aims))
+    pieces = pieces.flatMap((piece) => (typeof piece === "string" ? marking(each, piece) : piece));
   return h(
     "div.part",
     {},
     h("p", {}, h("span.muted", {}, `${name} `), h("b", {}, mono(gist(given)))),
-    h("pre.text", { tabindex: 0 }, lead, aim && h("mark", {}, aim), rest),
+    h("pre.text", { tabindex: 0 }, pieces),
   );
+}
+
+/**
+ * @param {string} words
+ * @param {string} text
+ */
+function marking(words, text) {
+  return text.split(words).flatMap((piece, at) => (at ? [h("mark", {}, words), piece] : [piece]));
 }

@@ -5,11 +5,11 @@ import { Refusal } from "../model/source.js";
 import { Choices } from "./choices.js";
 import { byId, h, render } from "./dom.js";
 import { folded } from "./folds.js";
-import { clock, counted, date, number } from "./format.js";
+import { clock, counted, date, exactly, number } from "./format.js";
 import { decisionForm, messageForm, raiseForm, requeueForm } from "./forms.js";
 import { spentWords } from "./gauges.js";
 import { empty, glyph, mono } from "./parts.js";
-import { audience, isLanding, request } from "./sentences.js";
+import { audience, BACKLOG, isLanding, request } from "./sentences.js";
 import { textOf } from "./texts.js";
 import { toolArguments } from "./tool_arguments.js";
 
@@ -104,14 +104,15 @@ export class NeedsView {
     const name = `${run} ${created_ms} ${need.need} ${need.offset ?? need.budget.scope}`;
     const target = { actions: this.#means.actions, run, createdMs: created_ms };
     const { tone, said, content, form } = this.#parts(target, name, need);
-    const place = isLanding(need) ? { view: "changes", sel: `change:${need.task}` } : { sel: `task:${need.task}` };
-    const task = need.task && need.need !== "dead" && anchor({ run, ...place }, need.title);
+    const task = need.task && need.need !== "dead" && anchor(placeOf(run, need), need.title);
+    const diff = isLanding(need) && h("p", {}, anchor(placeOf(run, need), "Read its diff, checks and review"));
     const when = need.time_ms && anchor({ run, sel: `record:${need.offset}` }, mono(since(need.time_ms)));
     return h(
       "article.need",
       { key: name },
-      h("header", {}, glyph(tone), h("p.said", {}, said, task && h("span.muted", {}, " · "), task), when),
+      h("header", {}, glyph(tone), h("p.said", {}, said, task && h("span.muted", {}, ", for the task "), task), when),
       h("div", {}, content),
+      diff,
       need.may
         ? form()
         : h("p.muted", {}, need.need === "question" ? "It is not yours to answer." : "This token cannot deal with it."),
@@ -144,19 +145,26 @@ export class NeedsView {
     if (need.need === "budget") {
       const whose = need.budget.scope === "run" ? "the run" : need.budget.scope.replace("/", " ");
       const said = ["The budget of ", h("b", {}, whose), " is too small for the next call"];
-      const content = h("p", {}, `It has spent ${spentWords(need.budget)}.`);
-      return { tone: "trouble", said, content, form: () => raiseForm(target, need.budget, need.raise_to) };
+      const asked = Object.keys(need.raise_to).map((unit) => exactly(need.asks[unit], unit));
+      const call = asked.length > 0 && ` The call may take up to ${asked.join(" and ")}.`;
+      const content = h("p", {}, `It has spent ${spentWords(need.budget)}.`, call);
+      return { tone: "trouble", said, content, form: () => raiseForm(target, need) };
     }
     const reason = (/** @type {string} */ text) => folded(choices, name, text, { lines: 4, keepEnd: true });
-    const ending = ` is dead: ${need.by} ${ENDINGS[need.cause] ?? "failed at it"}`;
-    const said = [anchor({ run, sel: `task:${need.task}` }, h("b", {}, need.title)), ending];
-    return {
-      tone: "trouble",
-      said,
-      content: withText("reason", reason),
-      form: () => requeueForm(target, need.task, need.offset, true),
-    };
+    const isChange = need.by === BACKLOG;
+    const ending = isChange ? " did not land" : ` is dead: ${need.by} ${ENDINGS[need.cause] ?? "failed at it"}`;
+    const said = [anchor(placeOf(run, need), h("b", {}, need.title)), ending];
+    const form = () => requeueForm(target, need.task, need.offset, { dead: true, isChange });
+    return { tone: "trouble", said, content: withText("reason", reason), form };
   }
+}
+
+/**
+ * @param {string} run
+ * @param {Need} need
+ */
+function placeOf(run, { by, task }) {
+  return by === BACKLOG ? { run, view: "changes", sel: `change:${task}` } : { run, sel: `task:${task}` };
 }
 
 /** @param {number} timeMs */

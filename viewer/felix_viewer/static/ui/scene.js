@@ -1,7 +1,7 @@
 // The large panel: the sentence that says what just happened, and under it the stage or what takes its place.
 
 import { isBacklog } from "./backlog.js";
-import { changesSheet } from "./changes.js";
+import { changesSheet, revealSelected } from "./changes.js";
 import { Choices } from "./choices.js";
 import { ConversationView } from "./conversation.js";
 import { byId, h, render } from "./dom.js";
@@ -27,6 +27,8 @@ export class Scene {
   #viewport;
   #conversation;
   #needs;
+  /** @type {import("./page.js").Selection | null} */
+  #revealed = null;
   #columns = new Choices(() => this.#page.update());
 
   /**
@@ -81,6 +83,7 @@ export class Scene {
       view === "changes" && changesSheet(page, this.#columns),
       view === "needs" && this.#needs?.sheet(page.run),
     );
+    if (page.selection !== this.#revealed && revealSelected()) this.#revealed = page.selection;
     const deserted = outline.agents.list.length <= 2 && !runState.ended && player.connection.state !== "offline";
     const command = h("code", {}, `agents-tool agent add ${runState.run} NAME --role worker`);
     byId("stage-empty").hidden = !deserted || view !== "stage";

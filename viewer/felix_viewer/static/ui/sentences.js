@@ -8,6 +8,8 @@ import { gist } from "./json_text.js";
 /** @typedef {import("../model/outline.js").LogRecord} LogRecord */
 /** @typedef {import("./dom.js").Leaf} Leaf */
 
+/** The built-in agent that lands a backlog's changes. */
+export const BACKLOG = "backlog";
 const QUOTED_FIELDS = ["goal", "value", "body", "question", "answer", "reason", "note", "result", "arguments"];
 const QUOTE_CHARS = 120;
 const TEXT_CHARS = 200;
@@ -57,7 +59,7 @@ export function quoteOf(record) {
 
 /** Whether it is a backlog's request to land a change. @param {Record<string, any>} asked */
 export function isLanding({ by, tool }) {
-  return by === "backlog" && tool === "merge";
+  return by === BACKLOG && tool === "merge";
 }
 
 /** Who asks a person for what. @param {Record<string, any>} asked An `approval_asked` record, or a need. */

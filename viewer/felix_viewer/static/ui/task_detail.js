@@ -77,7 +77,7 @@ export function requeuePart(page, task) {
   const status = runState.status(task);
   if ((status !== "dead" && status !== "cancelled") || !page.may("task.manage")) return undefined;
   const [since] = outline.find({ task, kinds: [`task_${status}`] }, { from: offset, limit: 1 });
-  return requeueForm(page, task, since, status === "dead");
+  return requeueForm(page, task, since, { dead: status === "dead", isChange: runState.board.has(CHANGE + task) });
 }
 
 /**

@@ -28,7 +28,9 @@ const QUOTED = { system: "System prompt", user: "Prompt", assistant: "An earlier
 export function knownOf({ uses, thinking, estimate }, offset) {
   const known = (/** @type {{offset: number} | undefined} */ part) =>
     Number(part !== undefined && part.offset <= offset);
-  return [thinking, estimate, ...uses.map(({ result }) => result)].map(known).join("");
+  return [thinking, estimate, ...uses.flatMap(({ result, approvals = [] }) => [result, ...approvals])]
+    .map(known)
+    .join("");
 }
 
 /**
@@ -56,6 +58,21 @@ export function turnContent(page, choices, entry) {
     ...pictures(images),
     ...uses,
   ];
+}
+
+/**
+ * A call is logged when it ends. Until then there is only what it has reserved.
+ * @param {Page} page
+ * @param {import("../model/run_state.js").Reservation} reservation
+ */
+export function callUnderWay(page, { id, agent }) {
+  const words = h(
+    "span.said",
+    {},
+    h("b", {}, agent),
+    ` has had a call under way since ${clock(page.player.outline.time[id])}`,
+  );
+  return h("p.under-way", { key: `reserved ${id}` }, glyph("work"), words);
 }
 
 /**
@@ -90,16 +107,11 @@ function replyHeading(page, { estimate }, record) {
  * @param {string} name
  * @param {Use} use
  */
-export function toolUse(page, choices, name, use) {
+function toolUse(page, choices, name, use) {
   const result = use.result && use.result.offset <= page.player.offset ? use.result : undefined;
-  const { record, failed, text = "", images = [] } = result ?? {};
-  const refused = record && mark(record) === "tool_denied";
-  const tone = refused ? "refusal" : failed ? "trouble" : result ? "done" : "blocked";
-  const outcome = refused
-    ? "refused"
-    : failed
-      ? (record?.code.replaceAll("_", " ") ?? "failed")
-      : !result && "no result yet";
+  const { record, text = "", images = [] } = result ?? {};
+  const approvals = use.approvals?.filter(({ offset }) => offset <= page.player.offset) ?? [];
+  const [tone, outcome] = outcomeOf(result, approvals.at(-1));
   const shown = result && choices.once(`${name} spelled`, () => spelled(text));
   return h(
     "div.use",
@@ -114,10 +126,24 @@ export function toolUse(page, choices, name, use) {
         h("span.cost", {}, h("span.muted", {}, duration(record.duration_ms)), link(page, "record", record.offset)),
     ),
     toolArguments(choices, `${name} arguments`, use.arguments, LINES.arguments),
+    approvals.map((each) => h("div", { key: each.offset }, event(page, choices, "", without("question", each)))),
     folded(choices, `${name} result`, shown ?? "", { lines: LINES.result, keepEnd: true }),
     pictures(images),
     record && attachmentOf(page, record),
   );
+}
+
+/**
+ * A call's tone, and the words for it.
+ * @param {Use["result"]} result
+ * @param {LogRecord | undefined} approval The last record of one that the call needed.
+ */
+function outcomeOf(result, approval) {
+  if (!result) return approval?.kind === "approval_asked" ? ["message", "undecided"] : ["blocked", "no result yet"];
+  if (!result.failed) return ["done", ""];
+  if (approval?.answer === "deny") return ["trouble", "denied"];
+  if (result.record && mark(result.record) === "tool_denied") return ["refusal", "refused"];
+  return ["trouble", result.record?.code.replaceAll("_", " ") ?? "failed"];
 }
 
 /**
@@ -128,8 +154,7 @@ export function toolUse(page, choices, name, use) {
  */
 function event(page, choices, text, record) {
   const { outline } = page.player;
-  const bare = { ...record, result: "", reason: "", result_bytes: undefined, reason_bytes: undefined };
-  const said = sentence({ ...bare, result_preview: "", reason_preview: "" }, outline);
+  const said = sentence(without("result", without("reason", record)), outline);
   const when = h(
     "span.cost",
     {},
@@ -144,6 +169,15 @@ function event(page, choices, text, record) {
       keepEnd: record.kind !== "task_done",
     }),
   ];
+}
+
+/**
+ * So that a sentence does not quote a text which stands beside it.
+ * @param {string} field
+ * @param {LogRecord} record
+ */
+function without(field, record) {
+  return { ...record, [field]: "", [`${field}_preview`]: "", [`${field}_bytes`]: undefined };
 }
 
 /** @param {string[]} images */
