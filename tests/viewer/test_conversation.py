@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -279,6 +280,18 @@ async def test_calls_outside_any_task_are_their_agents_conversation(run, page_fo
     await expect(page.locator(".turn").last).to_be_in_viewport()
     await page.reload()
     await expect(page.locator(".turn")).to_have_count(2)
+
+
+async def test_a_run_of_the_first_format_has_its_conversation_and_its_needs(stack, page_for):
+    export = Path(__file__).parents[1] / "formats" / "1" / "export.zip"
+    run = stack.json("run", "import", export, "--as", "first-format-viewed")["run"]
+
+    page = await page_for(stack.json("view", run)["url"] + "&conversation=done", viewport=LAPTOP)
+
+    await expect(turns(page, "assistant").locator("> .prose")).to_have_text(["r"])
+    await expect(page.locator(".use")).to_have_count(1)
+    await page.get_by_role("button", name="Needs you").click()
+    await expect(page.locator(".need", has_text="is dead").get_by_role("button", name="Requeue")).to_be_enabled()
 
 
 async def test_an_export_holds_500_turns_and_a_step_builds_only_the_turn_that_changed(new_run, page_for, tmp_path):

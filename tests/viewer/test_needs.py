@@ -92,6 +92,15 @@ async def test_a_runs_token_sees_its_own_needs_and_a_viewer_can_act_on_none(run,
     assert [each["code"] for each in await run.records("refused")] == ["budget_exhausted"]
 
 
+async def test_the_tabs_fit_with_their_counts(run, page_for):
+    await needy(run)
+
+    page = await page_for(await operator_url(run), viewport=LAPTOP)
+
+    await expect(page.get_by_role("tab")).to_contain_text(["Messages 1", "Approvals 1"])
+    await expect(page.get_by_role("tab", name="Log")).to_be_in_viewport(ratio=1)
+
+
 async def test_the_title_counts_while_no_frame_is_drawn_and_wherever_the_playhead_is(run, page_for):
     worker = await run.agent("w1")
     page = await page_for(await operator_url(run) + "&at=1")
@@ -138,6 +147,10 @@ async def test_a_long_write_is_readable_with_its_buttons_in_view_and_can_be_deni
 
     decided = await runtime.approval_get(asked.id, wait_s=60)
     assert (decided.answer, decided.note) == ("deny", "Too long.")
+    await expect(page.locator("#detail")).to_contain_text("Decision")
+    await page.goto(f"{page.url}&at={asked.id}")
+    await expect(page.locator("#detail .part", has_text="Later")).to_contain_text("operator denied")
+    await expect(page.locator("#detail form")).to_have_count(0)
 
 
 async def test_long_options_wrap_and_enter_gives_an_answer(run, page_for):

@@ -142,6 +142,8 @@ async def test_an_approval_waits_only_while_it_is_needed(shop, page_for, ending)
         await page.goto(f"{page.url}&at={asked}")
         await expect(page.locator("#tab-approvals")).to_have_text("Approvals 1")
         await expect(page.get_by_role("button", name="approve", exact=True)).to_have_count(0)
+        head = (await shop.records())[-1]["offset"]
+        assert shop.stack.json("run", "show", shop.run, "--at", head)["pending_approvals"] == []
         with pytest.raises(Refused):
             await swarm.result()
 

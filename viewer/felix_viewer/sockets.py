@@ -97,9 +97,8 @@ class Socket:
         if frame.op == "runs":
             return await self._begin(partial(self._list_runs, visits, frame))
         if isinstance(frame, Anywhere) and frame.elsewhere and frame.elsewhere.lower() != visits.identity.run:
-            return await self._begin(
-                partial(self._reply, frame, partial(answer_elsewhere, visits, frame.elsewhere, frame))
-            )
+            fields = partial(answer_elsewhere, visits, frame.elsewhere, frame)
+            return await self._begin(partial(self._reply, frame, fields))
         if self._viewing is None:
             self._viewing = await begin_viewing(self._backend.feeds, visits, self._parts, frame.run, frame.run_id)
         elif frame.run is not None and frame.run.lower() != self._viewing.client.identity.run:
@@ -131,7 +130,8 @@ class Socket:
     async def _pulse(self) -> None:
         """An open socket proves nothing: this process or NATS may be frozen, or the way to the page be cut."""
         while True:
-            if await self._viewing.feed.keeps_up() if self._viewing else self._backend.feeds.link.connected:
+            is_well = await self._viewing.feed.keeps_up() if self._viewing else self._backend.feeds.link.connected
+            if is_well:
                 await self._send('{"op":"pulse"}')
             await asyncio.sleep(PULSE_S)
 

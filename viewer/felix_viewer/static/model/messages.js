@@ -1,5 +1,5 @@
 // Reads the messages of one logged call: pydantic-ai's from a model agent, and the providers' own from the proxy.
-// `agents-tool transcript` reads the same, and a test holds the two equal.
+// `agents_tool/transcripts/messages.py` reads them for a terminal.
 
 /** @typedef {{name: string, arguments: string, id?: string}} ToolUse */
 /**

@@ -11,6 +11,7 @@ import { request } from "./sentences.js";
 /** @typedef {import("../model/outline.js").LogRecord} LogRecord */
 
 const CLOSINGS = ["task_done", "task_cancelled", "task_requeued"];
+const LATER_RECORDS_READ = 200;
 
 /** @type {import("./side.js").Tab} */
 export function approvalsTab({ page, list }) {
@@ -41,16 +42,26 @@ export function approvalsTab({ page, list }) {
  * @param {LogRecord} asked
  */
 export function decisionPart(page, asked) {
-  const { runState, outline, viewer } = page.player;
+  const { runState, viewer } = page.player;
   const known = runState.approvals.get(asked.offset);
   if (known) return part("Decision", h("div.history", {}, recordRow(page, known)));
   const moot = runState.whyMoot(asked.offset);
   if (moot) return part("Decision", h("p.muted", {}, `None was made, and none is needed: ${moot}.`));
-  const isLive = page.player.offset === outline.head;
   if (known === undefined || asked.by === viewer.name || !page.may("approval.decide")) return undefined;
-  // At an earlier moment it may wait, and yet have been settled since.
-  const since =
-    isLive || !asked.task ? [] : outline.find({ task: asked.task, kinds: CLOSINGS }, { from: outline.head, limit: 1 });
-  if (since[0] > page.player.offset && outline.kindAt(since[0]) !== "task_requeued") return undefined;
-  return decisionForm(page, asked);
+  const later = settledSince(page, asked);
+  return later ? part("Later", h("div.history", {}, recordRow(page, later))) : decisionForm(page, asked);
+}
+
+/**
+ * The offset of what ends the wait for an approval after the playhead, if anything does.
+ * @param {Page} page
+ * @param {LogRecord} asked
+ */
+function settledSince(page, { offset, task }) {
+  const { outline } = page.player;
+  const since = (/** @type {string[]} */ kinds) =>
+    outline.find({ task, kinds }, { from: page.player.offset + 1, step: 1, limit: LATER_RECORDS_READ });
+  const closing = task && since(CLOSINGS).at(-1);
+  const decision = since(["approval_decided"]).find((at) => page.record(at)?.approval === offset);
+  return decision ?? (closing && outline.kindAt(closing) !== "task_requeued" ? closing : undefined);
 }

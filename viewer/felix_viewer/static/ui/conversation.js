@@ -70,10 +70,11 @@ export class ConversationView {
   render(topic) {
     const page = this.#page;
     const conversation = topic ? conversationOf(page, topic) : undefined;
-    if (conversation !== this.#shown) [this.#limit, this.#aimed, this.#pinned] = [ENTRIES_SHOWN, undefined, undefined];
-    // On a phone, the detail from which it was opened is further down the page.
-    if (conversation && conversation !== this.#shown) byId("scene").scrollIntoView({ block: "nearest" });
-    this.#shown = conversation;
+    if (conversation !== this.#shown) {
+      [this.#shown, this.#limit, this.#aimed, this.#pinned] = [conversation, ENTRIES_SHOWN, undefined, undefined];
+      // On a phone, the detail from which it was opened is further down the page.
+      if (conversation) byId("scene").scrollIntoView({ block: "nearest" });
+    }
     if (!topic || !conversation) {
       for (const id of ["conversation-bar", "turn-list"]) render(byId(id));
       return;
