@@ -1,7 +1,7 @@
 // The lines between the queue and the cards, and what travels along them.
 
 import { FLIGHT_MS, LINGER_MS, SIGNS } from "./acts.js";
-import { along, around, overlap, trace } from "./geometry.js";
+import { along, apart, around, overlap, trace } from "./geometry.js";
 import { BOARD, QUEUE } from "./layout.js";
 import { figure } from "./pen.js";
 
@@ -166,7 +166,7 @@ function drawEnd(pen, curve, { stopped, sign }) {
 
 /** @param {Curve} curve */
 function span([from, , , to]) {
-  return Math.hypot(to.x - from.x, to.y - from.y);
+  return apart(from, to);
 }
 
 /** How far along its route a refused attempt gets. @param {Curve} curve */

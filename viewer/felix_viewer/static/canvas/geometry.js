@@ -70,7 +70,7 @@ export function grid(box, count, largest) {
  * @returns {Curve}
  */
 export function link(from, out, to, into) {
-  const reach = Math.hypot(to.x - from.x, to.y - from.y) * 0.38;
+  const reach = apart(from, to) * 0.38;
   return [
     from,
     { x: from.x + out.x * reach, y: from.y + out.y * reach },

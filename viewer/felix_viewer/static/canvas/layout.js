@@ -1,6 +1,6 @@
 // Where everything stands on the stage, and the routes between.
 
-import { along, around, grid, link, middle } from "./geometry.js";
+import { along, apart, around, grid, link, middle } from "./geometry.js";
 import { clamp } from "./pen.js";
 import { teams } from "./roster.js";
 
@@ -144,7 +144,7 @@ export class Layout {
   #spoke(place) {
     const { centre, radius } = this;
     const from = edge(place.box, place.facing);
-    const distance = Math.hypot(from.x - centre.x, from.y - centre.y);
+    const distance = apart(from, centre);
     const out = { x: (from.x - centre.x) / distance, y: (from.y - centre.y) / distance };
     return link(from, place.facing, { x: centre.x + out.x * (radius + 3), y: centre.y + out.y * (radius + 3) }, out);
   }
@@ -167,7 +167,7 @@ export class Layout {
   /** Bends a curve that would pass behind the queue so that it goes round. @param {Curve} curve */
   #skirt(curve) {
     const [from, , , to] = curve;
-    const length = Math.hypot(to.x - from.x, to.y - from.y);
+    const length = apart(from, to);
     const normal = { x: (to.y - from.y) / length, y: (from.x - to.x) / length };
     const half = along(curve, 0.5);
     const [dx, dy] = [half.x - this.centre.x, half.y - this.centre.y];

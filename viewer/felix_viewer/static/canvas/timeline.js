@@ -2,7 +2,7 @@
 
 import { unitsOf } from "../model/run_state.js";
 import { Axis } from "./axis.js";
-import { rank } from "./geometry.js";
+import { apart, rank } from "./geometry.js";
 import { Lanes } from "./lanes.js";
 import { clamp, figure, Pen } from "./pen.js";
 import { Roster, teams } from "./roster.js";
@@ -226,7 +226,7 @@ export class Timeline {
     const lanes = this.#drawn?.lanes;
     if (!lanes) return {};
     if (x < this.#axis.left - 8) return { agent: lanes.teams[Math.floor((y - lanes.top) / lanes.pitch)]?.[0] };
-    const distance = (/** @type {Point} */ mark) => Math.hypot(mark.x - x, mark.y - y);
+    const distance = (/** @type {Point} */ mark) => apart(mark, { x, y });
     return {
       mark: [...lanes.marks.values()].filter((mark) => distance(mark) < 9).sort((a, b) => distance(a) - distance(b))[0],
     };

@@ -56,7 +56,7 @@ import { grown } from "./outline.js";
 
 /** @type {Status[]} */
 export const STATUSES = ["blocked", "ready", "claimed", "done", "dead", "cancelled"];
-export const UNITS = /** @type {const} */ (["microusd", "tokens"]);
+const UNITS = /** @type {const} */ (["microusd", "tokens"]);
 const ZERO = "0".charCodeAt(0);
 
 const SAY_THEIR_STATUS = new Set(["task_posted", "task_requeued", "task_updated", "task_relinked"]);
