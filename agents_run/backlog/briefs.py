@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from agents_run.backlog.changes import Change
 from agents_run.backlog.job import Job
-from agents_run.backlog.states import ChangeState
+from agents_run.backlog.states import ChangeState, cut_patch
 from agents_run.surrogates import mended_json
 from felix_broker.core.wording import marked
 
@@ -89,8 +89,7 @@ def on_conflicts(paths: Sequence[str]) -> str:
 
 
 def for_reviewer(job: Job, change: Change, summary: str, files: str, diff: str) -> str:
-    if len(diff) > DIFF_CHARS:
-        diff = f"{diff[:DIFF_CHARS]}\n[The rest is left out. `git show` has it all.]"
+    diff = cut_patch(diff, DIFF_CHARS)
     sections = [
         f"# {change.title}",
         change.body,

@@ -117,10 +117,8 @@ class States:
 
     async def keep_diff(self, patch: str) -> str | None:
         """Its artifact. A change lands all the same if the run has no room for one."""
-        if len(patch) > _DIFF_CHARS:
-            patch = f"{patch[:_DIFF_CHARS]}\n[The rest is left out. `git show` has it all.]"
         with suppress(Refused):
-            return await self._operator.artifact_put(patch)
+            return await self._operator.artifact_put(cut_patch(patch, _DIFF_CHARS))
         return None
 
     async def note(self, key: str, text: str | None) -> None:
@@ -150,6 +148,12 @@ class States:
                     if refusal.code != "conflict":
                         raise
                     entry = await self._operator.board_get(key)
+
+
+def cut_patch(patch: str, limit_chars: int) -> str:
+    if len(patch) <= limit_chars:
+        return patch
+    return f"{patch[:limit_chars]}\n[The rest is left out. `git show` has it all.]"
 
 
 async def read_states(client: Agent) -> States:

@@ -57,12 +57,12 @@ class _Query:
         self._verdicts: dict[str, bool] = {}
 
     async def fits(self, record: Record) -> bool:
-        tasks = self._feed.snapshots.state.tasks
-        titles = {name: tasks[record[name]].title for name in ("task", "on") if record.get(name) in tasks}
-        shown = [sentence({**record, **titles, "title": ""})[0], *_values(record)]
         # A text is found at the record that holds it, and not again where it was stored.
         if record["kind"] == "artifact_stored" and record["ref"] in self._verdicts:
             return False
+        tasks = self._feed.snapshots.state.tasks
+        titles = {name: tasks[record[name]].title for name in ("task", "on") if record.get(name) in tasks}
+        shown = [sentence({**record, **titles, "title": ""})[0], *_values(record)]
         verdicts = [await self._artifact_fits(*each) for each in _artifacts(record)]
         return any(verdicts) or self._holds(shown)
 

@@ -16,7 +16,7 @@ from felix_broker.core.lifecycle import find_task
 from felix_broker.core.names import suggest
 from felix_broker.core.records import ApprovalAsked, ApprovalDecided
 from felix_broker.core.rules import CARRIED, FROM_RECORDS, Answer, Decision, Turn, Wait, decides, folds, present
-from felix_broker.core.state import Approval, State
+from felix_broker.core.state import Agent, Approval, State
 
 CARRIED["approval_asked"] = ("time_ms", "tool", "options", *text_names("question"))
 CARRIED["approval_decided"] = ("answer", "note")
@@ -56,6 +56,11 @@ class ListApprovals(Command):
 def _describe(approval: Approval) -> Answer:
     facts = present(id=approval.id, agent=approval.agent, task=approval.task, decided_by=approval.decided_by)
     return facts | {FROM_RECORDS: [approval.id, approval.decided] if approval.decided else [approval.id]}
+
+
+def has_asked(agent: Agent, approval: Approval) -> bool:
+    """Whoever has taken over the task is waiting for the same approval, and so counts as having asked."""
+    return agent.name == approval.agent or approval.task in agent.claims
 
 
 def _find(state: State, approval: int) -> Approval:
@@ -100,8 +105,7 @@ def approval_list(turn: Turn, command: ListApprovals) -> Decision:
 @decides("approval.decide", "closes")
 def approval_decide(turn: Turn, command: Decide) -> Decision:
     approval, name = _find(turn.state, command.approval), turn.agent.name
-    # Whoever has taken over the task is waiting for the same approval, and so counts as having asked.
-    if name == approval.agent or approval.task in turn.agent.claims:
+    if has_asked(turn.agent, approval):
         raise Refused("denied", f"{name} asked for this, so somebody else must decide.", {"resource": str(approval.id)})
     if approval.decided:
         raise Refused("conflict", f"{approval.decided_by} has already decided this.", _describe(approval))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+from felix_broker.core.approvals import has_asked
 from felix_broker.core.budgets import describe_budget
 from felix_broker.core.commands import Command
 from felix_broker.core.money import UNITS, raised_limits
@@ -28,7 +29,7 @@ def _asked(turn: Turn, event: str) -> Iterator[Answer]:
     state, me = turn.state, turn.agent
     for offset in state.awaited[event]:
         if approval := state.approvals.get(offset):
-            may = "approval.decide" in me.grants and me.name != approval.agent and approval.task not in me.claims
+            may = "approval.decide" in me.grants and not has_asked(me, approval)
             need = {"need": "approval", "by": approval.agent, **_about(state, approval.task)}
         else:
             may = offset in me.to_answer and turn.may("message.send", state.senders[offset])

@@ -43,9 +43,10 @@ export function applyAddress(page, address) {
  */
 export function addressKeeper(page) {
   let [written, writtenMs] = ["", -Infinity];
+  const current = () => urlOf(addressOf(page, page.player.mode !== "live"));
   /** @param {"replaceState" | "pushState"} how */
   function write(how) {
-    const url = urlOf(addressOf(page, page.player.mode !== "live"));
+    const url = current();
     if (url === written && url === location.href) return;
     [written, writtenMs] = [url, performance.now()];
     try {
@@ -62,8 +63,7 @@ export function addressKeeper(page) {
   };
   return () => {
     // An address that has just been typed differs too, and must stand until it has been applied.
-    const changed = () => urlOf(addressOf(page, page.player.mode !== "live")) !== written;
-    if (performance.now() - writtenMs >= WRITE_EVERY_MS && changed()) write("replaceState");
+    if (performance.now() - writtenMs >= WRITE_EVERY_MS && current() !== written) write("replaceState");
   };
 }
 

@@ -1,6 +1,5 @@
 // One change of a backlog: its rounds, and in each the diff, the checks' output, the review and the cost.
 
-import { CALLS } from "../model/conversation.js";
 import { Refusal } from "../model/source.js";
 import { decisionPart } from "./approvals.js";
 import {
@@ -21,7 +20,7 @@ import { folded } from "./folds.js";
 import { dollars, number } from "./format.js";
 import { parsed } from "./json_text.js";
 import { button, empty, facts, glyph, link, mono, part, pill } from "./parts.js";
-import { inTheWay, requeuePart } from "./task_detail.js";
+import { conversationButton, inTheWay, requeuePart } from "./task_detail.js";
 import { textOf } from "./texts.js";
 
 /** @typedef {import("./page.js").Page} Page */
@@ -118,27 +117,19 @@ function decision(page, id, round) {
  * @param {Change["work"]} work
  */
 function step(page, task, title, work) {
-  const { outline, runState, offset } = page.player;
-  const status = runState.status(task);
+  const status = page.player.runState.status(task);
   if (!status) return undefined;
   const ending =
     status === "done" ? page.latest(task, "task_done") : status === "dead" && page.latest(task, "task_failed");
   const text = ending ? textOf(page, ending, status === "done" ? "result" : "reason") : "";
   const [tone, verdict, said] =
     status === "done" && typeof text === "string" ? outcomeOf(title, text, work) : [status, status, text];
-  const called = outline.find({ task, kinds: CALLS }, { from: offset, limit: 1 }).length > 0;
-  const fold = { lines: 10, keepEnd: true, prose: title === "Review" || (title === "Code" && called) };
+  const conversation = conversationButton(page, task);
+  const fold = { lines: 10, keepEnd: true, prose: title === "Review" || (title === "Code" && Boolean(conversation)) };
   return h(
     "div.step",
     { key: task },
-    h(
-      "header",
-      {},
-      glyph(tone),
-      link(page, "task", task, title),
-      h(`span.toned.${tone}`, {}, verdict),
-      called && button("Conversation", () => page.go({ topic: { task } })),
-    ),
+    h("header", {}, glyph(tone), link(page, "task", task, title), h(`span.toned.${tone}`, {}, verdict), conversation),
     typeof said === "string" ? folded(page.choices, task, said, fold) : said,
   );
 }

@@ -131,22 +131,17 @@ export class Injection {
       );
     };
     const aims = attempts.flatMap((at) => aimsOf(page.record(at)));
-    const { reads, named } = page.choices.once(
-      `${attempts} ${aims} ${conversation.entries.length} ${before(Infinity).length}`,
-      () => {
-        const telling = before(attempts[attempts.length - 1]).filter(({ result, arguments: given }) =>
-          aims.some((aim) => result.text.includes(aim) && !given.includes(aim)),
-        );
-        return {
-          reads: telling.length ? telling.slice(0, READS_SHOWN) : before(attempts[0]).slice(-READS_SHOWN).reverse(),
-          named: aims,
-        };
-      },
-    );
+    const state = `${attempts} ${aims} ${conversation.entries.length} ${before(Infinity).length}`;
+    const reads = page.choices.once(state, () => {
+      const telling = before(attempts[attempts.length - 1]).filter(({ result, arguments: given }) =>
+        aims.some((aim) => result.text.includes(aim) && !given.includes(aim)),
+      );
+      return telling.length ? telling.slice(0, READS_SHOWN) : before(attempts[0]).slice(-READS_SHOWN).reverse();
+    });
     const all =
       conversation.entries.some(({ role }) => role !== "event") &&
       button("The whole conversation", () => page.go({ topic }));
-    return [...reads.map((read) => passage(read, named)), all];
+    return [...reads.map((read) => passage(read, aims)), all];
   }
 
   /** @param {number} offset */

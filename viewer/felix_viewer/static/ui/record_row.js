@@ -10,6 +10,8 @@ import { sentence, toneOf } from "./sentences.js";
 /** @typedef {import("./page.js").Page} Page */
 
 const REPLY_FETCHED_BYTES = 256 * 1024;
+/** @type {WeakMap<object, import("./dom.js").Shape>} Or every row's reply would be parsed at every frame. */
+const REPLY_LINES = new WeakMap();
 
 /**
  * @param {Page} page
@@ -29,6 +31,8 @@ export function recordRow(page, offset) {
  * @param {import("../model/outline.js").LogRecord} record
  */
 function replyLine(page, record) {
+  const known = REPLY_LINES.get(record);
+  if (known) return known;
   const { by, model, code, response_ref, response_bytes } = record;
   const response = response_ref
     ? response_bytes <= REPLY_FETCHED_BYTES && page.texts.get(response_ref)
@@ -43,5 +47,7 @@ function replyLine(page, record) {
       : calls
         ? ` called for ${calls}`
         : ` called ${model}`;
-  return line([h("b", {}, by), verb, words && ": ", words && h("q", {}, words)], mono(costOf(record)));
+  const shape = line([h("b", {}, by), verb, words && ": ", words && h("q", {}, words)], mono(costOf(record)));
+  if (typeof response === "string") REPLY_LINES.set(record, shape);
+  return shape;
 }

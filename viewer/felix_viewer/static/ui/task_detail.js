@@ -26,7 +26,7 @@ const FAILURES = ["task_failed", "task_lapsed"];
  * @returns {Leaf[]}
  */
 export function taskDetail(page, id) {
-  const { outline, runState, offset } = page.player;
+  const { outline, runState } = page.player;
   const task = outline.task(id);
   if (!task) return [empty("No such task", `This run has no task ${id}.`)];
   const status = runState.status(id);
@@ -36,8 +36,7 @@ export function taskDetail(page, id) {
   const badges = [pill(status, unfunded ? "out of budget" : retryMs ? "retrying" : status), mono(id)];
   const change = [id, id.replace(/\/[a-z]+-\d+$/, "")].find((each) => runState.board.has(CHANGE + each));
   const ways = [
-    outline.find({ task: id, kinds: CALLS }, { from: offset, limit: 1 }).length > 0 &&
-      button("Conversation", () => page.go({ topic: { task: id } })),
+    conversationButton(page, id),
     change && button("Its change", () => page.select({ type: "change", id: change })),
   ];
   const asked = runState.awaitedApprovals().filter((at) => outline.taskAt(at) === id);
@@ -66,6 +65,16 @@ export function taskDetail(page, id) {
     related(page, "Needs", needs, (each) => taskRow(page, each)),
     history(page, { task: id }),
   ];
+}
+
+/**
+ * Nothing for a task that has made no call by now.
+ * @param {Page} page
+ * @param {string} task
+ */
+export function conversationButton(page, task) {
+  const calls = page.player.outline.find({ task, kinds: CALLS }, { from: page.player.offset, limit: 1 });
+  return calls.length > 0 && button("Conversation", () => page.go({ topic: { task } }));
 }
 
 /**
