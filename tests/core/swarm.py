@@ -169,7 +169,9 @@ class Swarm:
     def store(self, ref, text):
         """Logs an artifact, as the service does once it has the bytes."""
         self._apply(
-            machine.stamp(self.state, artifacts.stored(self.state, ref, len(text), text), OPERATOR, self.now_ms)
+            machine.stamp(
+                self.state, artifacts.stored(self.state, ref, len(text), text, OPERATOR), OPERATOR, self.now_ms
+            )
         )
 
     def about(self, claim, op, **arguments):

@@ -10,10 +10,10 @@ from contextlib import aclosing, contextmanager, suppress
 from felix_broker.core import limits
 from felix_broker.core.artifacts import find_artifact
 from felix_broker.core.errors import Refused
+from felix_broker.core.names import is_thread
 from felix_broker.core.rules import Record
-from felix_broker.store.artifacts import Artifacts
 from felix_broker.store.commits import DamagedLog
-from felix_broker.store.log import RunLog
+from felix_broker.store.shells import artifacts_of, log_of
 from felix_broker.store.streams import RunAddress
 from felix_broker.wire.link import OUTAGES, Link
 from felix_viewer.snapshots import Snapshots
@@ -35,7 +35,7 @@ to_json = json.JSONEncoder(separators=(",", ":")).encode
 class Feed:
     def __init__(self, link: Link, run: RunAddress) -> None:
         self.snapshots = Snapshots()
-        self.log = RunLog(link, run)
+        self.log = log_of(link, run)
         self.announced = 0
         self.users = 0
         self.farewell: asyncio.TimerHandle | None = None
@@ -43,7 +43,7 @@ class Feed:
         self._failure: Refused | None = None
         self._news = asyncio.Event()
         self._resting = False
-        self._artifacts = Artifacts(link, run)
+        self._artifacts = artifacts_of(link, run)
         self._look: asyncio.Task[bool] | None = None
         self._looked = 0.0
         self._frames: dict[int, tuple[int, str]] = {}
@@ -158,7 +158,9 @@ class Feeds:
         finally:
             feed.users -= 1
             if not feed.users:
-                feed.farewell = asyncio.get_running_loop().call_later(_LINGER_S, self._drop, run, feed)
+                # A thread is short, and may be erased and begun again under its name.
+                linger_s = 0 if is_thread(run.run_id) else _LINGER_S
+                feed.farewell = asyncio.get_running_loop().call_later(linger_s, self._drop, run, feed)
 
     def close(self) -> None:
         for run, feed in list(self._feeds.items()):

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
-from felix_broker.client.admin import Admin, connect_admin
+from felix_broker.client.admin import Admin, connect_admin, runs_and_waiting_threads
 from felix_broker.client.agent import Agent, connect
 from felix_broker.client.dicts import RunSummary
 from felix_broker.core.errors import Refused
@@ -35,7 +35,7 @@ class Visits:
 
     async def runs(self) -> Sequence[RunSummary]:
         if self.identity.kind == "admin":
-            return await (await self._as_admin()).run_list()
+            return await runs_and_waiting_threads(await self._as_admin())
         async with AsyncExitStack() as parts:
             return [await (await self.enter(None, parts)).run_show()]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import io
 import secrets
 from collections.abc import AsyncIterator, Sequence
@@ -9,7 +10,8 @@ from contextlib import asynccontextmanager
 from typing import IO, cast
 
 from felix_broker.client import typed
-from felix_broker.client.connection import PATIENCE_S, A, Connection
+from felix_broker.client.connection import PATIENCE_S, A
+from felix_broker.client.services import ServiceMethods
 from felix_broker.core import limits
 from felix_broker.core.errors import Unavailable
 
@@ -17,7 +19,7 @@ _WHOLE_LOG_S = 3_600
 _PIECE_BYTES = 256 * limits.KIB
 
 
-class Admin(Connection):
+class Admin(ServiceMethods):
     async def run_create(
         self,
         run: str,
@@ -123,3 +125,9 @@ async def connect_admin(token: str, *, url: str | None = None, patience_s: float
         yield admin
     finally:
         await admin.close()
+
+
+async def runs_and_waiting_threads(admin: Admin) -> list[typed.RunListing]:
+    """All that may need a person. A thread is there only while a call in it waits for approval."""
+    runs, threads = await asyncio.gather(admin.run_list(), admin.call("thread_waiting"))
+    return runs + list(threads["runs"])

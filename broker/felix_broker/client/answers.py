@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from felix_broker.client import typed
@@ -87,6 +87,8 @@ class Claim(Fields):
     lease_fence: int | None = None
     redo_of: str | None = None
     """The task whose result was sent back. The body has that result, and the feedback."""
+    history: Sequence[typed.Utterance] = ()
+    """In a thread, what was said before this turn, oldest first."""
 
     @property
     def dependencies(self) -> list[Task]:

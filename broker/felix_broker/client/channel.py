@@ -82,7 +82,6 @@ class Channel:
         self._loop = asyncio.get_running_loop()
         self.nonce = secrets.token_hex(6)
         """The last part of the reply subject. As a session's id, it tells a new writer where to find this client."""
-        self._reply = f"{subjects.inbox(subject)}.{self.nonce}"
         self._counter = itertools.count()
         self._pending: dict[str, _Pending] = {}
         self._due: list[_Pending] = []
@@ -93,6 +92,12 @@ class Channel:
         self._skew_ms = 0.0
         self._silent_since: float | None = None
         self._failure: Exception | None = None
+        self.move_to(link, None)
+
+    def move_to(self, link: Link, nonce: str | None) -> None:
+        """Before anything is sent."""
+        self.link, self.nonce = link, nonce or self.nonce
+        self._reply = f"{subjects.inbox(self._subject)}.{self.nonce}"
         link.listen(self._reply, self._receive)
         link.on_change.append(self._link_changed)
 

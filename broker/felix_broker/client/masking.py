@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from felix_broker.wire.api_keys import KEY_PREFIX, KEY_SHAPE
 from felix_broker.wire.tokens import is_felix_token
 
 MASK = "********"
@@ -36,11 +37,11 @@ _RANDOM_CHARS = 14
 _RANDOM_RUN_CHARS = 7
 _RANDOM_ALPHABET = 7
 _JUMBLED = re.compile(r"[a-z0-9][A-Z]")
-_SIGNS = ("eyJ", "sk-", CLAIM_KEY_PREFIX)
+_SIGNS = ("eyJ", "sk-", CLAIM_KEY_PREFIX, KEY_PREFIX)
 _SHAPE = re.compile(
     r"(?P<token>eyJ[\w-]{8,200}+\.[\w-]{8,}+\.[\w-]{8,}+)"
     r"|sk-(?:ant|proj|svcacct|admin|or)-(?P<key>[\w-]{16,}+)"
-    rf"|{CLAIM_KEY_PREFIX}[0-9a-f]{{32}}",
+    rf"|{CLAIM_KEY_PREFIX}[0-9a-f]{{32}}|{KEY_SHAPE}",
     re.ASCII,
 )
 

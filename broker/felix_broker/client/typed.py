@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from felix_broker.client.dicts import *  # noqa: F403
+    from felix_broker.client.service_dicts import *  # noqa: F403
 else:
 
     def __getattr__(name):
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(import_module("felix_broker.client.dicts"), name)
+        dicts = import_module("felix_broker.client.dicts")
+        return getattr(dicts if hasattr(dicts, name) else import_module("felix_broker.client.service_dicts"), name)

@@ -83,8 +83,7 @@ def agent_add(turn: Turn, command: AddAgent) -> Decision:
 def agent_rotate(turn: Turn, command: RotateAgent) -> Decision:
     agent = managed(turn, command.name)
     credentials = new_credentials(turn)
-    rotated: AgentRotated = {"kind": "agent_rotated", "agent": agent.name, "credentials": credentials}
-    return Decision([rotated, *_eviction(agent, "rotated")], _tokens(command, agent.role, credentials))
+    return Decision(rotation(agent, credentials), _tokens(command, agent.role, credentials))
 
 
 @decides("run.manage", "closes")
@@ -126,6 +125,10 @@ def require_room(state: State) -> None:
 
 def credentials_of(state: State, name: str) -> dict[str, str]:
     return {each.kind: key for key, each in state.credentials.items() if each.agent == name and each.valid}
+
+
+def rotation(agent: Agent, credentials: dict[str, str]) -> list[LogRecord]:
+    return [{"kind": "agent_rotated", "agent": agent.name, "credentials": credentials}, *_eviction(agent, "rotated")]
 
 
 def revocation(agent: Agent) -> list[LogRecord]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from felix_broker.core.budgets import describe_budget
 from felix_broker.core.durations import format_duration
 from felix_broker.core.money import UNITS, dollars, raise_arguments, spoken
+from felix_broker.core.names import NOTICE
 from felix_broker.core.rules import Answer, Record, present
 from felix_broker.core.state import State
 from felix_broker.core.wording import command_line, counted, excerpt
@@ -21,12 +22,17 @@ class News(NamedTuple):
 
 
 def of_record(state: State, record: Record) -> News:
-    """For a record that asks a person, reports a dead task or meets a budget."""
+    """For a record that asks a person, reports a dead task, meets a budget or gives a notice about a service."""
     match record["kind"]:
         case "approval_asked":
             return _approval(state, record)
         case "message_sent":
             return _question(state, record)
+        case "board_put":
+            service = record["key"].removeprefix(NOTICE)
+            return News(
+                record["value"], {"service": service}, [command_line(state.live.tenant, service, "service show")]
+            )
         case "task_dead":
             return dead_task(state, record["task"])
         case "task_unfunded":
@@ -37,6 +43,9 @@ def of_record(state: State, record: Record) -> News:
 def _approval(state: State, record: Record) -> News:
     number, tool, question = str(record["offset"]), record.get("tool"), _text(record, "question")
     task = f" for task {record['task']}" if "task" in record else ""
+    if state.thread:
+        # An event is stored until it is delivered, where deleting the thread would not erase it.
+        question, task = "…", f" in a thread of {state.thread.service}"
     if tool:
         text = f"{record['by']} wants to use {tool}{task}: {excerpt(question, _QUOTE_CHARS)}"
         commands = [state.command_line(f"approval {verb}", number) for verb in ("show", "approve", "deny")]

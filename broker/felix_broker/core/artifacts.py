@@ -53,10 +53,10 @@ def artifact_put(turn: Turn, command: PutArtifact) -> Decision:
     return Decision([], {"stored": known is not None})
 
 
-def stored(state: State, ref: str, size: int, start: str) -> list[LogRecord]:
+def stored(state: State, ref: str, size: int, start: str, by: str) -> list[LogRecord]:
     if ref in state.artifacts:
         return []
-    return [{"kind": "artifact_stored", "ref": ref, "bytes": size, "preview": start[: limits.PREVIEW_CHARS]}]
+    return [{"by": by, "kind": "artifact_stored", "ref": ref, "bytes": size, "preview": start[: limits.PREVIEW_CHARS]}]
 
 
 @decides(None, "reads", tokens=("agent", "runtime"))

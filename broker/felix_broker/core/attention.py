@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from felix_broker.core import limits
 from felix_broker.core.budgets import scopes
-from felix_broker.core.names import SWARM_OUTCOME
+from felix_broker.core.names import CONTROL_GOAL, NOTICE, SWARM_OUTCOME
 from felix_broker.core.roles import OPERATOR
 from felix_broker.core.rules import Answer, Record
 from felix_broker.core.state import Alert, Shortfall, State
@@ -65,7 +65,9 @@ def is_awaited(state: State, offset: int) -> bool:
 
 
 def _alert(state: State, record: Record, event: str) -> None:
-    state.alerts.append(Alert(record["offset"], record["time_ms"], event))
+    # All else that happens in a thread ends its turn, and its caller is told.
+    if state.thread is None or event == "approval":
+        state.alerts.append(Alert(record["offset"], record["time_ms"], event))
 
 
 def _asked(state: State, record: Record) -> None:
@@ -144,6 +146,8 @@ def _imported(state: State, record: Record) -> None:
 def _written(state: State, record: Record) -> None:
     if record["key"] == SWARM_OUTCOME and record["by"] == OPERATOR:
         _alert(state, record, "finished")
+    elif record["key"].startswith(NOTICE) and state.goal == CONTROL_GOAL:
+        _alert(state, record, "stalled")
 
 
 def _created(state: State, record: Record) -> None:

@@ -112,6 +112,9 @@ def never_fits(state: State, scope: str, amounts: Mapping[str, int]) -> bool:
 @decides("run.manage", "closes")
 def budget_set(turn: Turn, command: SetBudget) -> Decision:
     scope = _scope(turn.state, command)
+    if turn.state.thread and scope == "run":
+        message = "A thread's budget is set for each turn, within the daily ones. Change `budget`, and deploy again."
+        raise Refused("denied", message, {"resource": scope})
     budget, given = turn.state.budgets.get(scope) or Budget(), present(microusd=command.microusd, tokens=command.tokens)
     if not given and not command.unlimited:
         raise Refused("invalid", "Give a limit in money or in tokens, or lift the limits.")
@@ -154,6 +157,8 @@ def _label(scope: str) -> str:
 @decides("spend.write", tokens=("runtime",))
 def spend_reserve(turn: Turn, command: Reserve) -> Decision | Wait:
     state, asked = turn.state, {"microusd": command.microusd, "tokens": command.tokens}
+    if state.thread and not state.thread.running:
+        raise Refused("denied", "This thread has no turn under way, so nothing can be spent.", {"resource": "run"})
     task = _claimed_task(turn, command.task) if command.claimed else command.task
     if task is not None:
         find_task(state, task)
@@ -254,8 +259,8 @@ def spend_hold(turn: Turn, command: HoldReservations) -> Decision:
 @decides(None, "closes", tokens=("runtime",))
 def spend_settle(turn: Turn, command: Settle) -> Decision:
     """An amount that is not given is charged as it was reserved."""
-    settled = settlement(turn, command.reservation, present(microusd=command.microusd, tokens=command.tokens))
-    return Decision([settled], {"id": command.reservation, **{unit: settled[unit] for unit in UNITS}})
+    record = settlement(turn, command.reservation, present(microusd=command.microusd, tokens=command.tokens))
+    return Decision([record], {"id": command.reservation, **{unit: record[unit] for unit in UNITS}})
 
 
 def settlement(turn: Turn, key: int, cost: dict[str, int] | None, *, estimate: bool = False) -> SpendSettled:
@@ -270,15 +275,15 @@ def settlement(turn: Turn, key: int, cost: dict[str, int] | None, *, estimate: b
     if cost is None:
         return estimated(reservation, "unmeasured")
     _require_countable(turn.state, reservation.amounts | cost)
-    return _settled(reservation, reservation.amounts | cost, "unmeasured" if estimate else None)
+    return settled(reservation, reservation.amounts | cost, "unmeasured" if estimate else None)
 
 
 def estimated(reservation: Reservation, cause: str) -> SpendSettled:
     """Nobody knows what the call cost, so it is charged in full."""
-    return _settled(reservation, reservation.amounts, cause)
+    return settled(reservation, reservation.amounts, cause)
 
 
-def _settled(reservation: Reservation, cost: dict[str, int], cause: str | None) -> SpendSettled:
+def settled(reservation: Reservation, cost: dict[str, int], cause: str | None = None) -> SpendSettled:
     """With a cause, it is an estimate."""
     return {
         "kind": "spend_settled",

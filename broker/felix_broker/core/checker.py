@@ -37,6 +37,8 @@ class Checker:
         self._limits: dict[str, Record] = {}
         self._used = Counter[tuple[str, str]]()
         self._charges: dict[int, tuple[list[str], Record]] = {}
+        self._turns: list[str] = []
+        """Those that are open, oldest first."""
         self._checks: dict[str, Callable[[Record], None]] = {
             "agent_added": lambda record: self._invites.update({record["agent"]: record.get("invite")}),
             "task_posted": self._posted,
@@ -52,6 +54,9 @@ class Checker:
             "budget_set": lambda record: self._limits.update({record["scope"]: record}),
             "spend_reserved": self._reserved,
             "spend_settled": self._settled,
+            "turn_accepted": lambda record: self._turns.append(record["task"]),
+            "turn_started": self._turn_started,
+            "turn_ended": self._turn_ended,
         }
 
     def read(self, records: Iterable[Record]) -> None:
@@ -195,3 +200,12 @@ class Checker:
                 self._used[scope, unit] += record[unit] - before[unit]
         if record["estimate"]:
             self._charges[record["reservation"]] = scopes, record
+
+    def _turn_started(self, record: Record) -> None:
+        self._require(self._turns[:1] == [record["task"]], f"{record['task']!r} starts out of its order")
+
+    def _turn_ended(self, record: Record) -> None:
+        task, is_answered = record["task"], record["outcome"] in ("done", "question")
+        self._require(task in self._turns, f"{task!r} ends, but is not open")
+        self._require(is_answered == (task in self._done), f"the end of {task!r} does not agree with its task")
+        self._turns = [each for each in self._turns if each != task]

@@ -17,6 +17,7 @@ from felix_broker.core import (
     grants,
     invites,
     leases,
+    ledgers,
     limits,
     mending,
     needs,
@@ -25,6 +26,7 @@ from felix_broker.core import (
     sessions,
     steps,
     tasks,
+    turns,
 )
 from felix_broker.core.commands import Command, WaitingCommand, parse
 from felix_broker.core.errors import Refused
@@ -34,7 +36,7 @@ from felix_broker.core.rules import FOLDS, FOLLOW_UPS, RULES, TICKS, Decision, R
 from felix_broker.core.state import Agent, State
 
 # Importing a concern registers its rules and folds. The others come in through these.
-CONCERNS = (approvals, board, dispatch, grants, invites, mending, needs, runs, sessions, steps, tasks)
+CONCERNS = (approvals, board, dispatch, grants, invites, ledgers, mending, needs, runs, sessions, steps, tasks, turns)
 
 
 @dataclass(slots=True)
@@ -131,7 +133,7 @@ def follow_up(state: State, now_ms: int) -> Iterator[list[Record]]:
 def has_follow_ups(state: State) -> bool:
     """False after nearly every command, which then need not ask each follow-up in turn."""
     live = state.live
-    return bool(live.unsettled or live.outdated or live.departed or live.loose_leases or state.ended)
+    return bool(live.unsettled or live.outdated or live.departed or live.loose_leases or state.ended or state.thread)
 
 
 def tick(state: State, now_ms: int) -> Iterator[list[Record]]:

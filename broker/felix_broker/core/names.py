@@ -18,6 +18,14 @@ SWARM_MANIFEST, SWARM_OUTPUT = "swarm/manifest", "swarm/output"
 SWARM_OUTCOME = "swarm/outcome"
 """A backlog's run stays open, since its list may grow. The runner writes this each time that nothing is left to do."""
 
+CONTROL_GOAL = "The tenant's services and keys"
+NOTICE = "notice/"
+"""With a service's name, the key in a control run under which the broker says that it has stopped something."""
+RUNNER, TURNS = "felix-runner", "felix-turns"
+"""The agent that runs a thread's turns, and their queue."""
+THREAD_NAME = r"^thr_[0-9a-f]{26}$"
+"""A thread's run has a name of this form, which is also its id."""
+
 _NAME = re.compile(r"[a-zA-Z0-9_-]+")
 
 
@@ -28,6 +36,15 @@ def check_name(text: str) -> str:
     if not _NAME.fullmatch(text):
         raise ValueError(f"{text!r} is not a name: use only letters a-z, digits, '_' and '-'")
     return text.lower()
+
+
+def is_thread(run: str) -> bool:
+    return re.fullmatch(THREAD_NAME, run) is not None
+
+
+def service_scope(service: str) -> str:
+    """Stands for a run's id in the receivers that a service's manifest names."""
+    return f"service_{service}"
 
 
 def check_key(text: str) -> str:

@@ -17,6 +17,9 @@ _LISTED_OF_A_KIND = 50
 def need_list(turn: Turn, command: Command) -> Decision:
     """The oldest of each kind. `may` says whether the caller is one who can deal with it."""
     kinds = [] if turn.state.ended else [_asked(turn, "approval"), _asked(turn, "question"), _spent(turn), _dead(turn)]
+    if turn.state.thread:
+        # All else ends the turn, and is for its caller to deal with.
+        del kinds[1:]
     needs: Iterable[Answer] = chain.from_iterable(islice(each, _LISTED_OF_A_KIND) for each in kinds)
     return Decision([], {"offset": turn.state.offset, "needs": list(needs)})
 

@@ -47,7 +47,8 @@ def _seconds(value: object) -> object:
 
 
 Events = Annotated[list[Annotated[EventName, AnyCase]], Field(min_length=1, max_length=64), OneOrMany]
-Duration = Annotated[Timeout, BeforeValidator(_seconds, json_schema_input_type=float | str)]
+AsSeconds = BeforeValidator(_seconds, json_schema_input_type=float | str)
+Duration = Annotated[Timeout, AsSeconds]
 
 
 class NewReceiver(Command):

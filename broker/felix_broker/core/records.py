@@ -117,6 +117,20 @@ class ArgumentsText(TypedDict, total=False):
     arguments_preview: Preview
 
 
+class RequestText(TypedDict, total=False):
+    request: Text
+    request_ref: Ref
+    request_bytes: Size
+    request_preview: Preview
+
+
+class RemarksText(TypedDict, total=False):
+    remarks: Text
+    remarks_ref: Ref
+    remarks_bytes: Size
+    remarks_preview: Preview
+
+
 class RunCreated(Common):
     kind: Literal["run_created"]
     run: Name
@@ -429,6 +443,53 @@ class CommandRefused(Common):
     needs: NotRequired[dict[Word, Count]]
 
 
+Outcome = Literal["done", "question", "failed", "cancelled"]
+
+
+class ThreadOpened(Common):
+    kind: Literal["thread_opened"]
+    service: Name
+    service_id: Name
+    caller: Name
+    thread: NotRequired[Key]
+
+
+class TurnAccepted(_OnTask, RequestText):
+    kind: Literal["turn_accepted"]
+    version: Count
+    variant: Word
+    key: Short
+    digest: Short
+    follows: NotRequired[Count]
+
+
+class TurnStarted(_OnTask):
+    kind: Literal["turn_started"]
+    root: Count
+    ledger: Word
+    runner: Short
+
+
+class TurnEnded(_OnTask, RemarksText):
+    kind: Literal["turn_ended"]
+    outcome: Outcome
+    code: NotRequired[Word]
+    reason: NotRequired[Text]
+    approval: NotRequired[Count]
+
+
+class TurnCounted(Common):
+    kind: Literal["turn_counted"]
+    run: Name
+    service_id: Name
+    version: Count
+    outcome: Outcome
+    code: NotRequired[Word]
+    duration_ms: Count
+    microusd: Count
+    tokens: Count
+
+
 # fmt: off
 LogRecord = (
     RunCreated | RunImported | OwnerChanged | RunEnded | InviteAdded | InviteRevoked | GrantChanged
@@ -437,6 +498,6 @@ LogRecord = (
     | TaskClaimed | TaskExtended | TaskFinished | TaskFailed | ClaimEnded
     | BoardPut | BoardDeleted | BoardConflict | LeaseTaken | LeaseEnded | LeaseConflict | MessageSent | MailRead
     | BudgetSet | SpendReserved | SpendSettled | ApprovalAsked | ApprovalDecided | ModelCall | ToolCall
-    | ArtifactStored | CommandRefused
+    | ArtifactStored | CommandRefused | ThreadOpened | TurnAccepted | TurnStarted | TurnEnded | TurnCounted
 )
 """Any record. A test of its `kind` narrows it."""

@@ -11,6 +11,7 @@ MARKS = {
     "message_sent": {"posing_as": "message_posed"},
     "tool_call": {"code=permission_denied": "tool_denied"},
     "spend_settled": {"estimate": "spend_estimated"},
+    "turn_ended": {"outcome=failed": "turn_failed"},
     "refused": {"code=budget_exhausted": "over_limit", "code=rate_limited": "over_limit"},
 }
 """Trouble that shares its kind with ordinary records goes by a name of its own, with its own tone and sentence."""
@@ -137,6 +138,14 @@ SENTENCES: dict[str, tuple[Part, ...]] = {
         {"code": ", which failed ({code:text}){result:quote}", "": "{arguments:quote}"}),
     "tool_denied": ("refusal", "{by} tried to use {tool}, and was refused{result:quote}"),
     "artifact_stored": ("quiet", "{by} stored a text of {bytes:count byte}"),
+    "thread_opened": ("milestone", "{caller} began ", {"thread": "the thread {thread}", "": "a thread"},
+        " with {service}"),
+    "turn_accepted": ("plain", "{task} goes to version {version:text}", {"variant=canary": ", the canary"}),
+    "turn_started": ("plain", "The runner {runner:text} took {task}"),
+    "turn_ended": ("milestone", "{task} ", {"outcome=done": "was answered", "outcome=question": "ended in a question",
+        "": "was cancelled{reason:quote}"}),
+    "turn_failed": ("trouble", "{task} failed{reason:quote}"),
+    "turn_counted": ("plain", "A turn of {run} ended as {outcome:text}, and cost ", _AMOUNT),
     "refused": ("refusal", {
         **{f"code=denied resource command={command}": f"{{by}} tried to {aim} {{resource}}, and was refused"
             for command, aim in _AIMS.items()},

@@ -8,9 +8,12 @@ from typing import NamedTuple
 from felix_broker.core import wording
 from felix_broker.core.holds import Hold, HoldIndex
 from felix_broker.core.money import UNITS
+from felix_broker.core.records import Outcome
 
 EVERYTHING = "everything"
 """The topic that makes every waiting call look again."""
+USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "microusd")
+"""What a turn adds up of its model calls."""
 
 
 class Attempt(NamedTuple):
@@ -208,6 +211,53 @@ class Shortfall(NamedTuple):
 
 
 @dataclass(slots=True)
+class ThreadTurn:
+    """One request in a thread. Its input and its answer are its task's body and result."""
+
+    number: int
+    task: str
+    version: int
+    variant: str
+    key: str
+    digest: str
+    follows: int | None
+    accepted: int
+    accepted_ms: int
+    root: int = 0
+    """Once it has started, the turn whose tasks it works on: itself, or the one whose question it answers."""
+    ledger: str | None = None
+    spent_before: dict[str, int] = field(default_factory=dict)
+    usage: dict[str, int] = field(default_factory=lambda: dict.fromkeys(USAGE, 0))
+    outcome: Outcome | None = None
+    code: str | None = None
+    approval: int | None = None
+    """The question in which it ended."""
+    ended: int = 0
+    ended_ms: int = 0
+
+    @property
+    def is_answered(self) -> bool:
+        return self.outcome in ("done", "question")
+
+
+@dataclass(slots=True)
+class Thread:
+    service: str
+    service_id: str
+    caller: str
+    id: str | None
+    turns: list[ThreadTurn] = field(default_factory=list)
+    open: dict[str, ThreadTurn] = field(default_factory=dict)
+    """By task, oldest first."""
+    started: ThreadTurn | None = None
+    """The last that a runner took."""
+
+    @property
+    def running(self) -> ThreadTurn | None:
+        return self.started if self.started and not self.started.outcome else None
+
+
+@dataclass(slots=True)
 class Live:
     """What the writer knows beyond the log. It is lost on a restart, and nothing acknowledged depends on it."""
 
@@ -242,6 +292,10 @@ class Live:
     lease_steps: dict[str, tuple[float, int]] = field(default_factory=dict)
     loose_leases: dict[int, str] = field(default_factory=dict)
     """Leases whose claim has ended or whose holder no longer names them, each with the cause."""
+    streamed: str = ""
+    """What the running turn has written of its answer."""
+    followed_ms: int = 0
+    """When somebody last began to follow a turn."""
     watched: Container[Hashable] = frozenset()
     woken: dict[Hashable, None] = field(default_factory=dict)
 
@@ -316,6 +370,10 @@ class State:
     """When the work last got any further."""
     active_ms: int = 0
     """When an agent or a person last put anything on the log."""
+
+    thread: Thread | None = None
+    traffic: dict[tuple[str, int], Counter[str]] = field(default_factory=dict)
+    """In a ledger, by service and version: the day's turns, each outcome's count, and their time and cost."""
 
     live: Live = field(default_factory=Live, compare=False, repr=False)
 

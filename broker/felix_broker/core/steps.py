@@ -13,7 +13,7 @@ from felix_broker.core.commands import Command, Count, InlineText, Key, Line, Me
 from felix_broker.core.errors import Refused
 from felix_broker.core.lifecycle import find_task
 from felix_broker.core.records import ModelCall, OnCall, ToolCall
-from felix_broker.core.rules import CARRIED, FROM_RECORDS, Decision, Turn, decides, denial, folds, present
+from felix_broker.core.rules import CARRIED, FROM_RECORDS, Decision, Record, Turn, decides, denial, folds, present
 from felix_broker.core.state import State
 
 CARRIED["model_call"] = ("kind", "model", "code", "meta", *text_names("prompt"), *text_names("response"))
@@ -150,6 +150,9 @@ def _add_step(state: State, record: OnCall) -> None:
 @folds
 def model_call(state: State, record: ModelCall) -> None:
     _add_step(state, record)
+    if state.thread and (turn := state.thread.started):
+        counts: Record = record
+        turn.usage = {name: total + counts.get(name, 0) for name, total in turn.usage.items()}
 
 
 @folds

@@ -27,6 +27,7 @@ from felix_broker.core.commands import (
 from felix_broker.core.errors import Refused
 from felix_broker.core.leases import LeaseKeys, require_grant
 from felix_broker.core.lifecycle import enter, find_task, move, starting_status
+from felix_broker.core.names import RUNNER
 from felix_broker.core.ordering import dependency_order, missing_dependency
 from felix_broker.core.records import LogRecord, TaskMoved, TaskPosted, TaskRequeued
 from felix_broker.core.rules import CARRIED, Decision, Turn, decides, folds
@@ -182,7 +183,7 @@ def posted_record(state: State, task_id: str, spec: TaskSpec) -> TaskPosted:
 
 @decides("task.manage", "closes")
 def task_cancel(turn: Turn, command: AboutTask) -> Decision:
-    task = managed_task(turn, command.task)
+    task = managed_task(turn, command.task, cancelling=True)
     if task.status == "done":
         message = f"Task {task.id!r} is already done, and its result stands.{redo_advice(turn, task)}"
         raise Refused("conflict", message, {"status": "done"})
@@ -203,9 +204,12 @@ def task_requeue(turn: Turn, command: AboutTask) -> Decision:
     return Decision([requeued], {"task": task.id, "status": status})
 
 
-def managed_task(turn: Turn, task_id: str) -> Task:
+def managed_task(turn: Turn, task_id: str, *, cancelling: bool = False) -> Task:
     task = find_task(turn.state, task_id)
     turn.require("task.manage", task.queue)
+    if turn.state.thread and task.assignee == RUNNER and not (cancelling and "run.manage" in turn.agent.grants):
+        message = f"{task.id!r} is one of this thread's turns, which only an operator can cancel and nobody can change."
+        raise Refused("denied", message, {"resource": task.id})
     return task
 
 

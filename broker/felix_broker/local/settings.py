@@ -15,6 +15,8 @@ class Settings(BaseSettings):
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path(_APP))
     nats_server: str | None = None
     """A path, or a program's name on `PATH`."""
+    allowed_origins: str = ""
+    """The sites whose pages may call the gateway's API, with commas between."""
 
 
 def cache_folder() -> Path:

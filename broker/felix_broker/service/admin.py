@@ -10,22 +10,23 @@ from felix_broker.core import attention, limits, notifying
 from felix_broker.core.agents import Expiry
 from felix_broker.core.commands import Command, parse
 from felix_broker.core.errors import Refused
-from felix_broker.core.names import suggest
+from felix_broker.core.names import is_thread, suggest
 from felix_broker.core.roles import OPERATOR
 from felix_broker.core.rules import Answer
 from felix_broker.core.runs import AboutRun, CreateRun
 from felix_broker.service.export_import import ExportArtifact, ExportCommits, Exports, FinishImport, Imports, PutImport
+from felix_broker.service.hosting.hosting import COMMANDS, ON_THREADS, Hosting
 from felix_broker.service.outbox import Outbox, open_envelope
 from felix_broker.service.registry import Registry
 from felix_broker.service.subscribing import Subscribing
 from felix_broker.service.verifying import verify
 from felix_broker.service.view_readers import ViewReaders
 from felix_broker.store.commits import DamagedLog
-from felix_broker.store.log import OutOfRoom
+from felix_broker.store.log import AppendConflict, OutOfRoom
 from felix_broker.wire.envelopes import Request, Status, pack, replies_to, unpack
 from felix_broker.wire.link import OUTAGES
 
-_COMMANDS_AT_ONCE = 256
+_COMMANDS_AT_ONCE = 4_096
 _REFRESH_S = 2
 
 log = logging.getLogger(__name__)
@@ -45,11 +46,13 @@ class Admin:
         registry: Registry,
         readers: ViewReaders,
         subscribing: Subscribing,
+        hosting: Hosting,
         outbox: Outbox,
         now_ms: Callable[[], int],
     ) -> None:
         self._registry = registry
         self._readers = readers
+        self._hosting = hosting
         self._outbox = outbox
         self._now_ms = now_ms
         self._imports, exports = Imports(registry, now_ms), Exports(registry)
@@ -92,32 +95,42 @@ class Admin:
 
     async def _answer(self, tenant: str, key: str, request: Request, reply_to: str) -> None:
         try:
-            await self._registry.catch_up()
-            if not self._registry.is_responsible(tenant, _run_named(request)):
+            if (answer := await self._route(tenant, key, request)) is None:
                 return
-            replies = replies_to(request.id, await self._carry_out(tenant, key, request))
+            replies = replies_to(request.id, answer)
         except Refused as refusal:
             replies = replies_to(request.id, refusal)
         except DamagedLog as damage:
             replies = [(request.id, Status.FAILED, pack(f"The run is damaged. {damage}"))]
         except OutOfRoom as error:
             replies = [(request.id, Status.FAILED, pack(str(error)))]
-        except OUTAGES as error:
+        except (AppendConflict, *OUTAGES) as error:
             log.warning("%s was left for its sender to repeat, after: %r", request.op, error)
             return
         finally:
             del self._under_way[key]
         self._outbox.send_now(reply_to, replies)
 
+    async def _route(self, tenant: str, key: str, request: Request) -> Answer | None:
+        """None if it is another broker's to answer."""
+        op = request.op
+        if op not in COMMANDS:
+            await self._registry.catch_up()
+            run = _run_named(request)
+            if not (op in ON_THREADS and is_thread(run) and not self._registry.has(tenant, run)):
+                return (
+                    await self._carry_out(tenant, key, request) if self._registry.is_responsible(tenant, run) else None
+                )
+            op = ON_THREADS[op]
+        if not self._hosting.is_responsible(tenant):
+            return None
+        return await self._hosting.carry_out(tenant, key, op, _arguments(request))
+
     async def _carry_out(self, tenant: str, key: str, request: Request) -> Answer:
         if request.op not in self._commands:
             raise Refused("invalid", f"There is no admin command {request.op!r}.{suggest(request.op, self._commands)}")
         model, handle = self._commands[request.op]
-        try:
-            arguments = unpack(request.arguments)
-        except ValueError:
-            raise Refused("invalid", "The arguments are not JSON data.") from None
-        return await handle(tenant, key, parse(model, arguments))
+        return await handle(tenant, key, parse(model, _arguments(request)))
 
     async def _create(self, tenant: str, key: str, command: CreateRun) -> Answer:
         listing = await self._registry.create(tenant, key, command)
@@ -154,6 +167,13 @@ class Admin:
         writer = await self._registry.find(tenant, command.run).writer()
         await writer.mend_views(thorough=True)
         return await self._verify(tenant, key, command)
+
+
+def _arguments(request: Request) -> Any:
+    try:
+        return unpack(request.arguments)
+    except ValueError:
+        raise Refused("invalid", "The arguments are not JSON data.") from None
 
 
 def _run_named(request: Request) -> str:

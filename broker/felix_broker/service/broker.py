@@ -10,10 +10,13 @@ from felix_broker.core.errors import Unavailable
 from felix_broker.service import metrics
 from felix_broker.service.admin import Admin
 from felix_broker.service.clock import Clock
+from felix_broker.service.hosting.hosting import Hosting
+from felix_broker.service.hosting.tenant import Surroundings
 from felix_broker.service.notifier import Notifier
 from felix_broker.service.outbox import Outbox
 from felix_broker.service.ownership import Ownership, SharedOwnership
 from felix_broker.service.registry import Registry
+from felix_broker.service.run_handle import RunHandle
 from felix_broker.service.subscribing import Subscribing
 from felix_broker.service.view_readers import ViewReaders
 from felix_broker.service.writer import BrokerContext
@@ -58,10 +61,17 @@ class Broker:
         context = BrokerContext(self._commands, store, clock, self._ownership, has_room)
         self._registry = Registry(context, self._mint, self._receivers)
         self._readers = ViewReaders(keys, nats_url, self._registry, agents_url)
-        self._notifier = Notifier(self._registry, self._receivers, keys, clock.now_ms)
+        self._notifier = Notifier(self._watched, self._receivers, keys, clock.now_ms)
         subscribing = Subscribing(self._registry, self._receivers, self._notifier, keys, clock.now_ms)
         outbox = Outbox(self._commands, clock.now_ms)
-        self._admin = Admin(self._registry, self._readers, subscribing, outbox, clock.now_ms)
+        around = Surroundings(
+            self._mint,
+            lambda tenant: keys.threads_token(tenant),
+            subscribing.set_for_service,
+            subscribing.forget_thread,
+        )
+        self._hosting = Hosting(context, around)
+        self._admin = Admin(self._registry, self._readers, subscribing, self._hosting, outbox, clock.now_ms)
         metrics.count_runs(lambda: [handle.summary for handle in self._registry.handles() if handle.is_responsible])
         self._parts = contextlib.AsyncExitStack()
 
@@ -85,6 +95,7 @@ class Broker:
             parts.push_async_callback(self._registry.close)
             parts.push_async_callback(self._readers.close)
             await self._readers.open(_CONNECT_S)
+            parts.push_async_callback(_end, asyncio.create_task(self._hosting.run()))
             parts.callback(self._admin.close)
             parts.callback(self._commands.unlisten, self._commands.listen(subjects.ALL_ADMINS, self._admin.receive))
             parts.callback(asyncio.create_task(self._keep_tidy()).cancel)
@@ -103,6 +114,7 @@ class Broker:
             try:
                 await self._registry.open()
                 await self._receivers.open()
+                await self._hosting.open()
                 return await self._ownership.open()
             except OUTAGES as error:
                 if asyncio.get_running_loop().time() > gives_up_at:
@@ -117,6 +129,10 @@ class Broker:
         if not self._connected:
             for handle in self._registry.handles():
                 handle.interrupt()
+            self._hosting.interrupt()
+
+    def _watched(self) -> list[RunHandle]:
+        return [*self._registry.handles(), *self._hosting.watched()]
 
     async def _keep_tidy(self) -> None:
         while True:
@@ -129,6 +145,11 @@ class Broker:
                 await self._registry.tidy()
             except OUTAGES as error:
                 log.warning("The list of runs could not be brought up to date: %r", error)
+
+
+async def _end(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])
 
 
 def _explain(error: BaseException) -> str:

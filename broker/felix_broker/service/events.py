@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from felix_broker.core import alerts, attention
 from felix_broker.core.inert import inert
+from felix_broker.core.names import service_scope
 from felix_broker.core.rules import Answer
 from felix_broker.service.run_handle import RunHandle
 from felix_broker.store.receivers import Progress, Receiver
@@ -61,7 +62,10 @@ async def _logged(receiver: Receiver, handle: RunHandle, progress: Progress, mos
             record = await writer.log.record(offset)
             outcome = str(record.get("value", ""))
             news = alerts.finished(run, tenant, outcome) if name == "finished" else alerts.of_record(state, record)
-            found.append(event(f"evt_{handle.listing.run_id}_{offset}", name, time_ms, tenant, run["run"], news))
+            service = news.data.get("service")
+            if service is None or receiver.run_id in (None, service_scope(service)):
+                about = None if service else run["run"]
+                found.append(event(f"evt_{handle.listing.run_id}_{offset}", name, time_ms, tenant, about, news))
     return found
 
 

@@ -20,7 +20,9 @@ from felix_broker.service.registry import Registry
 from felix_broker.store.artifacts import Artifacts
 from felix_broker.store.export_file import ExportFile, Findings, check_import_size, inspect_export
 from felix_broker.store.log import RunLog
+from felix_broker.store.shells import artifacts_of
 from felix_broker.store.streams import RunAddress
+from felix_broker.wire.link import Link
 
 _PAGE_BYTES = 2 * limits.MIB
 _RUNS_BEING_EXPORTED = 8
@@ -47,6 +49,28 @@ class PutImport(FinishImport):
     data: Annotated[bytes, Field(strict=True)]
 
 
+async def page_of_commits(run_log: RunLog, start: int) -> Answer:
+    count, page, size = await run_log.commit_count(), [], 0
+    async with aclosing(run_log.stored(start)) as stored:
+        async for data in stored:
+            page.append(data)
+            if (size := size + len(data)) >= _PAGE_BYTES:
+                break
+    return {"count": count, "commits": page}
+
+
+async def store_export(store: Link, export: ExportFile, findings: Findings, run: RunAddress, run_log: RunLog) -> None:
+    artifacts, closing = artifacts_of(store, run), Batch()
+    for ref in findings.refs:
+        with export.artifact(ref) as content:
+            await artifacts.put(ref, cast(io.BufferedIOBase, content))
+    await run_log.copy(export.commits())
+    for records in findings.closing:
+        closing.add(records)
+    for draft in closing.drafts:
+        await run_log.append(draft)
+
+
 class Exports:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
@@ -55,13 +79,7 @@ class Exports:
 
     async def commits(self, tenant: str, key: str, command: ExportCommits) -> Answer:
         run_log = RunLog(self._registry.store, self._registry.find(tenant, command.run).listing.address)
-        count, page, size = await run_log.commit_count(), [], 0
-        async with aclosing(run_log.stored(command.start)) as stored:
-            async for data in stored:
-                page.append(data)
-                if (size := size + len(data)) >= _PAGE_BYTES:
-                    break
-        return {"count": count, "commits": page}
+        return await page_of_commits(run_log, command.start)
 
     async def artifact(self, tenant: str, key: str, command: ExportArtifact) -> Answer:
         artifacts = self._artifacts(self._registry.find(tenant, command.run).listing.address)
@@ -126,7 +144,7 @@ class Imports:
             # On a thread, so that no file can hold up the runs being served. Nothing is stored until all is checked.
             findings = await asyncio.to_thread(inspect_export, upload.file, command.run, self._now_ms())
             export = await asyncio.to_thread(ExportFile, upload.file)
-            fill = functools.partial(self._store, export, findings)
+            fill = functools.partial(store_export, self._registry.store, export, findings)
             await self._registry.establish(tenant, key, findings.summary, fill)
         except Refused:
             self._drop(name)
@@ -137,17 +155,6 @@ class Imports:
             self._expire_later(name)
             raise
         self._drop(name)
-
-    async def _store(self, export: ExportFile, findings: Findings, run: RunAddress, run_log: RunLog) -> None:
-        artifacts, closing = Artifacts(self._registry.store, run), Batch()
-        for ref in findings.refs:
-            with export.artifact(ref) as content:
-                await artifacts.put(ref, cast(io.BufferedIOBase, content))
-        await run_log.copy(export.commits())
-        for records in findings.closing:
-            closing.add(records)
-        for draft in closing.drafts:
-            await run_log.append(draft)
 
     def _begin(self, name: tuple[str, str]) -> None:
         if sum(tenant == name[0] for tenant, _ in self._uploads) >= limits.IMPORTS_AT_ONCE:

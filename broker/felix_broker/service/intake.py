@@ -62,9 +62,6 @@ class Intake:
     def __bool__(self) -> bool:
         return bool(self._line)
 
-    def __len__(self) -> int:
-        return len(self._senders)
-
     def admit(self, credentials: Iterable[str]) -> None:
         """Listens to these. A revoked one is still heard, so that it can be refused and its attempts logged."""
         for credential in credentials:

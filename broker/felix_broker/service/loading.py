@@ -6,7 +6,7 @@ import gc
 import logging
 from array import array
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from felix_broker.core import machine
 from felix_broker.core.rules import Record
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class Loader:
-    def __init__(self, state: State, receipts: Receipts, run_log: RunLog, snapshots: Snapshots) -> None:
+    def __init__(self, state: State, receipts: Receipts, run_log: RunLog, snapshots: Snapshots | None) -> None:
         self._state = state
         self._receipts = receipts
         self._log = run_log
@@ -43,10 +43,10 @@ class Loader:
 
     async def load(self, now_ms: int) -> None:
         """An earlier writer's clock may have been ahead, so `now_ms` decides which receipts are too old to need."""
-        with _without_collecting():
+        with _without_collecting() if self._snapshots else nullcontext():
             try:
-                if (manifest := await self._snapshots.latest()) and manifest.whole_after_ms < now_ms:
-                    await self._restore(manifest)
+                if (stored := self._snapshots) and (latest := await stored.latest()) and latest.whole_after_ms < now_ms:
+                    await self._restore(stored, latest)
             except OUTAGES:
                 raise
             except Exception as error:
@@ -61,8 +61,8 @@ class Loader:
     def committed(self, records: list[Record]) -> None:
         """Call when the state is exactly what the log holds."""
         self._note(records)
-        if self._replay_cost() >= self._due and (self._saving is None or self._saving.done()):
-            self._saving = asyncio.create_task(self._save(*self._take()))
+        if self._snapshots and self._replay_cost() >= self._due and (self._saving is None or self._saving.done()):
+            self._saving = asyncio.create_task(self._save(self._snapshots, *self._take()))
 
     def close(self) -> None:
         if self._saving is not None:
@@ -81,23 +81,23 @@ class Loader:
                 )
                 self._done_tasks.pop(index // TASKS_PER_PART, None)
 
-    async def _restore(self, manifest: Manifest) -> None:
+    async def _restore(self, snapshots: Snapshots, manifest: Manifest) -> None:
         """Nothing is changed until everything has been read."""
         state, parts, firsts = State(), manifest.parts, array("Q")
-        for data in await self._snapshots.read(parts["tasks"]):
+        for data in await snapshots.read(parts["tasks"]):
             state_codec.decode_tasks(state, data)
             await asyncio.sleep(0)
-        state_codec.decode_rest(state, *await self._snapshots.read(parts["rest"]))
-        for data in await self._snapshots.read(parts["firsts"]):
+        state_codec.decode_rest(state, *await snapshots.read(parts["rest"]))
+        for data in await snapshots.read(parts["firsts"]):
             firsts.extend(state_codec.decode(data))
-        groups = [ReceiptGroup(*state_codec.decode(data)) for data in await self._snapshots.read(parts["receipts"])]
+        groups = [ReceiptGroup(*state_codec.decode(data)) for data in await snapshots.read(parts["receipts"])]
         if (state.offset, len(firsts)) != (manifest.end.offset, manifest.end.sequence):
             raise ValueError("its parts do not belong together")
 
         machine.restore(self._state, state)
         self._log.resume(manifest.end, firsts)
         self._receipts.restore(groups, manifest.whole_after_ms)
-        self._snapshots.adopt(manifest)
+        snapshots.adopt(manifest)
         self._groups = dict(zip(groups, parts["receipts"], strict=True))
         self._firsts, self._indexed = list(parts["firsts"]), len(firsts)
         self._done_tasks = {number: part for number, part in enumerate(parts["tasks"]) if self._is_done(number)}
@@ -134,9 +134,9 @@ class Loader:
         self._due = self._replay_cost() + max(EVERY_RECORDS, int(written * _RECORDS_PER_BYTE_WRITTEN))
         return Manifest(self._log.end, parts | {"firsts": list(self._firsts)}, self._receipts.whole_after_ms), contents
 
-    async def _save(self, manifest: Manifest, contents: dict[Part, bytes]) -> None:
+    async def _save(self, snapshots: Snapshots, manifest: Manifest, contents: dict[Part, bytes]) -> None:
         try:
-            await self._snapshots.write(manifest, contents)
+            await snapshots.write(manifest, contents)
         except OUTAGES as error:
             log.warning("A snapshot of %s could not be stored: %r", self._log.stream, error)
             self._done_tasks, self._groups, self._firsts, self._indexed = {}, {}, [], 0

@@ -18,6 +18,7 @@ APPENDS = Histogram(
     "From sending a commit to its acknowledgement",
     buckets=(0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3),
 )
+TURNS = Counter("felix_turns", "Turns of services that have ended", ["outcome"])
 DELIVERIES = Counter("felix_notifications", "Tries at telling a receiver of an event", ["outcome"])
 _TASKS = Gauge("felix_tasks", "Tasks of the runs that are open", ["status"])
 _APPROVALS = Gauge("felix_approvals_waiting", "Tool calls that wait for a person")

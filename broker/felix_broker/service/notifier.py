@@ -13,7 +13,6 @@ from functools import partial
 from felix_broker.core import limits
 from felix_broker.core.rules import Answer
 from felix_broker.service import events, metrics
-from felix_broker.service.registry import Registry
 from felix_broker.service.run_handle import RunHandle
 from felix_broker.store.receivers import Progress, Receiver, Receivers
 from felix_broker.wire.link import OUTAGES
@@ -42,8 +41,10 @@ class _Route:
 
 
 class Notifier:
-    def __init__(self, registry: Registry, receivers: Receivers, keys: Keys, now_ms: Callable[[], int]) -> None:
-        self._registry, self._receivers, self._keys, self._now_ms = registry, receivers, keys, now_ms
+    def __init__(
+        self, runs: Callable[[], list[RunHandle]], receivers: Receivers, keys: Keys, now_ms: Callable[[], int]
+    ) -> None:
+        self._runs, self._receivers, self._keys, self._now_ms = runs, receivers, keys, now_ms
         self._routes: dict[tuple[str, int, str], _Route] = {}
         self._turns = defaultdict[str, asyncio.Semaphore](partial(asyncio.Semaphore, _SENDS_AT_ONCE))
         self._loading = asyncio.Semaphore(_LOADS_AT_ONCE)
@@ -81,9 +82,9 @@ class Notifier:
     def _look(self) -> dict[tuple[str, int, str], _Route]:
         """A route that is no longer this broker's is dropped, and read afresh if it comes back."""
         before, self._routes, now_ms = self._routes, {}, self._now_ms()
-        for handle in self._registry.handles() if self._receivers.by_id else ():
+        for handle in self._runs() if self._receivers.by_id else ():
             tenant, run_id = handle.listing.address
-            receivers = self._receivers.of(tenant, None) + self._receivers.of(tenant, run_id)
+            receivers = [each for of in (None, run_id, *handle.also_told) for each in self._receivers.of(tenant, of)]
             for receiver in receivers if receivers and handle.is_responsible else ():
                 key = receiver.id, receiver.since_ms, run_id
                 route = self._routes[key] = before.pop(key) if key in before else _Route()
@@ -158,4 +159,5 @@ def _is_due(route: _Route, receiver: Receiver, handle: RunHandle, now_ms: int) -
 def _is_over(receiver: Receiver, handle: RunHandle, progress: Progress) -> bool:
     """A run's own receiver goes, with its secrets, once the run has ended and all is told."""
     run = handle.summary
-    return bool(receiver.run_id and run["ended"] and not progress.owed and progress.offset >= run["alerted"])
+    is_its_own = receiver.run_id == handle.listing.run_id
+    return bool(is_its_own and run["ended"] and not progress.owed and progress.offset >= run["alerted"])

@@ -8,7 +8,7 @@ from functools import partial
 
 from felix_broker.core import machine, runs
 from felix_broker.core.errors import Refused
-from felix_broker.core.names import suggest
+from felix_broker.core.names import is_thread, suggest
 from felix_broker.core.rules import Answer
 from felix_broker.core.state import State
 from felix_broker.service.run_handle import RunHandle, Sign
@@ -78,6 +78,11 @@ class Registry:
     def require_free(self, tenant: str, name: str) -> None:
         if (tenant, name) in self._handles:
             raise Refused("conflict", f"There is already a run {name!r}. Pick another name, or delete it.")
+        if is_thread(name):
+            raise Refused("conflict", f"{name!r} has the form of a thread's name. Pick another.")
+
+    def has(self, tenant: str, name: str) -> bool:
+        return (tenant, name) in self._handles
 
     async def create(self, tenant: str, command_id: str, command: runs.CreateRun) -> Listing:
         if self.made_by(tenant, command.run, command_id):

@@ -35,6 +35,8 @@ class RunHandle:
 
     def __init__(self, context: BrokerContext, listing: Listing, sign: Sign) -> None:
         self.listing = listing
+        self.also_told: list[str] = []
+        """The services whose receivers are told of this run."""
         self._context = context
         self._sign = sign
         self._outbox = Outbox(context.commands, context.clock.now_ms)
@@ -42,6 +44,7 @@ class RunHandle:
         self._serving: asyncio.Task[None] | None = None
         self._loaded = asyncio.Event()
         self._fault: str | None = None
+        self._damage: str | None = None
         self._unconfirmed: list[int] = []
         """The offset at which each of the latest writers ended on an append that was not answered."""
         self._closed = False
@@ -180,6 +183,7 @@ class RunHandle:
                 pause_s = _PAUSE_AFTER_FAULT_S
         except* DamagedLog as errors:
             self._fault, pause_s = f"Run {name} is damaged. {errors.exceptions[0]}", _PAUSE_AFTER_FAULT_S
+            self._damage = str(errors.exceptions[0])
             log.error("%s", self._fault)
         except* Exception:
             self._fault = f"Run {name} stopped on a fault in the broker, whose log has the cause."
@@ -195,9 +199,12 @@ class RunHandle:
         self._unconfirmed += [offset] * isinstance(error, AppendUnconfirmed)
         return isinstance(error, AppendUnconfirmed) and len(self._unconfirmed) >= _UNCONFIRMED_IN_A_ROW
 
+    def _make_writer(self) -> Writer:
+        return Writer(self._context, self.listing.address, partial(self._sign, self.listing))
+
     async def _write(self, first: tuple[bytes, bytes, bytes] | None) -> None:
         await self._context.ownership.acquire(self.listing.run_id)
-        writer = Writer(self._context, self.listing.address, partial(self._sign, self.listing))
+        writer, self._damage = self._make_writer(), None
         try:
             await writer.load()
             if first is not None:

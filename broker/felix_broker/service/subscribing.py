@@ -6,14 +6,14 @@ import hashlib
 import json
 import secrets
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from urllib.parse import urlsplit
 
 from felix_broker.core import limits
 from felix_broker.core.alerts import News
 from felix_broker.core.errors import Refused
-from felix_broker.core.names import EVENTS
+from felix_broker.core.names import EVENTS, service_scope
 from felix_broker.core.notifying import AboutReceiver, AddReceiver, ListReceivers, NewReceiver, SetReceivers
 from felix_broker.core.rules import Answer, present
 from felix_broker.core.runs import AboutRun
@@ -42,15 +42,24 @@ class Subscribing:
         return await self._describe(self._receivers.by_id.get(receiver.id, receiver))
 
     async def set(self, tenant: str, key: str, command: SetReceivers) -> Answer:
-        run_id = self._open_run(tenant, command.run)
-        wanted = [self._made(tenant, run_id, each, from_manifest=True) for each in command.receivers]
+        await self._replace(tenant, self._open_run(tenant, command.run), command.receivers)
+        return {}
+
+    async def set_for_service(self, tenant: str, service: str, receivers: Sequence[NewReceiver]) -> None:
+        await self._replace(tenant, service_scope(service), receivers)
+
+    async def forget_thread(self, tenant: str, run_id: str) -> None:
+        if self._receivers.by_id:
+            await self._receivers.clear_run(tenant, run_id, self._now_ms())
+
+    async def _replace(self, tenant: str, run_id: str, receivers: Sequence[NewReceiver]) -> None:
+        wanted = [self._made(tenant, run_id, each, from_manifest=True) for each in receivers]
         await self._receivers.catch_up()
         for receiver in self._receivers.of(tenant, run_id):
             if receiver.from_manifest and all(each.id != receiver.id for each in wanted):
                 await self._receivers.remove(receiver, self._now_ms())
         for receiver in wanted:
             await self._save(receiver)
-        return {}
 
     async def list(self, tenant: str, key: str, command: ListReceivers) -> Answer:
         await self._receivers.catch_up()
@@ -122,7 +131,9 @@ class Subscribing:
         return receiver
 
     def _run(self, receiver: Receiver) -> str | None:
-        return self._registry.name_of(receiver.run_id) if receiver.run_id else None
+        if receiver.run_id is None:
+            return None
+        return self._registry.name_of(receiver.run_id) or (receiver.run_id if "_" in receiver.run_id else None)
 
     async def _describe(self, receiver: Receiver) -> Answer:
         routes = await self._receivers.all_progress(receiver)

@@ -12,6 +12,7 @@ from felix_broker.service.run_handle import RunHandle
 from felix_broker.service.writer import Writer
 from felix_broker.store.commits import DamagedLog
 from felix_broker.store.log import RunLog
+from felix_broker.store.shells import log_of
 from felix_broker.store.views import Views
 from felix_broker.wire.link import Link
 
@@ -20,7 +21,7 @@ _QUEUE_LOOKS = 20
 
 
 async def verify(handle: RunHandle, store: Link) -> Answer:
-    run_log, state, checker = RunLog(store, handle.listing.address), State(), Checker()
+    run_log, state, checker = log_of(store, handle.listing.address), State(), Checker()
     views = Views(store, handle.listing.address, run_log).stored
     try:
         await _read(run_log, state, checker, until=None)

@@ -6,13 +6,15 @@ ends the writer, because its state may then be ahead of the log; the next one st
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from felix_broker.core import artifacts, machine
+from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.lifecycle import CLAIMABLE
-from felix_broker.core.records import OwnerChanged
+from felix_broker.core.names import is_thread
+from felix_broker.core.records import LogRecord, OwnerChanged
 from felix_broker.core.rules import Answer
 from felix_broker.core.runs import describe_run
 from felix_broker.core.state import Live, State, Task
@@ -26,12 +28,12 @@ from felix_broker.service.loading import Loader
 from felix_broker.service.outbox import Outbox
 from felix_broker.service.ownership import Ownership
 from felix_broker.service.transfers import Transfers
-from felix_broker.store.artifacts import Artifacts
 from felix_broker.store.commits import Draft
-from felix_broker.store.log import OutOfRoom, RunLog
+from felix_broker.store.log import OutOfRoom
+from felix_broker.store.shells import artifacts_of, is_light, log_of
 from felix_broker.store.snapshots import Snapshots
 from felix_broker.store.streams import RunAddress
-from felix_broker.store.task_queue import TaskQueue
+from felix_broker.store.task_queue import NoTaskQueue, TaskQueue
 from felix_broker.store.views import Views
 from felix_broker.wire import subjects
 from felix_broker.wire.link import Link
@@ -40,8 +42,14 @@ _TICK_MS = 200
 _TURN_S = 0.01
 _OFFER_PATIENCE_MS = 1_000
 _UNLOAD_AFTER_MS = 300_000
+# Threads are many, and most have only one turn.
+_THREAD_TICK_MS = 1_000
+_THREAD_UNLOAD_AFTER_MS = 2_000
+_CREDENTIALS_HEARD_PER_AGENT = 6
 # Views and offers are not fenced, and what an earlier writer sent can arrive for as long as TCP keeps trying.
 _RECHECK_VIEWS_AFTER_S = (4, 16, 64, 256, 1_024)
+
+T = TypeVar("T")
 
 
 class BrokerContext(NamedTuple):
@@ -62,34 +70,42 @@ class Writer:
         """The run as far as the log has acknowledged it."""
         self.state = State(live=Live(run.tenant))
         """While an append is in flight it is ahead of the log. Only the writer changes it."""
+        self.on_commit: Callable[[State | None], None] = lambda state: None
+        self.is_stopping = False
         self._run, self._has_room = run, context.has_room
         self._clock, self._commands, self._ownership = context.clock, context.commands, context.ownership
         self._wake = asyncio.Event()
-        self.log = RunLog(context.store, run)
+        self.log = log_of(context.store, run)
         require_lease = partial(context.ownership.require, run.run_id)
         self.views = Views(context.store, run, self.log, require_lease)
-        self.queue = TaskQueue(context.store, run, self._offer_arrived, require_lease)
+        self.queue = (NoTaskQueue if is_light(run) else TaskQueue)(
+            context.store, run, self._offer_arrived, require_lease
+        )
         self.intake = Intake(context.commands, run, self._wake.set)
         # Without the lease another writer may have gone on, and even a read from this state could be stale.
         self._outbox = Outbox(context.commands, context.clock.now_ms, partial(context.ownership.owns, run.run_id))
-        self._transfers = Transfers(Artifacts(context.store, run), self._announce_artifact)
+        self._transfers = Transfers(artifacts_of(context.store, run), self._announce_artifact)
+        self._hydrator = Hydrator(self.log, mint)
         self._dispatcher = Dispatcher(
             self.state,
             self.log,
             intake=self.intake,
             outbox=self._outbox,
             queue=self.queue,
-            hydrator=Hydrator(self.log, mint),
+            hydrator=self._hydrator,
             transfers=self._transfers,
         )
-        self._loader = Loader(self.state, self._dispatcher.receipts, self.log, Snapshots(context.store, run, self.log))
+        self._is_thread = is_thread(run.run_id)
+        self._tick_ms = _THREAD_TICK_MS if self._is_thread else _TICK_MS
+        snapshots = None if self._is_thread else Snapshots(context.store, run, self.log)
+        self._loader = Loader(self.state, self._dispatcher.receipts, self.log, snapshots)
+        self._admitted = 0
         self._errands: list[tuple[Callable[[], None], asyncio.Future[None]]] = []
         self._ticked_ms = self._used_ms = 0
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_ms = 0
         self._next_body = 0
         """Where the newest offer's task was posted. In a deep queue that commit has left the cache by its turn."""
-        self._stopping = False
         self._rechecks_ms: list[int] = []
 
     async def load(self) -> None:
@@ -100,7 +116,7 @@ class Writer:
         machine.resume(state, self._ticked_ms)
         self.summary = describe_run(state)
         self.queue.load(state)
-        self.intake.admit(state.credentials)
+        self._admit()
         if self._ownership.id is not None:
             self._rechecks_ms = [self._clock.steady_ms() + 1000 * after_s for after_s in _RECHECK_VIEWS_AFTER_S]
         if self._ownership.id not in (None, state.owner):
@@ -113,7 +129,7 @@ class Writer:
         """Returns after `stop`, or once the run has been idle for long."""
         async with asyncio.TaskGroup() as group:
             helpers = [group.create_task(self.views.run()), group.create_task(self.queue.run())]
-            while not self._stopping:
+            while not self.is_stopping:
                 self._wake.clear()
                 started = time.perf_counter()
                 self._decide()
@@ -127,7 +143,7 @@ class Writer:
                     helper.cancel()
 
     def stop(self) -> None:
-        self._stopping = True
+        self.is_stopping = True
         self._wake.set()
 
     def close(self) -> None:
@@ -137,7 +153,36 @@ class Writer:
         if self._alarm is not None:
             self._alarm.cancel()
         for _, done in self._errands:
-            done.cancel()
+            if not done.done():
+                done.set_exception(Unavailable(f"The writer of run {self.state.name} has ended."))
+        self.on_commit(None)
+
+    async def act(self, work: Callable[[State, Callable[[Iterable[list[LogRecord]]], None]], T]) -> T:
+        """For what the broker does by itself. `work` is given the state, and a function that logs records."""
+        outcome: list[T | Refused] = []
+
+        def write(changes: Iterable[list[LogRecord]]) -> None:
+            dispatcher = self._dispatcher
+            dispatcher.apply_all(machine.stamp(self.state, each, None, dispatcher.now_ms) for each in changes)
+
+        def errand() -> None:
+            try:
+                outcome.append(work(self.state, write))
+            except Refused as refusal:
+                outcome.append(refusal)
+            self._dispatcher.apply_all(machine.follow_up(self.state, self._dispatcher.now_ms))
+
+        self._used_ms = self._clock.now_ms()
+        await self._errand(errand)
+        if isinstance(found := outcome[0], Refused):
+            raise found
+        return found
+
+    async def whole(self, answer: Answer) -> Answer:
+        """With its texts and tokens."""
+        filled = await self._hydrator.from_log(answer)
+        assert isinstance(filled, dict)
+        return filled
 
     async def mend_views(self, *, thorough: bool) -> None:
         """Returns once the writer has begun a turn, in which it rebuilds its views if `thorough`."""
@@ -153,7 +198,7 @@ class Writer:
         dispatcher, state = self._dispatcher, self.state
         dispatcher.now_ms = now_ms = self._clock.now_ms()
         self._ownership.require(self._run.run_id)
-        if now_ms - self._ticked_ms >= _TICK_MS:
+        if now_ms - self._ticked_ms >= self._tick_ms:
             self._tick(now_ms)
         dispatcher.apply_all(machine.follow_up(state, now_ms))
         for errand, _ in self._errands:
@@ -178,8 +223,8 @@ class Writer:
             self._outbox.fail(str(error))
             raise
         # Nothing is decided while an append is in flight, so the state is now exactly what the log holds.
-        if len(self.intake) != len(self.state.credentials):
-            self.intake.admit(self.state.credentials)
+        if self._admitted != len(self.state.credentials):
+            self._admit()
         self._ownership.require(self._run.run_id)
         self._outbox.send()
         if self.views.stale:
@@ -193,8 +238,16 @@ class Writer:
         if self._next_body:
             self.log.read_ahead(self._next_body)
             self._next_body = 0
+        self.on_commit(self.state)
         for step in batch.afterwards:
             step()
+
+    def _admit(self) -> None:
+        """A thread has new credentials for each turn, and only those of its last few can still be in use."""
+        credentials = self.state.credentials
+        self._admitted = len(credentials)
+        start = self._admitted - _CREDENTIALS_HEARD_PER_AGENT * len(self.state.agents) if self._is_thread else 0
+        self.intake.admit(key for index, key in enumerate(credentials) if index >= start or credentials[key].valid)
 
     async def _append(self, draft: Draft) -> None:
         if not self._has_room():
@@ -213,7 +266,7 @@ class Writer:
 
     def _tick(self, now_ms: int) -> None:
         dispatcher, state = self._dispatcher, self.state
-        if now_ms - self._ticked_ms > _TICK_MS + state.ttl_ms // 3:
+        if now_ms - self._ticked_ms > self._tick_ms + state.ttl_ms // 3:
             machine.resume(state, now_ms)
             for job in dispatcher.waits.jobs.values():
                 job.heard_ms = now_ms
@@ -237,11 +290,21 @@ class Writer:
             self.queue.rebuild()
         if self.queue.offered is None:
             state.live.wake(CLAIMABLE)
-        in_use = not state.ended and (
-            state.timed or any(agent.presence == "present" for agent in state.agents.values())
-        )
-        if not in_use and now_ms - self._used_ms > _UNLOAD_AFTER_MS:
+        if (
+            now_ms - self._used_ms > (_THREAD_UNLOAD_AFTER_MS if self._is_thread else _UNLOAD_AFTER_MS)
+            and self._is_idle()
+        ):
             self.stop()
+
+    def _is_idle(self) -> bool:
+        state = self.state
+        if (
+            state.thread
+            and self._is_thread
+            and (state.thread.open or state.reservations or self._dispatcher.waits.jobs)
+        ):
+            return False
+        return state.ended or not (state.timed or any(agent.presence == "present" for agent in state.agents.values()))
 
     def _offers_are_overdue(self, now_ms: int) -> bool:
         if self.queue.offered is None or time.monotonic() - self.queue.delivered_at < _OFFER_PATIENCE_MS / 1000:
@@ -250,7 +313,7 @@ class Writer:
         return any(job.wait and job.wait.for_offer and now_ms - job.since_ms > _OFFER_PATIENCE_MS for job in jobs)
 
     def _set_alarm(self) -> None:
-        due_ms = self._ticked_ms + _TICK_MS
+        due_ms = self._ticked_ms + self._tick_ms
         if (deadline_ms := self._dispatcher.waits.next_deadline_ms) is not None:
             due_ms = min(due_ms, deadline_ms)
         if self._alarm is None or due_ms < self._alarm_ms:
@@ -270,11 +333,7 @@ class Writer:
             self._wake.set()
 
     async def _announce_artifact(self, agent: str, ref: str, size: int, start: str) -> None:
-        def announce() -> None:
-            records = artifacts.stored(self.state, ref, size, start)
-            self._dispatcher.apply_all([machine.stamp(self.state, records, agent, self._dispatcher.now_ms)])
-
-        await self._errand(announce)
+        await self.act(lambda state, write: write([artifacts.stored(state, ref, size, start, agent)]))
 
     async def _errand(self, errand: Callable[[], None]) -> None:
         """Runs `errand` in the writer's next turn, and returns once that turn is on the log."""

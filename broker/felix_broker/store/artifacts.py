@@ -14,7 +14,7 @@ from felix_broker.store.commits import DamagedLog
 from felix_broker.store.streams import RunAddress
 from felix_broker.wire.link import Link
 
-_CHUNK_BYTES = 256 * limits.KIB
+CHUNK_BYTES = 256 * limits.KIB
 _REMEMBERED_OBJECTS = 1_024
 
 
@@ -36,12 +36,12 @@ class Artifacts:
             store = await self._link.jetstream.object_store(self._bucket)
         except NotFoundError:
             store = await self._link.jetstream.create_object_store(self._bucket, replicas=self._link.replicas)
-        await store.put(ref, content, api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=_CHUNK_BYTES)))
+        await store.put(ref, content, api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=CHUNK_BYTES)))
         self._chunks.pop(ref, None)
 
     async def chunk(self, ref: str, offset: int) -> bytes:
         """From `offset` to the end of its chunk. nats-py's own `get` reads all at once, and can hang or fall short."""
-        index, skip = divmod(offset, _CHUNK_BYTES)
+        index, skip = divmod(offset, CHUNK_BYTES)
         try:
             chunks = await self._find(ref)
             for number in range(min(index, len(chunks.sequences)), index + 1):
@@ -53,7 +53,7 @@ class Artifacts:
         return (message.data or b"")[skip:]
 
     async def read(self, ref: str, size: int) -> bytes:
-        data = b"".join([await self.chunk(ref, offset) for offset in range(0, size, _CHUNK_BYTES)])
+        data = b"".join([await self.chunk(ref, offset) for offset in range(0, size, CHUNK_BYTES)])
         if hashlib.sha256(data).hexdigest() != ref:
             raise DamagedLog(f"Artifact {ref} does not match its hash.")
         return data

@@ -21,6 +21,7 @@ from felix_broker.core.commands import Count, Name, Ref
 from felix_broker.core.errors import Refused
 from felix_broker.core.importing import Inspection
 from felix_broker.core.rules import Answer, Record
+from felix_broker.core.state import Thread
 from felix_broker.store.commits import Commit, DamagedLog, Position, read_commit
 
 FORMAT = 1
@@ -53,6 +54,7 @@ class Findings(NamedTuple):
     closing: list[list[Record]]
     summary: Answer
     refs: list[str]
+    thread: Thread | None
 
 
 def inspect_export(file: IO[bytes], name: str, now_ms: int) -> Findings:
@@ -66,7 +68,7 @@ def inspect_export(file: IO[bytes], name: str, now_ms: int) -> Findings:
         raise _damaged(f"Its log never stored {ARTIFACTS + min(strays)[:64]!r}.")
     for ref, artifact in stored.items():
         export.check_artifact(ref, artifact.bytes)
-    return Findings(*inspection.close(name), list(stored))
+    return Findings(*inspection.close(name), list(stored), inspection.state.thread)
 
 
 class ExportFile:

@@ -27,7 +27,6 @@ _AHEAD_COMMITS = 16
 _COPY_BATCH_COMMITS = 64
 _COPY_BATCH_BYTES = 256 * limits.KIB
 _FETCHES_AT_ONCE = 32
-_NO_SUCH_MESSAGE = 10037
 
 
 class AppendConflict(Exception):
@@ -70,9 +69,8 @@ class RunLog:
     async def append(self, draft: Draft) -> None:
         """Returns once the commit is on disk. After any error it may or may not be, and only a replay can tell."""
         commit = draft.seal(self.end)
-        guard = {"Nats-Expected-Last-Sequence": str(self.end.sequence)}
         try:
-            await self._link.jetstream.publish(self.subject, commit.data, headers=guard)
+            await self._publish(commit.data)
         except APIError as error:
             if error.err_code in streams.WRONG_SEQUENCE:
                 raise AppendConflict(self.stream) from error
@@ -82,6 +80,10 @@ class RunLog:
         except TimeoutError as error:
             raise AppendUnconfirmed(self.stream) from error
         self._extend(commit)
+
+    async def _publish(self, data: bytes) -> None:
+        guard = {"Nats-Expected-Last-Sequence": str(self.end.sequence)}
+        await self._link.jetstream.publish(self.subject, data, headers=guard)
 
     async def copy(self, commits: Iterable[Commit]) -> None:
         """Appends another log's commits unchanged, to a log that no writer has yet."""
@@ -202,7 +204,7 @@ class RunLog:
         try:
             return (await self._link.jetstream.get_msg(self.stream, sequence)).data or b""
         except NotFoundError as error:
-            if error.err_code != _NO_SUCH_MESSAGE:
+            if error.err_code != streams.NO_SUCH_MESSAGE:
                 raise
             return None
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from nats.errors import NoRespondersError
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
@@ -19,6 +20,7 @@ BATCH_MESSAGES = 500
 DELETED = "KV-Operation: DEL"
 
 WRONG_SEQUENCE = (10071, 10164)
+NO_SUCH_MESSAGE = 10037
 
 _NAME_IN_USE = 10058
 _NO_PLACEMENT = 10005
@@ -90,6 +92,29 @@ async def last_value(link: Link, stream: str, subject: str) -> bytes | None:
         return (await link.jetstream.get_last_msg(stream, subject)).data
     except NotFoundError:
         return None
+
+
+async def next_message(link: Link, stream: str, subject: str, after: int) -> Stored | None:
+    # A direct get skips JSON and base64. On a cluster it may reach a node that is behind.
+    try:
+        found = await link.jetstream.get_msg(stream, after + 1, subject, direct=link.replicas == 1, next=True)
+    except NoRespondersError:
+        raise Unavailable(f"The stream {stream} does not answer.") from None
+    except NotFoundError as error:
+        if link.replicas > 1 and error.err_code != NO_SUCH_MESSAGE:
+            raise
+        return None
+    return Stored(found.seq or 0, found.subject or "", found.data or b"")
+
+
+async def delete_message(link: Link, stream: str, sequence: int, *, erase: bool = False) -> None:
+    """With `erase` the server overwrites its bytes. One that is gone already is no error."""
+    request = json.dumps({"seq": sequence, "no_erase": not erase}).encode()
+    answer = await link.client.request(f"$JS.API.STREAM.MSG.DELETE.{stream}", request, timeout=link.timeout_s)
+    if error := json.loads(answer.data).get("error"):
+        with contextlib.suppress(NotFoundError):
+            await link.jetstream.get_msg(stream, sequence)
+            raise Unavailable(f"A message of {stream} could not be deleted: {error.get('description')}")
 
 
 async def publish_batch(link: Link, messages: Sequence[tuple[str, bytes | None]]) -> None:

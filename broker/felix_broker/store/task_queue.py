@@ -231,3 +231,16 @@ class TaskQueue:
             names += page.get("consumers") or ()
             if len(names) >= page.get("total", 0) or not page.get("consumers"):
                 return [name for name in names if name.startswith(f"{self._run.run_id}_")]
+
+
+class NoTaskQueue(TaskQueue):
+    """For a run whose claims go by the state alone."""
+
+    async def run(self) -> None:
+        pass
+
+    async def differences(self) -> list[str]:
+        return []
+
+    def _note(self, tasks: Iterable[Task]) -> None:
+        pass

@@ -100,10 +100,13 @@ class Link:
     @property
     def jetstream(self) -> JetStreamContext:
         if self._jetstream is None:
-            self._jetstream = self.client.jetstream(
-                timeout=_CLUSTER_TIMEOUT_S if self.replicas > 1 else _JETSTREAM_TIMEOUT_S
-            )
+            self._jetstream = self.client.jetstream(timeout=self.timeout_s)
         return self._jetstream
+
+    @property
+    def timeout_s(self) -> float:
+        """For a request to JetStream."""
+        return _CLUSTER_TIMEOUT_S if self.replicas > 1 else _JETSTREAM_TIMEOUT_S
 
     async def open(self, timeout_s: float, advice: str = _START_THE_BROKER) -> None:
         connecting = asyncio.create_task(self._connect())

@@ -120,6 +120,14 @@ class Keys:
         claims: dict[str, Any] = {"felix": dataclasses.asdict(identity)} | self._trust
         return _user(self.account, identity.name or identity.kind, permissions, **claims, **_expiry(expires_s))
 
+    def threads_token(self, tenant: str) -> str:
+        """Lets one connection of a runner's speak for all the agents of its threads. No gateway takes it."""
+        subject = subjects.thread_commands(tenant)
+        permissions = {"pub": {"allow": [subject]}, "sub": {"allow": [f"{subjects.inbox(subject)}.>"]}}
+        return _user(
+            self.account, "runner", permissions | _UNLIMITED | {"payload": limits.MESSAGE_BYTES}, **self._trust
+        )
+
     def verify(self, token: str) -> Identity:
         """The identity in a token that these keys signed. Whether it was revoked since, only its run knows."""
         try:

@@ -1,5 +1,7 @@
 """The subjects on which clients and the broker talk. A token allows its own and nothing else."""
 
+from felix_broker.core.names import is_thread
+
 DEFAULT_TENANT = "default"
 ALL_ADMINS = "felix.admin.*.*"
 ALL_VIEW_READERS = "felix.views.>"
@@ -10,7 +12,16 @@ def commands(tenant: str, run_id: str | None, credential: str) -> str:
     """Where a credential sends. An admin credential has no run."""
     if run_id is None:
         return f"felix.admin.{tenant}.{credential}"
-    return f"felix.cmd.{tenant}.{run_id}.{credential}"
+    return (
+        thread_commands(tenant, run_id, credential)
+        if is_thread(run_id)
+        else f"felix.cmd.{tenant}.{run_id}.{credential}"
+    )
+
+
+def thread_commands(tenant: str, run_id: str = "*", credential: str = "*") -> str:
+    """Apart from other runs', so that one subscription or one permission can cover all of a tenant's threads."""
+    return f"felix.thread_cmd.{tenant}.{run_id}.{credential}"
 
 
 def view_api(tenant: str, run_id: str, credential: str) -> str:

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,11 @@ def read_token(token: str) -> Identity:
     if expired:
         raise expiry_refusal()
     return identity
+
+
+def unsigned(identity: Identity) -> str:
+    """Tells a client who it is, on a connection that is already open. No server and no gateway takes it."""
+    return f".{base64.urlsafe_b64encode(json.dumps({'felix': asdict(identity)}).encode()).decode()}."
 
 
 def is_felix_token(text: str) -> bool:

@@ -1,0 +1,147 @@
+"""One tenant's services while this broker hosts them: puts the parts together, and runs their background jobs."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple
+
+from felix_broker.core.errors import Refused
+from felix_broker.core.names import service_scope
+from felix_broker.core.notifying import NewReceiver
+from felix_broker.core.roles import OPERATOR
+from felix_broker.service.hosting import retention
+from felix_broker.service.hosting.archive import Archive
+from felix_broker.service.hosting.calling import Calling
+from felix_broker.service.hosting.control import Control
+from felix_broker.service.hosting.deploying import Deploying
+from felix_broker.service.hosting.keys import Keys
+from felix_broker.service.hosting.ledgers import Ledgers
+from felix_broker.service.hosting.light_runs import LightRun
+from felix_broker.service.hosting.runners import Runners
+from felix_broker.service.hosting.schedules import Schedules
+from felix_broker.service.hosting.thread import Parts
+from felix_broker.service.hosting.threads import Threads
+from felix_broker.service.hosting.uploads import Uploads
+from felix_broker.service.run_handle import RunHandle, Sign
+from felix_broker.service.writer import BrokerContext
+from felix_broker.store import threads as stored_threads
+from felix_broker.store.artifacts import Artifacts
+from felix_broker.store.log import OutOfRoom, RunLog
+from felix_broker.store.offers import Offers
+from felix_broker.store.shells import CONTROL, own_run
+from felix_broker.store.thread_list import ThreadList
+from felix_broker.wire import subjects
+from felix_broker.wire.link import OUTAGES
+
+_TIDY_S = 1
+_SCHEDULES_S = 0.25
+_PAUSE_AFTER_FAULT_S = 10
+
+log = logging.getLogger(__name__)
+
+
+class Surroundings(NamedTuple):
+    """What hosting needs of the rest of the broker."""
+
+    sign: Sign
+    threads_token: Callable[[str], str]
+    subscribe: Callable[[str, str, list[NewReceiver]], Awaitable[None]]
+    """Takes the tenant, the service and its receivers."""
+    forget_deliveries: Callable[[str, str], Awaitable[None]]
+    """Takes the tenant and a run's id."""
+
+
+class Tenant:
+    def __init__(
+        self,
+        context: BrokerContext,
+        name: str,
+        around: Surroundings,
+        ledgers: list[str],
+        keep_ledgers: Callable[[list[str]], Awaitable[None]],
+    ) -> None:
+        store, now_ms, address = context.store, context.clock.now_ms, own_run(name, CONTROL)
+        self._context, self._name = context, name
+        self._control = Control(LightRun(context, address, around.sign), Artifacts(store, address))
+        self._parts = parts = Parts(
+            self._control,
+            Ledgers(context, name, ledgers, keep_ledgers),
+            Runners(now_ms),
+            Offers(store, name),
+            ThreadList(store, name),
+            now_ms,
+            lambda *ending: self.schedules.note_end(*ending),
+            partial(around.forget_deliveries, name),
+        )
+        self._threads = threads = Threads(context, name, around.sign, parts)
+        self.uploads = Uploads(now_ms)
+        self.keys = Keys(self._control, parts.ledgers, threads, now_ms)
+        self.deploying = Deploying(parts, threads, self.keys, self.uploads, partial(around.subscribe, name))
+        self.calling = Calling(parts, threads, self.keys, self.uploads, context.has_room)
+        self.schedules: Schedules = Schedules(context, name, self._control, threads, self.calling)
+        self.archive = Archive(store, name, parts, threads, self.uploads, around.sign, around.threads_token)
+        self._jobs: list[asyncio.Task[None]] = []
+        self._doorbell = 0
+
+    @property
+    def is_sound(self) -> bool:
+        return self._context.ownership.holds and not self._control.is_stale
+
+    @property
+    def watched(self) -> list[RunHandle]:
+        """The runs that may have something to tell a receiver."""
+        self._control.run.also_told = list(map(service_scope, self._control.services))
+        return [self._control.run, *(each.run for each in self._threads.awaiting_approval())]
+
+    async def create(self) -> None:
+        store = self._context.store
+        await asyncio.gather(
+            RunLog(store, own_run(self._name, CONTROL)).create(),
+            stored_threads.create_stream(store, self._name),
+            self._parts.thread_list.create(),
+            self._parts.offers.create(),
+            self.schedules.create(),
+        )
+
+    async def start(self) -> None:
+        await self._control.load()
+        await self._threads.take_offers()
+        doorbell = subjects.thread_commands(self._name, credential=OPERATOR)
+        self._doorbell = self._context.commands.listen(doorbell, self._threads.ring)
+        jobs = ((self._tidy, _TIDY_S), (self.schedules.fire_the_due, _SCHEDULES_S), (self._sweep, _TIDY_S))
+        self._jobs = [asyncio.create_task(self._repeat(*job)) for job in jobs]
+
+    async def stop(self) -> None:
+        self._context.commands.unlisten(self._doorbell)
+        for job in self._jobs:
+            job.cancel()
+        await self._threads.close()
+        await asyncio.gather(self._parts.ledgers.close(), self._control.run.stop())
+        self.uploads.drop_idle(all_of_them=True)
+
+    def interrupt(self) -> None:
+        """So that no session lapses over an outage in which it could not be heard."""
+        for thread in self._threads.open.values():
+            thread.run.interrupt()
+
+    async def _tidy(self) -> None:
+        self.uploads.drop_idle()
+        await self._threads.take_offers()
+        await self._threads.tidy()
+
+    async def _sweep(self) -> None:
+        while await retention.sweep(self._parts, self._threads, self.schedules.forget):
+            pass
+
+    async def _repeat(self, job: Callable[[], Awaitable[None]], every_s: float) -> None:
+        while True:
+            await asyncio.sleep(every_s)
+            try:
+                await job()
+            except (*OUTAGES, Refused, OutOfRoom) as error:
+                log.warning("A job for the services of %s will be tried again after: %r", self._name, error)
+                await asyncio.sleep(_TIDY_S)
+            except Exception:
+                log.exception("A job for the services of %s failed", self._name)
+                await asyncio.sleep(_PAUSE_AFTER_FAULT_S)

@@ -1,0 +1,28 @@
+"""Where a run is stored. One in the catalog has a random id. A thread, a control run and a ledger have no row there."""
+
+from felix_broker.core.names import is_thread
+from felix_broker.store.artifacts import Artifacts
+from felix_broker.store.log import RunLog
+from felix_broker.store.streams import RunAddress
+from felix_broker.store.threads import ThreadArtifacts, ThreadLog
+from felix_broker.wire.link import Link
+
+CONTROL = "control"
+
+
+def own_run(tenant: str, name: str) -> RunAddress:
+    """Of the broker's own runs for a tenant: `CONTROL`, or `ledger_` and a day."""
+    return RunAddress(tenant, f"{name}_{tenant}")
+
+
+def is_light(run: RunAddress) -> bool:
+    """Such a run has no views and no task consumers."""
+    return "_" in run.run_id
+
+
+def log_of(link: Link, run: RunAddress) -> RunLog:
+    return (ThreadLog if is_thread(run.run_id) else RunLog)(link, run)
+
+
+def artifacts_of(link: Link, run: RunAddress) -> Artifacts:
+    return (ThreadArtifacts if is_thread(run.run_id) else Artifacts)(link, run)
