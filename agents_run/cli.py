@@ -8,6 +8,7 @@ import click
 
 from agents_run.commands.backlog import backlog
 from agents_run.commands.reporting import json_option, reported
+from agents_run.commands.services import deploy, serve
 from agents_run.commands.shell import shell
 from agents_run.commands.swarm import check, swarm
 from felix_broker.core import limits
@@ -23,11 +24,13 @@ class _Group(click.Group):
 
 
 @click.group(
-    cls=_Group, commands=[swarm, backlog, check, shell], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Group,
+    commands=[swarm, backlog, deploy, serve, check, shell],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="felix-agents")
 def main() -> None:
-    """Run a swarm from a manifest, land a backlog of changes, or run workers."""
+    """Run a swarm from a manifest, serve one, land a backlog of changes, or run workers."""
 
 
 @main.command("exec", context_settings={"allow_interspersed_args": False})

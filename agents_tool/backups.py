@@ -1,17 +1,22 @@
 """A backup is a folder with one export for each run, and an index that is written last."""
 
+from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from agents_tool.exporting import replacing, write_export
 from felix_broker.client.admin import Admin
+from felix_broker.client.channel import Answer
+from felix_broker.client.turns import send_content
 from felix_broker.core import limits
 from felix_broker.core.commands import Name
 from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.store.shells import CONTROL
 
 _INDEX = "backup.json"
+_HOSTED = "services"
 
 
 class Index(BaseModel):
@@ -20,12 +25,22 @@ class Index(BaseModel):
     runs: list[Name] = []
     failed: dict[Name, str] = {}
     """Why each of the runs that were left out was."""
+    hosted: list[Name] = []
+    """The control run, then the ledgers and the threads. They are in a folder of their own."""
 
 
 class Restored(BaseModel):
     runs: list[str] = []
     skipped: list[str] = []
     failed: dict[str, str] = {}
+    hosted: int = 0
+
+
+class _Hosted(Admin):
+    """Exports the broker's own runs and the threads, whose names may be those of a user's runs too."""
+
+    async def call(self, op: str, /, **arguments: Any) -> Answer:
+        return await super().call(op.replace("export_", "hosted_"), **arguments)
 
 
 async def back_up(admin: Admin, folder: Path, *, only_ended: bool) -> Index:
@@ -37,16 +52,46 @@ async def back_up(admin: Admin, folder: Path, *, only_ended: bool) -> Index:
     folder.chmod(0o700)
     for name in [run["run"] for run in runs if run["ended"] or not only_ended]:
         try:
-            with replacing(folder / f"{name}.zip") as file:
-                manifest = await write_export(admin, name, file)
-            if manifest.artifacts > limits.IMPORT_ARTIFACTS or manifest.unpacked_bytes > limits.IMPORT_BYTES:
-                raise Refused("too_large", "Its export is whole, but past what a restore takes.")
+            await _save(admin, name, folder)
             index.runs.append(name)
         except (Refused, Unavailable) as error:
             index.failed[name] = str(error)
+    if not only_ended:
+        await _back_up_services(admin, folder / _HOSTED, index)
     with replacing(folder / _INDEX) as file:
         file.write(index.model_dump_json(indent=2).encode() + b"\n")
     return index
+
+
+async def _save(admin: Admin, run: str, folder: Path) -> None:
+    with replacing(folder / f"{run}.zip") as file:
+        manifest = await write_export(admin, run, file)
+    if manifest.artifacts > limits.IMPORT_ARTIFACTS or manifest.unpacked_bytes > limits.IMPORT_BYTES:
+        raise Refused("too_large", "Its export is whole, but past what a restore takes.")
+
+
+async def _back_up_services(admin: Admin, folder: Path, index: Index) -> None:
+    own = await admin.call("hosted_list")
+    names = dict.fromkeys(own["runs"])
+    for service_id in own["services"]:
+        cursor = 0
+        while cursor is not None:
+            page = await admin.call("hosted_list", service_id=service_id, cursor=cursor)
+            names, cursor = names | dict.fromkeys(page["runs"]), page["cursor"]
+    if not names:
+        return
+    folder.mkdir()
+    async with AsyncExitStack() as parts:
+        parts.push_async_callback((hosted := _Hosted(admin.token)).close)
+        await hosted.open()
+        for name in names:
+            try:
+                await _save(hosted, name, folder)
+                index.hosted.append(name)
+            except (Refused, Unavailable) as error:
+                # A thread may have been erased since it was listed.
+                if not (isinstance(error, Refused) and error.code == "not_found"):
+                    index.failed[name] = str(error)
 
 
 def read_index(folder: Path) -> Index:
@@ -73,4 +118,20 @@ async def restore(admin: Admin, folder: Path, index: Index) -> Restored:
             outcome.runs.append(name)
         except (Refused, Unavailable, OSError) as error:
             outcome.failed[name] = str(error)
+    await _restore_services(admin, folder / _HOSTED, index.hosted, outcome)
     return outcome
+
+
+async def _restore_services(admin: Admin, folder: Path, names: list[str], outcome: Restored) -> None:
+    """A tenant that has a control run keeps it, and then gets back only the threads of services that it still has."""
+    for name in names:
+        op, about = ("control_restore", {}) if name == CONTROL else ("hosted_restore", {"run": name})
+        try:
+            with (folder / f"{name}.zip").open("rb") as file:
+                await send_content(admin, op, file, **about)
+            outcome.hosted += 1
+        except (Refused, Unavailable, OSError) as error:
+            if not (isinstance(error, Refused) and error.code == "conflict"):
+                outcome.failed[name] = str(error)
+            elif name == CONTROL:
+                outcome.skipped.append(f"{_HOSTED}/{name}")

@@ -279,3 +279,7 @@ def _attempt(attempt: Fields) -> str:
 def _ago(time_ms: int) -> str:
     elapsed_s = round(time.time() - time_ms / 1000)
     return f"{format_duration(elapsed_s * 1000)} ago" if elapsed_s > 0 else "just now"
+
+
+def moment(time_ms: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(time_ms // 1000))

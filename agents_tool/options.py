@@ -1,6 +1,7 @@
 """What many commands' signatures share."""
 
 import functools
+import sys
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec
 
@@ -8,6 +9,7 @@ import click
 
 from agents_tool.output import json_option
 from felix_broker.core.durations import parse_duration_s
+from felix_broker.core.errors import Refused
 from felix_broker.core.money import parse_dollars
 
 P = ParamSpec("P")
@@ -37,11 +39,18 @@ def text_or_file(name: str, text: str | None, file: str | None, option: str = "-
     raise click.UsageError(f"Give either a {name} or {option}.")
 
 
+def confirm(yes: bool, question: Callable[[], str], kept: str) -> None:
+    """Only a terminal is asked. Call it outside the event loop, where Ctrl-C would not interrupt the prompt."""
+    if not yes and sys.stdin.isatty() and sys.stderr.isatty() and not click.confirm(question(), err=True):
+        raise Refused("cancelled", kept)
+
+
 run_argument = click.argument("run")
 tenant_option = click.option("--tenant", metavar="NAME", help="Whose runs.  [default: the token's, else default]")
 expires_option = click.option(
     "--expires", "expires_s", type=duration, help="How long the token lasts, such as 12h.  [default: for ever]"
 )
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first. Only a terminal is ever asked.")
 no_open_option = click.option("--no-open", is_flag=True, help="Print the viewer's address, and open no browser.")
 budget_option = click.option("--budget", "budget_microusd", type=usd, help="The most it may spend, such as 2.50.")
 budget_tokens_option = click.option(

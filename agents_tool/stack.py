@@ -22,6 +22,7 @@ from felix_broker.local.home import Home, Running
 from felix_broker.local.install import ensure_server
 from felix_broker.local.ports import PortChoice
 from felix_broker.local.serve_lock import ServeLock
+from felix_broker.local.settings import Settings
 from felix_broker.local.supervisor import NatsServer
 from felix_broker.service.broker import Broker
 from felix_gateway.app import open_gateway
@@ -107,6 +108,7 @@ class Stack:
             tls=(addresses.tls_cert, addresses.tls_key),
             prices_file=self._home.prices_file,
             healthy=lambda: nats.alive and broker.healthy,
+            origins=Settings().allowed_origins.replace(",", " ").split(),
         )
         await parts.enter_async_context(gateway)
         self._keep_ports(http_port, nats)

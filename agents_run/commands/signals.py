@@ -16,7 +16,11 @@ async def until_signalled(work: Coroutine[Any, Any, T], heard: Callable[[], None
         heard()
         task.cancel()
 
+    on_signals(stop)
+    return await task
+
+
+def on_signals(stop: Callable[[], None]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # ignored under nohup
             asyncio.get_running_loop().add_signal_handler(number, stop)
-    return await task

@@ -40,7 +40,7 @@ def play(work: "Callable[[Teller], Coroutine[Any, Any, SwarmResult]]", as_json: 
 
     teller = Teller()
     try:
-        with reported(as_json, lambda: teller.backlog or {}), _summing_up(teller, as_json), _printing_to_stderr():
+        with reported(as_json, lambda: teller.backlog or {}), _summing_up(teller, as_json), printing_to_stderr():
             result = asyncio.run(until_signalled(work(teller), lambda: tell("Stopping.")))
     except (KeyboardInterrupt, asyncio.CancelledError):
         sys.exit(INTERRUPTED)
@@ -70,7 +70,7 @@ def check(file: str, as_json: bool) -> None:
     """Check the manifest FILE. It needs no broker and no key, and imports the Python that FILE names."""
     from agents_run.runner.loading import load
 
-    with reported(as_json), _printing_to_stderr(), load(file, isolate=False) as loaded:
+    with reported(as_json), printing_to_stderr(), load(file, isolate=False) as loaded:
         manifest = loaded.manifest
         if loaded.backlog:
             from agents_run.backlog.job import Job
@@ -86,7 +86,7 @@ def check(file: str, as_json: bool) -> None:
 
 
 @contextmanager
-def _printing_to_stderr() -> Iterator[None]:
+def printing_to_stderr() -> Iterator[None]:
     """Stdout is for the result, whatever a manifest's Python prints, or the programs that it starts."""
     stdout = os.dup(1)
     os.dup2(2, 1)

@@ -1,8 +1,10 @@
 """One agent of a manifest's swarm, as the code that works for it sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Protocol
 
 from agents_run.manifest.clone import Clone
 from agents_run.manifest.namespace import Namespace
@@ -10,10 +12,34 @@ from agents_run.manifest.schema import AgentSpec, Manifest
 from agents_run.worker.claim_loop import Help
 from agents_run.worker.reaper import Reaper
 from felix_broker.client.agent import Agent
-from felix_broker.client.answers import Claim
+from felix_broker.client.answers import Approval, Claim
+from felix_broker.core.requests import Request
 
 Listen = Callable[[str, Claim], Callable[[str], None]]
 """Called with a member's name as each of its replies begins. Returns what takes the reply's text, a piece at a time."""
+
+
+class InTurn(Protocol):
+    """A turn of a service, as the agents that work on it see it."""
+
+    request: Request
+    since: int
+    """The offset at which it was accepted."""
+    client: Agent
+    """The runner's own."""
+    models: Mapping[str, Any]
+    """By entry. They outlast the turn, so that their connections do."""
+
+    def connect(self, token: str) -> AbstractAsyncContextManager[Agent]: ...
+
+    def brief(self, claim: Claim) -> Claim:
+        """Adds to a task of the pattern's what the caller has said. It is on the log already, with the turn."""
+
+    def listen(self, claim: Claim, remarks: Sequence[str]) -> Callable[[str], None] | None:
+        """As `Listen`, for the task that streams. `remarks` is what its model has said beside its tool calls."""
+
+    def asked(self, claim: Claim, approval: Approval) -> None:
+        """The question will end the turn."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +59,14 @@ class Member:
     """Its worker's, for an attempt that waits on another task."""
     clone: Clone | None = None
     """In a backlog, its workspace."""
+    turn: InTurn | None = None
+    queue: str = ""
+    """Its entry in the manifest."""
 
     @property
     def folder(self) -> Path:
-        """The manifest's own, from which its paths start."""
-        return self.namespace.folder
+        """The manifest's own, from which its paths start. A thread has a copy."""
+        return self.file.parent if self.file and self.turn else self.namespace.folder
 
     @property
     def workspace(self) -> Path:

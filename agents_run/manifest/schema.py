@@ -10,10 +10,11 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from agents_run.manifest.network import parse_rule
 from felix_broker.core.agents import Role
 from felix_broker.core.commands import MAX_SAFE_INTEGER, InlineText, Name
-from felix_broker.core.limits import AGENTS, MIB, RECEIVERS, STALLED_AFTER_S
+from felix_broker.core.limits import AGENTS, MIB, RECEIVERS, SCHEDULES_PER_SERVICE, STALLED_AFTER_S
 from felix_broker.core.money import parse_dollars
 from felix_broker.core.names import EVENTS
-from felix_broker.core.notifying import Duration, Events
+from felix_broker.core.notifying import AsSeconds, Duration, Events
+from felix_broker.cron import check_cron, check_zone
 
 
 def _dollars(value: Any) -> Any:
@@ -42,6 +43,7 @@ def _size(value: Any) -> Any:
 
 
 _LEAST_MEMORY_BYTES = 16 * MIB
+_CENTURY_S = 36_525 * 86_400
 
 Positive = Annotated[int, Field(ge=1, le=MAX_SAFE_INTEGER)]
 Dollars = Annotated[
@@ -167,6 +169,32 @@ class Notify(Part):
     """How long nothing must have moved for `stalled`, such as `30m`."""
 
 
+class ServiceSpec(Part):
+    """For the manifest once it is deployed. Its `budget` is then for one turn."""
+
+    daily_budget: BudgetOrDollars | None = None
+    """For all its turns together, from midnight to midnight in UTC."""
+    retention: Annotated[float, Field(ge=1, le=_CENTURY_S), AsSeconds] | None = None
+    """How long after its last turn a thread is erased, such as `30d`. By default it is kept."""
+    files: list[str] = Field(default_factory=list)
+    """Further files, folders or globs that a version carries, such as data that its Python opens."""
+
+
+class ScheduleSpec(Part):
+    """A turn that the broker begins by the clock, in a thread of its own."""
+
+    name: Name
+    cron: Annotated[str, AfterValidator(check_cron)]
+    """Such as `"0 9 * * 1-5"` or `"@daily"`."""
+    timezone: Annotated[str, AfterValidator(check_zone)] = "UTC"
+    input: InlineText = ""
+    """By default the manifest's `goal`."""
+    overlap: Literal["skip", "queue", "replace", "allow"] = "skip"
+    """What happens to a firing while the one before is still under way."""
+    catch_up: bool = True
+    """Whether the latest firing that was missed while the broker was down is made up for."""
+
+
 class AgentSpec(Part):
     role: Role = "worker"
     count: Annotated[int, Field(ge=1, le=AGENTS)] = 1
@@ -219,6 +247,8 @@ class AgentSpec(Part):
 class Manifest(Part):
     version: Literal[1, 2]
     """In version 2 a command is sandboxed, pays through the proxy, and inherits only the variables in `env`."""
+    name: Name | None = None
+    """The service's, once it is deployed. By default the file's stem."""
     goal: InlineText = ""
     budget: BudgetOrDollars | None = None
     prices: dict[str, Price] = Field(default_factory=dict)
@@ -233,6 +263,8 @@ class Manifest(Part):
     mcp_servers: dict[Name, McpServer] = Field(default_factory=dict)
     web: Web = Web()
     notify: Annotated[list[Notify], Field(max_length=RECEIVERS)] = Field(default_factory=list)
+    service: ServiceSpec = ServiceSpec()
+    schedules: Annotated[list[ScheduleSpec], Field(max_length=SCHEDULES_PER_SERVICE)] = Field(default_factory=list)
     agents: Annotated[dict[Name, AgentSpec], Field(min_length=1)]
 
     def members(self, agent: str) -> list[str]:

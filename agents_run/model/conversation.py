@@ -12,15 +12,17 @@ from pydantic_ai.messages import (
     ModelResponse,
     ModelResponseStreamEvent,
     SystemPromptPart,
+    TextPart,
     UserPromptPart,
 )
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-from agents_run.manifest.member import Listen, Member
+from agents_run.manifest.member import InTurn, Listen, Member
 from agents_run.model import history
 from agents_run.model.deltas import pass_text
+from agents_run.model.earlier import Earlier
 from agents_run.model.failures import Overflow, Rejected
 from agents_run.model.images import Images
 from agents_run.model.meter import Call, MeteredModel, drain
@@ -61,11 +63,15 @@ class Conversations:
         self._skills = skills
         self._masker, self._mask, self._listen = masker, masker.mask, listen
 
-    async def read(self, claim: Claim, stream: AsyncIterable[ModelResponseStreamEvent]) -> None:
-        if self._listen is None:
-            await drain(stream)
+    async def read(
+        self, claim: Claim, before: list[ModelMessage], stream: AsyncIterable[ModelResponseStreamEvent]
+    ) -> None:
+        """`before` is the conversation's messages that a thread's caller has not had with an earlier turn."""
+        if turn := self.member.turn:
+            emit = turn.listen(claim, [self._mask(_text_of(each)) for each in before if _calls_tools(each)])
         else:
-            await pass_text(self._masker, self._listen(self.member.agent.name, claim), stream)
+            emit = self._listen(self.member.agent.name, claim) if self._listen else None
+        await (pass_text(self._masker, emit, stream) if emit else drain(stream))
 
     async def handle(self, claim: Claim) -> str:
         limits = self.member.spec.limits
@@ -82,8 +88,11 @@ class Conversations:
         news = [PROGRAMS_GONE] if self._toolbox.runs_programs and progress.tool_call_ids else []
         try:
             async with self._toolbox.for_claim(claim, steps, clock, unanswered) as governor, clock.running():
+                model = _Turns(self, claim, clock, progress, Images(self.member.agent, governor.images), news)
+                if turn := self.member.turn:
+                    await model.place_in(turn, len(restore([each for each in steps if each["id"] < turn.since])[0]))
                 agent = Agent[None, str](
-                    _Turns(self, claim, clock, progress, Images(self.member.agent, governor.images), news),
+                    model,
                     name="model",
                     toolsets=[ClaimToolset(governor, self.member.agent)],
                     model_settings={"max_tokens": limits.max_tokens},
@@ -96,6 +105,14 @@ class Conversations:
             cause = f" {error.__cause__}" if error.__cause__ else ""
             raise AttemptError(self._mask(f"The model gave no usable answer. {error.message}.{cause}")) from None
         return self._mask(result.output)
+
+
+def _calls_tools(message: ModelMessage) -> bool:
+    return isinstance(message, ModelResponse) and bool(message.tool_calls)
+
+
+def _text_of(message: ModelMessage) -> str:
+    return "".join(part.content for part in message.parts if isinstance(part, TextPart))
 
 
 def _way_out(last: ModelMessage) -> str | None:
@@ -122,6 +139,16 @@ class _Turns(WrapperModel):
         self._claim = claim
         self._clock = clock
         self._progress = progress
+        self._queue = owner.member.queue
+        self._earlier: Earlier | None = None
+        self._told = 0
+
+    async def place_in(self, turn: InTurn, told: int) -> None:
+        """`told` is how many of the conversation's messages are from before the turn, which answers its question."""
+        self._told = told
+        if self._claim.history or "images" in (self._claim.meta or {}):
+            self._earlier = Earlier(turn, self._queue)
+            await self._earlier.choose(self._spec.history, partial(self._summarize, meta={"summarized_thread": 1}))
 
     async def request(
         self,
@@ -136,28 +163,31 @@ class _Turns(WrapperModel):
             )
         if self._news and isinstance(last := messages[-1], ModelRequest):
             last.parts, self._news = [*last.parts, *map(UserPromptPart, self._news)], []
-        carried = await history.carried(self._spec.history, messages, progress, self._summarize)
+        carried = await history.carried(self._spec.history, messages, progress, self._summarize_work)
         while True:
             room = {} if progress.room_chars is None else {"room_chars": progress.room_chars}
+            shown, earlier = await self._images.added_to(told := fitted(carried, progress.room_chars)), self._earlier
             call = Call(
                 self._claim,
                 self._clock,
-                await self._images.added_to(told := fitted(carried, progress.room_chars)),
+                await earlier.added_to(shown) if earlier else shown,
                 model_request_parameters,
                 new=messages[replies[-1] + 1 :] if replies else messages,
-                meta={"turn": len(replies) + 1, **room},
+                meta={"turn": len(replies) + 1, **room, **(earlier.facts if earlier else {})},
                 follows=progress.last_call,
                 amend=self._make_ids_unique,
-                read=self._read,
+                read=partial(self._read, messages[self._told :]),
             )
             try:
                 reply, progress.last_call = await self._meter.send(call)
                 return reply
             except Rejected:
-                if call.messages is told or self._images.are_refused:
+                if shown is told or self._images.are_refused:
                     raise
                 self._images.are_refused = True
             except Overflow as overflow:
+                if earlier and earlier.halve():
+                    continue
                 if not (sent_chars := history_chars(told)):
                     advice = "Shorten it, its dependencies' results or the skills, or lower limits.max_tokens."
                     message = f"The task is too long for the model even with no history. {advice} {overflow}"
@@ -167,8 +197,11 @@ class _Turns(WrapperModel):
     def request_stream(self, *arguments: Any, **options: Any) -> NoReturn:
         raise NotImplementedError("Only `request` reserves what it spends.")
 
-    async def _summarize(self, request: list[ModelMessage], turns: int) -> str:
-        call = Call(self._claim, self._clock, request, ModelRequestParameters(), request, {"summarized_turns": turns})
+    async def _summarize_work(self, request: list[ModelMessage], turns: int) -> str:
+        return await self._summarize(request, {"summarized_turns": turns})
+
+    async def _summarize(self, request: list[ModelMessage], meta: dict[str, int]) -> str:
+        call = Call(self._claim, self._clock, request, ModelRequestParameters(), request, meta)
         reply, _ = await self._meter.send(call)
         return reply.text or ""
 

@@ -37,6 +37,13 @@ class OutputCheck:
     async def check(self, context: RunContext[None], text: str) -> str:
         if isinstance(reply := context.messages[-1], ModelResponse) and reply.finish_reason == "length":
             raise ModelRetry(CUT_SHORT)
+        try:
+            return self.fitted(text)
+        except ValueError as error:
+            raise ModelRetry(f"{error} Reply with the corrected JSON alone.") from None
+
+    def fitted(self, text: str) -> str:
+        """Without any fence around it. Raises `ValueError` with what is wrong."""
         if self._validator is None:
             return text
         blocks = _FENCED.findall(text)
@@ -44,14 +51,16 @@ class OutputCheck:
         try:
             value = json.loads(text, parse_constant=_refuse_constant)
         except (ValueError, RecursionError) as error:
-            raise ModelRetry(f"That is not JSON: {error}. Reply with the JSON alone.") from None
+            raise ValueError(f"That is not JSON: {error}.") from None
         try:
             errors = list(islice(self._validator.iter_errors(value), _PROBLEMS_SHOWN))
         except Unresolvable as error:
             raise AttemptError(f"The task's output_schema refers to {error.ref!r}, which is not in it.") from None
+        except RecursionError:
+            raise AttemptError("The task's output_schema refers to itself without end.") from None
         if errors:
             problems = "; ".join(f"{each.json_path}: {each.message[-_PROBLEM_CHARS:]}" for each in errors)
-            raise ModelRetry(f"That does not fit the schema: {problems}. Reply with the corrected JSON alone.")
+            raise ValueError(f"That does not fit the schema: {problems}.")
         return text
 
 

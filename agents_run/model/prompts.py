@@ -35,3 +35,9 @@ def task_prompt(claim: Claim) -> str:
     if failures := [each.reason for each in claim.previous_attempts if each.cause == "failed"]:
         sections += ["An earlier attempt at this task failed, for this reason.", marked("data", failures[-1])]
     return "\n\n".join(filter(None, sections))
+
+
+def with_history(claim: Claim) -> str:
+    """The task's prompt, for a program that cannot be given a thread's earlier turns as messages."""
+    said = [marked(each["role"], each["text"]) for each in claim.history]
+    return "\n\n".join([*["The conversation so far:"] * bool(said), *said, task_prompt(claim)])

@@ -64,7 +64,9 @@ class Exchange:
 class MeteredClient(httpx2.AsyncClient):
     def __init__(self, url: str | None) -> None:
         timeout = httpx2.Timeout(600, connect=10)
-        super().__init__(timeout=timeout, follow_redirects=True, mounts=direct_to_loopback(url))
+        # Budgets and runners limit the calls at once.
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+        super().__init__(timeout=timeout, limits=limits, follow_redirects=True, mounts=direct_to_loopback(url))
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
         content, delivery = await EXCHANGE.get().admit(request)

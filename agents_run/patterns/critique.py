@@ -21,7 +21,7 @@ class Verdict(BaseModel):
 
 async def answer(swarm: Swarm, options: Reviewed, author: str, title: str, sources: Sequence[str] = ()) -> str:
     """The author's answer or, with a critic, the best of its drafts."""
-    draft = await swarm.post("answer", author, title, after=sources)
+    draft = await swarm.post("answer", author, title, after=sources, gives="draft" if options.critic else "answer")
     if options.critic is None:
         return await swarm.result(draft)
     scores: dict[str, float] = {}
@@ -35,5 +35,5 @@ async def answer(swarm: Swarm, options: Reviewed, author: str, title: str, sourc
             break
         body = f"{swarm.input}\n\nA critic gave your last draft {verdict.score:g} of 10:\n{verdict.feedback}"
         title = "Revise the draft, and give the whole new answer"
-        draft = await swarm.post(f"revision-{number}", author, title, body, after=[*sources, draft])
+        draft = await swarm.post(f"revision-{number}", author, title, body, after=[*sources, draft], gives="draft")
     return await swarm.result(max(reversed(scores), key=scores.__getitem__))

@@ -13,7 +13,7 @@ class ReactOptions(Options):
 
 @pattern("react", ReactOptions)
 async def react(swarm: Swarm, options: ReactOptions) -> str:
-    return await swarm.ask("answer", options.agent or swarm.others()[0], "Answer the request")
+    return await swarm.ask("answer", options.agent or swarm.others()[0], "Answer the request", gives="answer")
 
 
 class DeepOptions(ReactOptions):
@@ -40,7 +40,9 @@ async def deep(swarm: Swarm, options: DeepOptions) -> str:
         await swarm.note("plan/steps", plan)
         body = "\n\n".join([swarm.input, f"The plan:\n{plan}", *(f"## {step}\n{result}" for step, result in done)])
         if not steps or len(done) == options.max_steps:
-            return await swarm.ask("answer", agent, "Answer the request from what the steps found", body)
+            return await swarm.ask(
+                "answer", agent, "Answer the request from what the steps found", body, gives="answer"
+            )
         instructions = "Do only the first open step of the plan, then say which steps remain."
         progress = await swarm.ask_for(
             Progress, f"step-{len(done) + 1}", agent, steps[0], body, instructions=instructions

@@ -1,7 +1,7 @@
 """What a pattern works with. Every method is safe to repeat, which is all that resuming takes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from pydantic import BaseModel, ValidationError
 
@@ -23,6 +23,7 @@ class PostOptions(TypedDict, total=False):
     after: Sequence[str]
     instructions: str | None
     schema: Mapping[str, Any] | None
+    gives: Literal["answer", "draft"] | None
 
 
 class Swarm:
@@ -32,6 +33,8 @@ class Swarm:
         self.client = client
         """The run's operator."""
         self._members = members
+        self._prefix = ""
+        """In a thread each turn has its own, or the second would find the first one's answer."""
 
     def others(self, *taken: str | None) -> list[str]:
         """The manifest's agents apart from these, or all of them if that leaves none."""
@@ -50,17 +53,23 @@ class Swarm:
         after: Sequence[str] = (),
         instructions: str | None = None,
         schema: Mapping[str, Any] | None = None,
+        gives: Literal["answer", "draft"] | None = None,
     ) -> str:
-        """Gives `agent` a task with this id, unless the run has it. The body is by default the input."""
+        """Gives `agent` a task with this id, unless the run has it. The body is by default the input.
+
+        In a service, the task that `gives` the answer is streamed to the caller. It and any draft that may become the
+        answer are held to the format that the caller asked for.
+        """
         if agent not in self.manifest.agents:
             raise Refused("not_found", f"The manifest has no agent {agent!r}.{suggest(agent, self.manifest.agents)}")
         meta = {name: value for name, value in (("instructions", instructions), ("output_schema", schema)) if value}
+        meta |= {"gives": gives} if gives and self._prefix else {}
         spec = {
-            "id": task,
+            "id": self._id(task),
             "queue": agent,
             "title": " ".join(title.split())[:_TITLE_CHARS] or task,
             "body": self.input if body is None else body,
-            "after": list(after),
+            "after": list(map(self._id, after)),
             "meta": meta,
             # The agent's own limit ends a task, and that one does not count the wait for a person.
             "timeout_s": limits.TIMEOUT_S,
@@ -71,12 +80,12 @@ class Swarm:
             # A description was edited before this resume. The task stands as it was posted.
             if refusal.code != "conflict":
                 raise
-        return task
+        return self._id(task)
 
     async def has(self, task: str) -> bool:
         """Whether the run has a task with this id."""
         try:
-            await self.client.task_list(tasks=[task], brief=True)
+            await self.client.task_list(tasks=[self._id(task)], brief=True)
         except Refused as refusal:
             if refusal.code != "not_found":
                 raise
@@ -85,7 +94,7 @@ class Swarm:
 
     async def result(self, task: str) -> str:
         """Waits for a task. If it cannot finish, the swarm ends with the cause."""
-        return (await self._finished(task)).result or ""
+        return (await self._finished(self._id(task))).result or ""
 
     async def ask(
         self, task: str, agent: str, title: str, body: str | None = None, **details: Unpack[PostOptions]
@@ -117,6 +126,7 @@ class Swarm:
 
     async def announce(self, task: str) -> None:
         """Sends a task's result to everybody, as a message from the agent that did it."""
+        task = self._id(task)
         done, key = await self._finished(task), f"swarm/announced/{task}"
         if not (await self.client.board_get(key)).version:
             # As the log holds it, so that a long result is named and not uploaded again.
@@ -124,6 +134,9 @@ class Swarm:
             body = {"body": logged.get("result"), "body_ref": logged.get("result_ref")}
             sent = await self._members.get(done.agent or "", self.client).call("message_send", to="*", **body)
             await self.note(key, str(sent["id"]))
+
+    def _id(self, task: str) -> str:
+        return self._prefix + task.removeprefix(self._prefix)
 
     async def _finished(self, task_id: str) -> Task:
         while True:

@@ -63,7 +63,7 @@ async def parallel(swarm: Swarm, options: ParallelOptions) -> str:
         for member in swarm.manifest.members(agent)
     }
     if options.synthesizer:
-        return await swarm.ask("answer", options.synthesizer, _COMBINE, after=list(tasks.values()))
+        return await swarm.ask("answer", options.synthesizer, _COMBINE, after=list(tasks.values()), gives="answer")
     return "\n\n".join([f"## {member}\n{(await swarm.result(task)).rstrip()}" for member, task in tasks.items()])
 
 
@@ -80,7 +80,7 @@ async def router(swarm: Swarm, options: RouterOptions) -> str:
     route: Any = await swarm.ask_for(
         shape, "route", options.router, "Choose the agent best suited to the request", body
     )
-    return await swarm.ask("answer", route.agent, "Answer the request")
+    return await swarm.ask("answer", route.agent, "Answer the request", gives="answer")
 
 
 class ReflectOptions(Reviewed):
@@ -114,7 +114,9 @@ async def groupchat(swarm: Swarm, options: ChatOptions) -> str:
         # A chat that is resumed may have gone on from here already, and those turns stand.
         if number >= len(speakers) and _ends_the_chat(said) and not await swarm.has(f"turn-{number + 1}"):
             break
-    return await swarm.ask("answer", options.synthesizer or speakers[0], "Give the chat's conclusion", after=turns)
+    return await swarm.ask(
+        "answer", options.synthesizer or speakers[0], "Give the chat's conclusion", after=turns, gives="answer"
+    )
 
 
 def _ends_the_chat(said: str) -> bool:

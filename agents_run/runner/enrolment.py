@@ -128,10 +128,15 @@ async def _set_grants(operator: Agent, loaded: Loaded, earlier: Manifest | None,
         await operator.grant_add(*grant)
 
 
-def _grants(manifest: Manifest, member: Credentials, loaded: Loaded) -> set[tuple[str, str, str]]:
-    spec = manifest.agents[member.queue]
+def grants_of(loaded: Loaded, manifest: Manifest, queue: str, name: str) -> dict[str, list[str]]:
+    """As the broker keeps them. `manifest` may be an earlier one than is loaded."""
+    spec = manifest.agents[queue]
     grants = {"task.post": list(manifest.agents)} if loaded.delegates(spec) else {}
-    grants |= starting_grants(spec.role, member.name) | {"task.claim": [member.queue]} | spec.grants
-    return {
-        (member.name, action, grant_pattern(action, each)) for action, patterns in grants.items() for each in patterns
-    }
+    grants |= starting_grants(spec.role, name) | {"task.claim": [queue]} | spec.grants
+    canonical = {action: [grant_pattern(action, each) for each in patterns] for action, patterns in grants.items()}
+    return {action: list(dict.fromkeys(patterns)) for action, patterns in canonical.items() if patterns}
+
+
+def _grants(manifest: Manifest, member: Credentials, loaded: Loaded) -> set[tuple[str, str, str]]:
+    grants = grants_of(loaded, manifest, member.queue, member.name)
+    return {(member.name, action, each) for action, patterns in grants.items() for each in patterns}

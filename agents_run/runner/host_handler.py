@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from agents_run.hosts.programs import HOSTS, TOOLS_KEY, Job
 from agents_run.hosts.tool_server import serve_tools
 from agents_run.manifest.member import Member
-from agents_run.model.prompts import system_prompt, task_prompt
+from agents_run.model.prompts import system_prompt, with_history
 from agents_run.model.skills import read_skill
 from agents_run.runner.program import reason, run_confined, task_environment
 from agents_run.sandbox.attempt import AttemptSandbox
@@ -50,7 +50,7 @@ async def host_handler(
             attempt = AttemptSandbox(site, agent, claim, TaskClock(spec.limits.seconds), has_shell=True, ways=ways)
             await parts.enter_async_context(attempt.lasting())
             sandbox = await attempt.get()
-            job = Job(spec, instructions, mask(task_prompt(claim)), tools.url, site.is_confined, env, sandbox.give)
+            job = Job(spec, instructions, mask(with_history(claim)), tools.url, site.is_confined, env, sandbox.give)
             ended = await run_confined(sandbox, *host.launch(job), spec.limits.seconds)
         verdict = host.verdict(bytes(ended.stdout))
         if verdict and not (verdict.failed or ended.code or ended.timed_out):

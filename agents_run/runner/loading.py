@@ -12,7 +12,7 @@ from agents_run.hosts.checks import check_host
 from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.own_code import named_python
 from agents_run.manifest.reading import M, Place, Source, field_name
-from agents_run.manifest.schema import AgentSpec, Manifest, SandboxSpec
+from agents_run.manifest.schema import AgentSpec, Budget, Manifest, SandboxSpec
 from agents_run.patterns.registry import Options, Pattern, find_pattern
 from agents_run.runner import confinement
 from agents_run.sandbox.site import Site
@@ -61,6 +61,12 @@ class Loaded:
         )
 
     @property
+    def runs_programs(self) -> bool:
+        specs = self.manifest.agents.values()
+        has_servers = any(each.command for each in self.manifest.mcp_servers.values())
+        return has_servers or any(spec.command or spec.host or _has(spec, self.sets, "runs_programs") for spec in specs)
+
+    @property
     def changeable(self) -> list[Path]:
         """The folders that some agent may write."""
         sites = [Site(self.manifest, spec, self.file.parent, self.file) for spec in self.manifest.agents.values()]
@@ -84,10 +90,15 @@ def _has_shell(spec: AgentSpec, sets: Mapping[str, ToolSet]) -> bool:
 
 
 @contextmanager
-def load(file: str | os.PathLike[str], *, isolate: bool = True) -> Iterator[Loaded]:
-    """Raises `Refused`, with a line for each problem. The Python that the manifest names lasts for the block."""
+def load(file: str | os.PathLike[str], *, isolate: bool = True, for_a_runner: bool = False) -> Iterator[Loaded]:
+    """Raises `Refused`, with a line for each problem. The Python that the manifest names lasts for the block.
+
+    A service's runner has no use for `notify`, whose commands are on the broker's machine.
+    """
     source, path = Source(file), Path(file).expanduser().absolute()
     manifest = source.build(Manifest, source.root)
+    if for_a_runner:
+        manifest = manifest.model_copy(update={"notify": []})
     # On `sys.path`, the folder could supply any optional import, so it goes there only for the manifest's own Python.
     with Namespace(path.parent, isolate=isolate or not named_python(manifest)) as namespace:
         yield _checked(source, manifest, path, namespace)
@@ -99,6 +110,7 @@ def _checked(source: Source, manifest: Manifest, path: Path, namespace: Namespac
     _check_servers(source, manifest)
     _check_prices(source, manifest)
     _check_notify(source, manifest, folder)
+    _check_service(source, manifest)
     if manifest.web.search == "searxng" and not manifest.web.url:
         source.complain(("web", "search"), "give the address of your SearXNG as `url`")
     if (manifest.web.url or manifest.web.key_env) and not manifest.web.search:
@@ -168,6 +180,22 @@ def _check_notify(source: Source, manifest: Manifest, folder: Path) -> None:
         elif each.command is not None:
             with _at(source, "notify", index, "command"):
                 _check_command(each.command, folder)
+
+
+def _check_service(source: Source, manifest: Manifest) -> None:
+    daily, each_turn = manifest.service.daily_budget or Budget(), manifest.budget or Budget()
+    for unit in ("usd", "tokens"):
+        if getattr(daily, unit) is not None and getattr(each_turn, unit) is None:
+            problem = f"each turn reserves its own budget from this, so give the manifest a `budget` in {unit} too"
+            source.complain(("service", "daily_budget"), problem)
+    for index, pattern in enumerate(manifest.service.files):
+        if not pattern or pattern.startswith(("/", "~")):
+            source.complain(("service", "files", index), "give a path from the manifest's folder, such as data/*.csv")
+    for index, schedule in enumerate(manifest.schedules):
+        if any(each.name == schedule.name for each in manifest.schedules[:index]):
+            source.complain(("schedules", index, "name"), "another schedule has this name. Choose another")
+        if not (schedule.input or manifest.goal).strip():
+            source.complain(("schedules", index), "give it an `input`, or the manifest a `goal`")
 
 
 def _check_prices(source: Source, manifest: Manifest) -> None:

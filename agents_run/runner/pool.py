@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from agents_run.manifest.member import Listen, Member
+from agents_run.manifest.member import InTurn, Listen, Member
 from agents_run.runner.enrolment import Credentials
 from agents_run.runner.loading import Loaded
 from agents_run.runner.program import Program
@@ -17,6 +17,7 @@ from agents_run.sandbox.environment import for_a_shell
 from agents_run.sandbox.site import Site
 from agents_run.tools.secrets import own_key_variables
 from agents_run.worker.attempts import BudgetOut
+from agents_run.worker.claim_loop import is_async
 from agents_run.worker.reaper import Reaper
 from agents_run.worker.worker import Worker
 from felix_broker.client.agent import Agent, connect
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from agents_run.backlog.backlog import Backlog
     from agents_run.spend.proxy.claim_keys import ClaimKeys
 
+T = TypeVar("T")
 Handler = Callable[[Claim], object]
 
 _CONNECTING_AT_ONCE = 16
@@ -41,6 +43,7 @@ class WorkerPool:
         tell_fault: Callable[[str], None],
         listen: Listen | None,
         backlog: "Backlog | None" = None,
+        turn: InTurn | None = None,
     ) -> None:
         self.clients: dict[str, Agent] = {}
         self.out_of_budget: dict[str, BudgetOut] = {}
@@ -49,7 +52,7 @@ class WorkerPool:
         """By each task that has met the limit of its own budget."""
         self.stalled = asyncio.Event()
         """Set once some queue has no agent left that may spend."""
-        self._loaded, self._backlog = loaded, backlog
+        self._loaded, self._backlog, self._turn = loaded, backlog, turn
         self._reaper, self._claim_keys, self._tell_fault, self._listen = reaper, claim_keys, tell_fault, listen
         self._keys = own_key_variables(loaded.manifest)
         self._workers: dict[str, Worker] = {}
@@ -60,17 +63,24 @@ class WorkerPool:
         manifest, file = self._loaded.manifest, self._loaded.file
         async with AsyncExitStack() as parts:
             async with self._connecting:
-                agent = await connect_member(parts, credentials.token, self._keys, self._tell_fault)
+                agent = await self._connect(parts, credentials.token)
                 self.clients[credentials.name] = agent
-                runtime = await connect_member(parts, credentials.runtime_token, self._keys, self._tell_fault)
+                runtime = await self._connect(parts, credentials.runtime_token)
             spec, namespace = manifest.agents[credentials.queue], self._loaded.namespace
             help_with = partial(self._help_with, credentials.name)
             member = Member(spec, manifest, namespace, agent, runtime, file, self._reaper, help_with)
+            member = replace(member, turn=self._turn, queue=credentials.queue)
             handle = await parts.enter_async_context(self._handler(member, credentials))
+            handle = _briefing(handle, self._turn) if self._turn else handle
             worker = self._workers[credentials.name] = Worker(None, handle, queue=credentials.queue)
             # Nothing is spent until every agent has been able to start.
             await self._together.wait()
             await worker.run_as(agent)
+
+    async def _connect(self, parts: AsyncExitStack, token: str) -> Agent:
+        if self._turn:
+            return await parts.enter_async_context(self._turn.connect(token))
+        return await connect_member(parts, token, self._keys, self._tell_fault)
 
     async def _help_with(self, name: str, waiting: Claim, pick: Callable[[], Awaitable[Claim | None]]) -> None:
         await self._workers[name]._help_with(waiting, pick)
@@ -143,6 +153,38 @@ class WorkerPool:
             self.stalled.set()
             for worker in self._workers.values():
                 worker.stop()
+
+
+def _briefing(handle: Handler, turn: InTurn) -> Handler:
+    """A plain function stays one, so that it still runs in a thread."""
+
+    async def briefed(claim: Claim) -> object:
+        return await cast("Awaitable[object]", handle(turn.brief(claim)))
+
+    return briefed if is_async(handle) else lambda claim: handle(turn.brief(claim))
+
+
+async def claim_keys_for(loaded: Loaded, parts: AsyncExitStack) -> "ClaimKeys | None":
+    """Starts the runner's proxy, if any agent pays through it."""
+    manifest = loaded.manifest
+    if not any(map(manifest.is_proxied, manifest.agents.values())):
+        return None
+    from agents_run.spend.prices import Prices
+    from agents_run.spend.proxy.claim_keys import runners_proxy
+
+    prices = Prices(manifest.prices, "under `prices`" + ", or with --price" * bool(loaded.backlog))
+    return await parts.enter_async_context(runners_proxy(prices))
+
+
+async def until_one_ends(watched: Sequence[asyncio.Task[T]], workers: Sequence[asyncio.Task[None]]) -> asyncio.Task[T]:
+    """The first of `watched` that has. Raises what any task raises, and a worker may end."""
+    pending: set[asyncio.Task[Any]] = {*watched, *workers}
+    while pending.issuperset(watched):
+        done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+        # Every failure is fetched, or asyncio would print the others' tracebacks.
+        for failure in [failure for task in done if (failure := task.exception())]:
+            raise failure
+    return next(task for task in watched if task.done())
 
 
 async def connect_member(

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -83,7 +84,7 @@ class Program:
         return baseline([*self.inherits, *(() if self.site else _TO_FIND_THE_BROKER)])
 
     async def _run(self, claim: Claim, stdin: str, env: dict[str, str]) -> Exit:
-        file = Path(self.reaper.folder, f"{claim.fence}.json")
+        file = Path(self.reaper.folder, f"{secrets.token_hex(8)}.json")
         try:
             file.write_text(_whole(claim), encoding="utf-8")
             env = env | {"FELIX_TASK_FILE": str(file)}

@@ -22,7 +22,7 @@ from agents_run.runner.enrolment import Credentials, as_stored, enrol, recall
 from agents_run.runner.loading import Loaded, load
 from agents_run.runner.notices import log
 from agents_run.runner.outages import Outages, watching
-from agents_run.runner.pool import WorkerPool
+from agents_run.runner.pool import WorkerPool, claim_keys_for, until_one_ends
 from agents_run.runner.receivers import let_them_hear, receivers, subscribe
 from agents_run.runner.stack import admin_token
 from agents_run.sandbox.probe import require_sandbox
@@ -37,7 +37,6 @@ from felix_broker.core.errors import Refused
 from felix_broker.core.names import SWARM_OUTPUT
 
 if TYPE_CHECKING:
-    from agents_run.backlog.backlog import Backlog
     from agents_run.backlog.job import Job
 
 # A resume within this time of a kill costs the tasks in hand no attempt.
@@ -75,7 +74,7 @@ async def open_runner(
             await require_sandbox(loaded.changeable)
         is_new = run is None
         if run is None:
-            _require_keys(manifest)
+            require_keys(manifest)
             run = new_run_name(loaded.file.stem)
         admin = await admin_token(token)
         if is_new:
@@ -148,7 +147,7 @@ class Runner:
         operator, manifest, earlier = self.operator, self.loaded.manifest, self.earlier
         if (await operator.run_show())["ended"]:
             raise Refused("run_ended", f"The run {self.run} was ended with no output. Give the run a new name.")
-        _require_keys(manifest)
+        require_keys(manifest)
         if manifest.notify or (earlier and earlier.notify):
             await subscribe(self.admin_token, self.run, receivers(manifest, self.loaded.file.parent, self.admin_token))
         log.info(
@@ -165,27 +164,19 @@ class Runner:
     async def _work(self, enrolled: list[Credentials], listen: Listen | None) -> str:
         manifest, operator = self.loaded.manifest, self.operator
         async with AsyncExitStack() as parts:
-            claim_keys = None
-            if any(map(manifest.is_proxied, manifest.agents.values())):
-                from agents_run.spend.prices import Prices
-                from agents_run.spend.proxy.claim_keys import runners_proxy
-
-                prices = Prices(manifest.prices, "under `prices`" + ", or with --price" * bool(self.job))
-                claim_keys = await parts.enter_async_context(runners_proxy(prices))
+            claim_keys = await claim_keys_for(self.loaded, parts)
             reaper, fault = parts.enter_context(Reaper()), self.outages.fault
             backlog = await backlogs.begin(self.job, operator, self.text, reaper, fault, parts) if self.job else None
             pool = WorkerPool(self.loaded, reaper, claim_keys, fault, listen, backlog)
             workers = [asyncio.create_task(pool.work(each)) for each in enrolled]
-            playing = asyncio.create_task(self._play(Swarm(manifest, self.text, operator, pool.clients), backlog))
+            swarm = Swarm(manifest, self.text, operator, pool.clients)
+            playing = asyncio.create_task(play(self.loaded, swarm, backlog or self.loaded.options))
             stalled = asyncio.create_task(pool.stalled.wait())
             starved = asyncio.create_task(until_only_unfunded(operator, pool.unfunded))
-            pending: set[asyncio.Task[Any]] = {playing, stalled, starved, *workers}
+            watched: list[asyncio.Task[Any]] = [playing, stalled, starved]
+            pending = {*watched, *workers}
             try:
-                while pending >= {playing, stalled, starved}:
-                    done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
-                    # Every failure is fetched, or asyncio would print the others' tracebacks.
-                    for failure in [failure for task in done if (failure := task.exception())]:
-                        raise failure
+                await until_one_ends(watched, workers)
                 if playing.done():
                     return playing.result()
                 if stalled.done():
@@ -200,16 +191,15 @@ class Runner:
                     task.cancel()
                 await asyncio.gather(*pending, return_exceptions=True)
 
-    async def _play(self, swarm: Swarm, backlog: "Backlog | None") -> str:
-        playing: object = self.loaded.pattern.play(swarm, backlog or self.loaded.options)
-        if not inspect.isawaitable(playing):
-            raise Refused("invalid", f"The pattern {swarm.manifest.pattern} must be written as `async def`.")
-        output = await playing
-        if not isinstance(output, str):
-            raise Refused(
-                "invalid", f"The pattern {swarm.manifest.pattern} must return text, not {type(output).__name__}."
-            )
-        return swarm.client.masker.mask(mended(output))
+
+async def play(loaded: Loaded, swarm: Swarm, options: object) -> str:
+    playing: object = loaded.pattern.play(swarm, options)
+    if not inspect.isawaitable(playing):
+        raise Refused("invalid", f"The pattern {swarm.manifest.pattern} must be written as `async def`.")
+    output = await playing
+    if not isinstance(output, str):
+        raise Refused("invalid", f"The pattern {swarm.manifest.pattern} must return text, not {type(output).__name__}.")
+    return swarm.client.masker.mask(mended(output))
 
 
 def new_run_name(stem: str) -> str:
@@ -221,7 +211,7 @@ def can_resume(error: BaseException) -> bool:
     return not (isinstance(error, Refused) and error.code in ("run_ended", "bad_result"))
 
 
-def _require_keys(manifest: Manifest) -> None:
+def require_keys(manifest: Manifest) -> None:
     missing = {name for spec in manifest.agents.values() if spec.host for name in missing_host_keys(spec, manifest)}
     if models := [spec for spec in manifest.agents.values() if spec.model]:
         from agents_run.model.handler import missing_keys

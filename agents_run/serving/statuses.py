@@ -15,9 +15,12 @@ STATUSES = {
     "not_found": 404,
     # The request is sound, and the run is in no state for it. A run or an invite that is full is `too_large`.
     **dict.fromkeys(("conflict", "held", "claim_lost", "lease_lost", "session_lost", "run_ended", "too_large"), 409),
-    "rate_limited": 429,
+    **dict.fromkeys(("paused", "cancelled"), 409),
+    "bad_output": 422,
+    **dict.fromkeys(("rate_limited", "too_many_turns", "budget_held"), 429),
     "internal": 500,
-    "unavailable": 503,
+    **dict.fromkeys(("swarm_failed", "runner_lost", "stream_broken"), 502),
+    **dict.fromkeys(("unavailable", "no_runner", "upload_lost"), 503),
 }
 
 

@@ -50,6 +50,8 @@ class Approvals:
         runtime, claim = self._member.runtime, self._claim
         with self._clock.paused():
             approval = await runtime.approval_ask(key, question, tool=tool, options=options, task=claim.task)
+            if self._member.turn and tool is None and approval.answer is None:
+                self._member.turn.asked(claim, approval)
             while True:
                 try:
                     # Also after the decision: it proves that the claim still stands, and gives the work its full time.

@@ -55,8 +55,7 @@ class ClaimLoop:
         self._handle = handle
         self._throttle = Throttle(agent.name, slots, partial(_insist, agent.status))
         self._loop = asyncio.get_running_loop()
-        is_async = inspect.iscoroutinefunction(handle) or inspect.iscoroutinefunction(type(handle).__call__)
-        self._threads = None if is_async else ThreadPoolExecutor(slots, "felix-worker")
+        self._threads = None if is_async(handle) else ThreadPoolExecutor(slots, "felix-worker")
         self._jobs: dict[int, _Job] = {}
         self._results: list[tuple[Claim, str]] = []
         self._reports: set[asyncio.Task[None]] = set()
@@ -256,6 +255,10 @@ class ClaimLoop:
                 task.cancel()
             if self._threads is not None:
                 self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+def is_async(handle: Callable[[Claim], object]) -> bool:
+    return inspect.iscoroutinefunction(handle) or inspect.iscoroutinefunction(type(handle).__call__)
 
 
 async def _insist(call: Callable[..., Awaitable[T]], *arguments: Any, **options: Any) -> T:

@@ -53,8 +53,10 @@ async def list_approvals(run: str | None, everything: bool, tenant: str | None, 
 
 
 async def _runs_to_ask(tenant: str | None, everything: bool) -> list[str]:
+    from felix_broker.client.admin import runs_and_waiting_threads
+
     async with open_admin(tenant) as admin:
-        runs = await admin.run_list()
+        runs = await runs_and_waiting_threads(admin)
     return [run["run"] for run in runs if everything or run["waiting"]["approvals"] or run["waiting"]["questions"]]
 
 

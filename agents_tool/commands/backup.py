@@ -7,6 +7,7 @@ import click
 from agents_tool.access import open_admin
 from agents_tool.options import asynchronous, on_broker
 from agents_tool.output import json_option, print_json, say, warn
+from felix_broker.core.names import is_thread
 from felix_broker.core.wording import counted
 
 PATIENCE_S = 30
@@ -17,7 +18,7 @@ PATIENCE_S = 30
 @click.option("--ended", "only_ended", is_flag=True, help="Only the runs that have ended.")
 @on_broker
 async def backup(folder: Path, only_ended: bool, tenant: str | None, as_json: bool) -> None:
-    """Save a tenant's runs into a new folder, while they carry on. It holds no key and no token."""
+    """Save a tenant's runs and services in a new folder while they carry on. It holds no token or key."""
     from agents_tool.backups import back_up
 
     async with open_admin(tenant, patience_s=PATIENCE_S) as admin:
@@ -26,6 +27,8 @@ async def backup(folder: Path, only_ended: bool, tenant: str | None, as_json: bo
         print_json(index.model_dump())
     else:
         say(f"Saved {counted(len(index.runs), 'run')} of tenant {index.tenant} in {folder}.")
+        if index.hosted:
+            say(f"With them: its services and keys, and {counted(sum(map(is_thread, index.hosted)), 'thread')}.")
     report_failures(index.failed)
 
 
@@ -45,8 +48,11 @@ async def restore(folder: Path, tenant: str | None, as_json: bool) -> None:
         print_json(outcome.model_dump())
     else:
         say(f"Restored {counted(len(outcome.runs), 'run')} for tenant {admin.identity.tenant}.")
+        if outcome.hosted:
+            say(f"With them: {counted(outcome.hosted, 'log')} of its services, ledgers and threads.")
         for name in outcome.skipped:
-            say(f"Skipped {name}: there is a run of that name.")
+            why = "the tenant has services or keys" if "/" in name else "there is a run of that name"
+            say(f"Skipped {name}: {why}.")
         if outcome.runs:
             say("Old tokens and invites do not open them. `agents-tool agent rotate RUN NAME` makes a new token.")
     report_failures({name: f"It was not backed up. {why}" for name, why in index.failed.items()} | outcome.failed)

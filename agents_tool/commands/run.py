@@ -1,6 +1,5 @@
 """`run create`, `list`, `show`, `verify`, `rebuild`, `end` and `delete`."""
 
-import sys
 import time
 
 import click
@@ -15,10 +14,12 @@ from agents_tool.options import (
     asynchronous,
     budget_option,
     budget_tokens_option,
+    confirm,
     duration,
     on_broker,
     run_argument,
     tenant_option,
+    yes_option,
 )
 from agents_tool.output import Styled, json_option, print_json, say
 from felix_broker.core.wording import counted
@@ -180,16 +181,12 @@ async def end(run: str, tenant: str | None, as_json: bool) -> None:
 
 @group.command()
 @run_argument
-@click.option("--yes", "-y", is_flag=True, help="Do not ask first. Only a terminal is ever asked.")
+@yes_option
 @tenant_option
 @json_option
 def delete(run: str, yes: bool, tenant: str | None, as_json: bool) -> None:
     """Delete a run with its log, results and token files."""
-    from felix_broker.core.errors import Refused
-
-    # Asked outside the event loop, where Ctrl-C would not interrupt the prompt.
-    if not yes and sys.stdin.isatty() and sys.stderr.isatty() and not click.confirm(_question(run, tenant), err=True):
-        raise Refused("cancelled", "The run was kept.")
+    confirm(yes, lambda: _question(run, tenant), "The run was kept.")
     _delete(run, tenant, as_json)
 
 
