@@ -1,27 +1,98 @@
 """What the gateway's routes stand on: the home's keys, and the broker as one of its clients finds it."""
 
+import asyncio
 import time
-from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from agents_run.serving.statuses import blaming_the_token
+from felix_broker.client.admin import Admin
 from felix_broker.client.agent import Agent, connect
+from felix_broker.client.connection import Connection
+from felix_broker.client.shared_link import SharedLink
+from felix_broker.core.errors import Unavailable
 from felix_broker.core.roles import OPERATOR
 from felix_broker.wire.signing import Keys
-from felix_broker.wire.tokens import read_token
+from felix_broker.wire.tokens import Identity, read_token, unsigned
 from felix_gateway.auth import Principal
+from felix_mcp.http_callers import HttpCallers
+
+C = TypeVar("C", bound=Connection)
 
 _PATIENCE_S = 10
+_FAILOVER_S = 45
+"""A request sits out the loss of a broker or of a NATS node."""
 # `/join` hashes the key that it is given, so no window can ask for this slot.
 _PROXY_SLOT = "f" * 64
 
 
-@dataclass(frozen=True)
 class Backend:
-    keys: Keys
-    nats_url: str
-    """Where the gateway reaches NATS. The address in a token is never dialled."""
+    def __init__(self, keys: Keys, nats_url: str) -> None:
+        self.keys = keys
+        self.nats_url = nats_url
+        """Where the gateway reaches NATS. The address in a token is never dialled."""
+        self.callers = HttpCallers(nats_url)
+        self._link: SharedLink | None = None
+        self._linking = asyncio.Lock()
+        self._clients: set[Connection] = set()
+        self._background: set[asyncio.Task[None]] = set()
+        self._is_stopping = False
+
+    async def stop(self) -> None:
+        """Every agent over HTTP leaves, and the calls that are waiting end."""
+        self._is_stopping = True
+        await asyncio.gather(self.callers.close(), *(each.close() for each in list(self._clients)))
+
+    async def aclose(self) -> None:
+        for task in self._background:
+            task.cancel()
+        if self._link is not None:
+            await self._link.aclose()
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)
+
+    def attached(self, token: str) -> AbstractAsyncContextManager[Agent]:
+        """As `connect`, on the gateway's own connection. The token must have been verified."""
+        return self._sharing(Agent(token, patience_s=_FAILOVER_S))
+
+    def admin(self, caller: Principal) -> AbstractAsyncContextManager[Admin]:
+        """For an admin or a key. A key's is good only for the methods that tell the broker of the key."""
+        admin = Admin(
+            unsigned(Identity("admin", caller.identity.tenant, "gateway", self.nats_url)), patience_s=_FAILOVER_S
+        )
+        admin._api_key = caller.api_key
+        return self._sharing(admin)
+
+    def operator_of_thread(self, caller: Principal, run: str) -> AbstractAsyncContextManager[Agent]:
+        """Once the broker has said that the caller may reach it."""
+        operator = Identity("agent", caller.identity.tenant, OPERATOR, self.nats_url, None, run, run, OPERATOR)
+        return self.attached(unsigned(operator))
+
+    async def confirm(self, caller: Principal) -> None:
+        """Raises `Refused` for a key that is not good."""
+        if caller.api_key:
+            async with self.admin(caller) as admin:
+                await admin.call("key_check", api_key=caller.api_key)
+
+    @asynccontextmanager
+    async def _sharing(self, client: C) -> AsyncIterator[C]:
+        if self._link is None:
+            async with self._linking:
+                if self._link is None:
+                    await (link := SharedLink(self.nats_url, self.keys.broker_token())).open()
+                    self._link = link
+        if self._is_stopping:
+            raise Unavailable("The gateway is stopping. Try again shortly.")
+        self._clients.add(self._link.attach(client))
+        try:
+            yield client
+        finally:
+            self._clients.remove(client)
+            await client.close()
 
     def connect(self, token: str) -> AbstractAsyncContextManager[Agent]:
         """As that agent and under its grants, without taking its session."""

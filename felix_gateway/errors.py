@@ -1,9 +1,13 @@
 """The gateway's one exception handler. Whatever went wrong becomes a refusal, in the shape that its caller can read."""
 
+import json
+import math
+from typing import Any
+
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
 from agents_run.serving.statuses import CHALLENGE, status_of
 from agents_run.spend.proxy.problems import Problem, provider_in
@@ -14,8 +18,22 @@ HANDLED = (Refused, Unavailable, HTTPException, RequestValidationError, ClientDi
 
 _HEADERS = {401: CHALLENGE, 503: {"Retry-After": "5"}}
 _OAUTH_ERRORS = {401: "invalid_token", 503: "temporarily_unavailable"}
+_OPENAI_TYPES = {
+    401: "authentication_error",
+    402: "insufficient_quota",
+    403: "permission_error",
+    429: "rate_limit_error",
+}
 _JSON_RPC_INVALID_REQUEST = -32600
 _NOT_JSON = "The body must be a JSON object."
+
+
+class TurnRefused(Refused):
+    """A turn has ended without an answer."""
+
+    def __init__(self, code: str, message: str, details: dict[str, Any], headers: dict[str, str]) -> None:
+        super().__init__(code, message, details)
+        self.headers = headers
 
 
 async def error_response(request: Request, error: Exception) -> Response:
@@ -23,13 +41,27 @@ async def error_response(request: Request, error: Exception) -> Response:
     if path.startswith("/proxy/"):
         return Problem.of(refusal).response(provider_in(path))
     status = status_of(refusal)
-    headers = _HEADERS.get(status)
+    headers = _HEADERS.get(status, {}) | (error.headers if isinstance(error, TurnRefused) else {})
     if isinstance(error, HTTPException):
         status, headers = error.status_code, dict(error.headers or {})
-    if path == "/mcp":
-        return JSONResponse(_for_mcp(refusal, status), status, headers)
-    facts = {"code": refusal.code, "message": refusal.message, "details": refusal.details}
-    return JSONResponse({"error": facts}, status, headers)
+    if status == 429:
+        headers["Retry-After"] = str(math.ceil(refusal.details.get("retry_ms", 1_000) / 1000))
+    # OpenAI's SDK would try a turn twice more, and pay for it twice more.
+    if path.startswith("/v1/") and status != 429 and refusal.code != "unavailable":
+        headers["x-should-retry"] = "false"
+    body = _for_mcp(refusal, status) if path == "/mcp" else error_body(path, refusal)
+    # Escaped, since a message may quote half of a surrogate pair.
+    return Response(json.dumps(body), status, headers, "application/json")
+
+
+def error_body(path: str, error: Exception) -> dict[str, Any]:
+    refusal = _as_refusal(error)
+    if not path.startswith("/v1/"):
+        return {"error": {"code": refusal.code, "message": refusal.message, "details": refusal.details}}
+    status = status_of(refusal)
+    kind = _OPENAI_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
+    code = "model_not_found" if status == 404 and "service" in refusal.details else refusal.code
+    return {"error": {"message": refusal.message, "type": kind, "param": refusal.details.get("field"), "code": code}}
 
 
 def _for_mcp(refusal: Refused, status: int) -> dict[str, object]:

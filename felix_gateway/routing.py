@@ -4,16 +4,18 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from fastapi import Depends, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import ConfigDict
 from starlette.datastructures import MutableHeaders
+from starlette.routing import BaseRoute
 
 from agents_run.serving.requests import limited, tokens_in
 from felix_broker.core import limits
 from felix_broker.core.commands import Command
 from felix_gateway.auth import Principal, authenticate
 from felix_gateway.backend import Backend
+from felix_gateway.errors import HANDLED, error_response
 
 
 async def _backend(request: Request) -> Backend:
@@ -24,10 +26,24 @@ async def _backend(request: Request) -> Backend:
 TheBackend = Annotated[Backend, Depends(_backend)]
 
 
+def new_app(backend: Backend, mounts: list[BaseRoute]) -> FastAPI:
+    app = FastAPI(
+        routes=mounts,
+        exception_handlers=dict.fromkeys(HANDLED, error_response),
+        # FastAPI's pages of docs load scripts from a CDN, and one variable would make its telemetry export requests.
+        openapi_url=None,
+        docs_url=None,
+        redoc_url=None,
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.backend = backend
+    return app
+
+
 class JsonBody(Command):
     """Built at once: pydantic warns about FastAPI's fields if it meets them only at the first request."""
 
-    model_config = ConfigDict(defer_build=False)
+    model_config = ConfigDict(defer_build=False, use_attribute_docstrings=True)
 
 
 @dataclass(frozen=True)
@@ -41,8 +57,12 @@ class Accepts:
 
     async def __call__(self, request: Request) -> Principal:
         if "principal" not in request.scope:
-            keys = (await _backend(request)).keys
-            request.scope["principal"] = await authenticate(keys, tokens_in(request), self.kinds, self.advice)
+            backend = await _backend(request)
+            found = await authenticate(
+                backend.keys, tokens_in(request, api_key="key" in self.kinds), self.kinds, self.advice
+            )
+            await backend.confirm(found)
+            request.scope["principal"] = found
         principal: Principal = request.scope["principal"]
         return principal
 

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from felix_broker.core.errors import Refused
 from felix_mcp.answers import ANSWER_BYTES, leading_text, to_json
-from felix_mcp.http_callers import CANCELLED, HttpCaller
+from felix_mcp.http_callers import CANCELLED, OpenCalls
 
 SCOPE_KEY = "felix.exchange"
 
@@ -22,7 +22,7 @@ _ERROR_BYTES = 500
 
 
 class Exchange:
-    def __init__(self, held: HttpCaller, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, held: OpenCalls, scope: Scope, receive: Receive, send: Send) -> None:
         self.held = held
         self.given_up = asyncio.Future[str]()
         self._scope, self._receive, self._send = scope, receive, send

@@ -21,13 +21,26 @@ _CHECK_S = 1
 _GRANTS_S = 3
 
 
-class HttpCaller:
+class OpenCalls:
+    def __init__(self) -> None:
+        self.calls: dict[str, asyncio.Future[str]] = {}
+        """By request id, for each request under way, a future that ends it early with the refusal it is given."""
+
+    def cancelled(self, request: str) -> None:
+        self.mail_not_shown(request)
+        if (given_up := self.calls.pop(request, None)) is not None:
+            given_up.set_result(CANCELLED)
+
+    def mail_not_shown(self, request: str) -> None:
+        """Only an agent has mail."""
+
+
+class HttpCaller(OpenCalls):
     """It joins at its first tool call. After a lapse it remembers what it held, so that its model is told of that."""
 
     def __init__(self, token: str, nats_url: str, idle_s: float) -> None:
+        super().__init__()
         self.lapsed_at: float | None = None
-        self.calls: dict[str, asyncio.Future[str]] = {}
-        """By request id, for each request under way, a future that ends it early with the refusal it is given."""
         self._agent = Agent(token, url=nats_url, patience_s=_PATIENCE_S, load_texts=False)
         self._agent.lease_keys = repository_keys
         self._caller = Caller(self._agent)
@@ -63,8 +76,8 @@ class HttpCaller:
             if self._has_joined:
                 self._start_joining()
 
-    def heard(self) -> None:
-        self.lapsed_at = None
+    def heard(self, idle_s: float | None = None) -> None:
+        self.lapsed_at, self._idle_s = None, idle_s or self._idle_s
         if self._idle is not None:
             self._idle.cancel()
         self._idle = asyncio.get_running_loop().call_later(self._idle_s, self._lapse)
@@ -83,11 +96,6 @@ class HttpCaller:
             async with asyncio.timeout(_GRANTS_S):
                 self._grants = (await self._agent.status())["grants"]
         return self._grants
-
-    def cancelled(self, request: str) -> None:
-        self.mail_not_shown(request)
-        if (given_up := self.calls.pop(request, None)) is not None:
-            given_up.set_result(CANCELLED)
 
     def mail_not_shown(self, request: str) -> None:
         self._caller.receipts.cancelled(request)
@@ -139,9 +147,7 @@ class HttpCallers:
         """For an agent's token whose signature was verified. Raises `Refused` if it was revoked, or `Unavailable`."""
         if self._closed:
             raise Unavailable("The gateway is stopping. Try again shortly.")
-        # Only the signed part, since a signature can be spelt in more than one way.
-        key = token.rpartition(".")[0]
-        if (held := self._callers.get(key)) is None:
+        if (held := self._callers.get(key := _signed_part(token))) is None:
             if key not in self._opening:
                 self._opening[key] = asyncio.create_task(self._open(key, token, self._make_room()))
             if isinstance(outcome := await asyncio.shield(self._opening[key]), Exception):
@@ -155,6 +161,15 @@ class HttpCallers:
                 await self._callers.pop(key).close()
             raise
         return held
+
+    def heard(self, token: str, idle_s: float | None = None) -> None:
+        """For a call that needs no session. `idle_s` is how long the agent may be silent from now on."""
+        if (held := self._callers.get(_signed_part(token))) and held.lapsed_at is None:
+            held.heard(idle_s)
+
+    async def dismiss(self, token: str) -> None:
+        if held := self._callers.pop(_signed_part(token), None):
+            await held.close()
 
     async def close(self) -> None:
         """Every agent leaves, and calls that are waiting end."""
@@ -188,3 +203,8 @@ class HttpCallers:
         held.heard()
         self._callers[key] = held
         return held
+
+
+def _signed_part(token: str) -> str:
+    """A signature can be spelt in more than one way."""
+    return token.rpartition(".")[0]

@@ -6,6 +6,7 @@ from collections.abc import Container
 from typing import Any
 
 import mcp_types
+from fastmcp import FastMCP
 from fastmcp.server.dependencies import get_http_request
 from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
 from fastmcp.tools import ToolResult
@@ -13,7 +14,7 @@ from starlette.applications import Starlette
 
 from felix_mcp.caller import Caller
 from felix_mcp.exchange import SCOPE_KEY, Exchange
-from felix_mcp.http_callers import IDLE_S
+from felix_mcp.http_callers import IDLE_S, HttpCaller
 from felix_mcp.server import INSTRUCTIONS, create_server
 
 _OVER_HTTP = (
@@ -23,10 +24,14 @@ _OVER_HTTP = (
 
 
 def create_app(path: str) -> Starlette:
+    server = create_server(_CallerOfTheRequest(), INSTRUCTIONS + _OVER_HTTP)
+    server.add_middleware(EndWhenGivenUp())
+    return http_app(server, path)
+
+
+def http_app(server: FastMCP, path: str) -> Starlette:
     # At INFO the SDK would add a line to the broker's log for every request.
     logging.getLogger("mcp").setLevel(logging.WARNING)
-    server = create_server(_CallerOfTheRequest(), INSTRUCTIONS + _OVER_HTTP)
-    server.add_middleware(_EndWhenGivenUp())
     # The gateway has checked Host and Origin already.
     return server.http_app(path, json_response=True, stateless_http=True, host_origin_protection=False)
 
@@ -36,18 +41,24 @@ def _exchange() -> Exchange:
     return exchange
 
 
+def _held() -> HttpCaller:
+    held = _exchange().held
+    assert isinstance(held, HttpCaller)
+    return held
+
+
 class _CallerOfTheRequest:
     async def caller(self) -> Caller:
-        return await _exchange().held.caller()
+        return await _held().caller()
 
     async def grants(self) -> Container[str] | None:
-        return await _exchange().held.grants()
+        return await _held().grants()
 
     def cancelled(self, request: str) -> None:
         """The exchange has heard it already, since the SDK may drop a notification that has no session."""
 
 
-class _EndWhenGivenUp(Middleware):
+class EndWhenGivenUp(Middleware):
     async def on_call_tool(
         self,
         context: MiddlewareContext[mcp_types.CallToolRequestParams],

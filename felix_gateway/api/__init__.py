@@ -1,0 +1,1 @@
+"""Services as models, and the REST API. Importing `app` loads it all."""
