@@ -96,9 +96,9 @@ class _Version:
 
 async def _set_up(setup: Message, parts: AsyncExitStack) -> Stage:
     open_files.raise_limit()
-    # The reaper's folder goes when this process does, however it dies, and the threads' files with it.
+    # A reaper's folder goes when this process does, however it dies. That of the commands' is hidden from sandboxes.
+    root = Path(parts.enter_context(Reaper()).folder).resolve() / "version"
     reaper = parts.enter_context(Reaper())
-    root = Path(reaper.folder).resolve() / "version"
     files.unpack(setup.pop("content"), root)
     os.chdir((root / setup["manifest"]).parent)
     loaded = parts.enter_context(load(root / setup["manifest"], isolate=False, for_a_runner=True))

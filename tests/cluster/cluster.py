@@ -181,8 +181,12 @@ class Cluster:
     async def kill(self):
         await asyncio.gather(*(program.stop() for program in (*self.nodes, *self.brokers)))
 
+    @property
+    def admin_token(self):
+        return self._keys.token(Identity("admin", "default", "faults", self.urls, None), None)
+
     def admin(self):
-        return connect_admin(self._keys.token(Identity("admin", "default", "faults", self.urls, None), None))
+        return connect_admin(self.admin_token)
 
     async def owner(self):
         """The broker that serves the cluster's only run."""

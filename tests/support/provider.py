@@ -61,6 +61,7 @@ class Hold:
     event: threading.Event
     reached: threading.Event = field(default_factory=threading.Event)
     after: int | None = None
+    then_cut: bool = False
 
 
 @dataclass
@@ -168,12 +169,12 @@ class _Handler(BaseHTTPRequestHandler):
         after = getattr(fault, "after", None)
         for index, part in enumerate(parts):
             if index == (len(parts) // 2 if after is None else min(after, len(parts) - 1)):
-                if isinstance(fault, Cut):
-                    self.close_connection = True
-                    return
                 if isinstance(fault, Hold):
                     fault.reached.set()
                     fault.event.wait(_HOLD_S)
+                if isinstance(fault, Cut) or (isinstance(fault, Hold) and fault.then_cut):
+                    self.close_connection = True
+                    return
             if index == len(parts) - 1:
                 # Before the last part, so that a caller who has the whole reply finds it counted.
                 finish()

@@ -157,7 +157,7 @@ function field(actions, key, tag, label, props) {
 }
 
 /** @param {KeyboardEvent} event */
-function submitOnEnter(event) {
+export function submitOnEnter(event) {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
   /** @type {HTMLTextAreaElement} */ (event.target).form?.requestSubmit();

@@ -1,6 +1,8 @@
-// The list of runs, which an admin token opens on, and what needs a person in any of them.
+// The list of runs, which an admin token opens on, and beside it what needs a person, and the services.
 
 import { countOf, Needs } from "../model/needs.js";
+import { Rest } from "../model/rest.js";
+import { Services } from "../model/services.js";
 import { Texts } from "../model/texts.js";
 import { Actions } from "./actions.js";
 import { byId, h, render } from "./dom.js";
@@ -9,6 +11,7 @@ import { taskBar } from "./gauges.js";
 import { NeedsView, showCount } from "./needs.js";
 import { showRefusal, showScreen, showWaiting } from "./notices.js";
 import { button, empty, line, mono, pill, searchBox } from "./parts.js";
+import { ServicesView } from "./services.js";
 
 const PAGE_RUNS = 50;
 
@@ -24,6 +27,8 @@ export function showRuns(source, address, token) {
   const texts = new Texts(source, draw);
   const actions = new Actions(source, (run) => (run ? needs.look(run) : draw()));
   const needsView = new NeedsView(needs, { texts, actions }, draw);
+  const services = new Services(new Rest(token), draw);
+  const servicesView = new ServicesView(services, draw);
   const search = searchBox("Find a run", (text) => {
     query = text;
     draw();
@@ -52,7 +57,9 @@ export function showRuns(source, address, token) {
       return showRefusal(needs.refusal, token);
     }
     if (down || !needs.runs) return showWaiting({ state: down ? "down" : "connecting" });
-    render(byId("runs"), view === "needs" ? needsView.sheet() : list());
+    render(byId("runs"), view === "needs" ? needsView.sheet() : view === "services" ? servicesView.sheet() : list());
+    byId("to-runs").ariaCurrent = view ? null : "page";
+    byId("to-services").ariaCurrent = view === "services" ? "page" : null;
     byId("needs").ariaPressed = `${view === "needs"}`;
     texts.sweep();
     showScreen("runs");
@@ -62,6 +69,7 @@ export function showRuns(source, address, token) {
   function moveTo(next) {
     view = next.get("view") ?? "";
     needs.want(view === "needs");
+    services.want(view === "services", next.get("service"));
     draw();
   }
 
@@ -70,6 +78,7 @@ export function showRuns(source, address, token) {
     draw();
   };
   byId("needs").onclick = () => location.assign(view === "needs" ? "#" : "#view=needs");
+  byId("places").hidden = false;
   showCount(needs, () => "Felix");
   needs.addEventListener("change", draw);
   needs.look();

@@ -1,0 +1,28 @@
+"""Services in backups, and in homes and exports that earlier versions stored."""
+
+from tests.services.desk import Desk, refusal
+
+
+async def test_a_backup_brings_back_versions_keys_threads_and_the_days_spending(own_desk, own_stack, tmp_path):
+    daily = {"budget": 0.1, "service": {"daily_budget": 1}}
+    await own_desk.deploy_model("support", schedules=[{"name": "n", "cron": "@yearly", "input": "Go"}], **daily)
+    await own_desk.runner()
+    key, revoked = await own_desk.key("app"), await own_desk.key("old")
+    await own_desk.call("key_revoke", "old")
+    first = await own_desk.turn("support", "Long ago. " * 1_000, key, thread="t")
+    await own_desk.until_counted("support", 1)
+    own_desk.json("backup", tmp_path / "backup")
+
+    with Desk(own_stack.home.admin_token(own_desk.tenant), own_stack.running.http_url, tmp_path, own_stack.env) as desk:
+        desk.json("restore", tmp_path / "backup")
+        await desk.runner()
+        second = await desk.turn("support", "And now?", key, thread="t")
+
+        assert (second["run"], second["turn"]) == (first["run"], 2)
+        assert desk.provider.requests[-1].texts[0] == "Long ago. " * 1_000
+        assert refusal(await desk.post_turn("support", "Hello", revoked)) == (401, "denied")
+        assert (await desk.until_counted("support", 2))["microusd"] == 220
+        assert len(await desk.call("schedule_list")) == 1
+        await desk.verify(first["run"])
+        desk.json("restore", tmp_path / "backup")
+        assert (await desk.turn("support", "Still?", key, thread="t"))["turn"] == 3
