@@ -21,6 +21,7 @@ from benchmarks import (
     watchers,
 )
 from benchmarks.peers import compare
+from benchmarks.services import compare as services
 from benchmarks.stack import fresh_stack
 from felix_broker.local.home import Home
 
@@ -38,15 +39,16 @@ def peers(tasks: int, rounds: int) -> None:
         click.echo(line)
 
 
-def _add(name: str, summary: str | None, measure: Callable[[Home], AsyncIterator[str]]) -> None:
-    async def report(home: Home) -> None:
-        async for line in measure(home):
-            click.echo(line)
+async def _report(lines: AsyncIterator[str]) -> None:
+    async for line in lines:
+        click.echo(line)
 
+
+def _add(name: str, summary: str | None, measure: Callable[[Home], AsyncIterator[str]]) -> None:
     @main.command(name, help=summary)
     def command() -> None:
         with fresh_stack() as home:
-            uvloop.run(report(home))
+            uvloop.run(_report(measure(home)))
 
 
 _ON_ONE_STACK = (backlog, crowd, flood, growth, hooks, leases, mcp_start, runs, sandbox, shapes, task_lists, viewer)
@@ -64,11 +66,13 @@ def proxy_command() -> None:
 @click.argument("faults", nargs=-1, type=click.Choice(failover.NAMES))
 @click.option("--rounds", default=3, show_default=True)
 def failover_command(faults: tuple[str, ...], rounds: int) -> None:
-    async def report() -> None:
-        async for line in failover.measure(faults or failover.NAMES, rounds):
-            click.echo(line)
+    uvloop.run(_report(failover.measure(faults or failover.NAMES, rounds)))
 
-    uvloop.run(report())
+
+@main.command("services", help=services.__doc__)
+@click.option("--stored", type=click.IntRange(min=0), default=100_000, show_default=True)
+def services_command(stored: int) -> None:
+    uvloop.run(_report(services.measure(stored)))
 
 
 main()

@@ -40,7 +40,7 @@ def find_programs() -> Programs:
             f"{'PostgreSQL' if redis else 'redis-server'} was not found. The peers need Redis and PostgreSQL: "
             "`sudo apt-get install redis-server postgresql`, or `brew install redis postgresql`."
         )
-    return Programs(nats, Path(redis), postgres, _peers_python())
+    return Programs(nats, Path(redis), postgres, python_with(_REQUIREMENTS))
 
 
 def _find_postgres() -> Path | None:
@@ -49,15 +49,15 @@ def _find_postgres() -> Path | None:
     return max(_DEBIAN_POSTGRES.glob("[0-9]*/bin/postgres"), key=lambda path: float(path.parts[-3]), default=None)
 
 
-def _peers_python() -> Path:
-    digest = hashlib.sha256(_REQUIREMENTS.read_bytes() + sys.version.encode()).hexdigest()[:12]
+def python_with(requirements: Path) -> Path:
+    digest = hashlib.sha256(requirements.read_bytes() + sys.version.encode()).hexdigest()[:12]
     folder = platformdirs.user_cache_path("felix-agents") / f"peers-{digest}"
     python, complete = folder / "bin" / "python", folder / "complete"
     if not complete.exists():
         click.echo(f"Installing the peers in {folder}, once.", err=True)
         for command in (
             [sys.executable, "-m", "venv", "--clear", folder],
-            [python, "-m", "pip", "install", "--quiet", "--no-deps", "--requirement", _REQUIREMENTS],
+            [python, "-m", "pip", "install", "--quiet", "--no-deps", "--requirement", requirements],
         ):
             if subprocess.run(command).returncode:
                 raise click.ClickException("The peers could not be installed. Mend the error above and try again.")
