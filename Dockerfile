@@ -1,4 +1,4 @@
-# A broker with its gateway. NATS runs in containers of its own: see docker-compose.yml.
+# A broker with its gateway, or a runner. NATS runs in containers of its own: see docker-compose.yml.
 FROM python:3.13-slim AS build
 WORKDIR /source
 COPY . .

@@ -1,4 +1,5 @@
-# Three NATS nodes, and two brokers that each serve the gateway, all with TLS. See docs/how-to/production.md.
+# Three NATS nodes, two brokers that each serve the gateway, and a runner for services, all with TLS.
+# See docs/how-to/production.md.
 # FELIX_PUBLIC_HOST is the name by which agents reach this machine, and FELIX_BIND the address to publish ports on.
 name: felix-agents
 
@@ -28,7 +29,7 @@ x-broker: &broker
     start_period: 1m
 
 x-environment: &environment
-  FELIX_URL: tls://nats-1:4630,tls://nats-2:4631,tls://nats-3:4632
+  FELIX_URL: &nodes tls://nats-1:4630,tls://nats-2:4631,tls://nats-3:4632
   AGENTS_URL: tls://${FELIX_PUBLIC_HOST:-localhost}:4630,tls://${FELIX_PUBLIC_HOST:-localhost}:4631,tls://${FELIX_PUBLIC_HOST:-localhost}:4632
   # For the spend proxy. A name with no value is passed on from the shell or .env, and stays unset if it is unset there.
   ANTHROPIC_API_KEY:
@@ -36,6 +37,7 @@ x-environment: &environment
   FELIX_PROXY_ANTHROPIC_URL:
   FELIX_PROXY_OPENAI_URL:
   FELIX_PROXY_MAX_OUTPUT_TOKENS:
+  FELIX_ALLOWED_ORIGINS:
 
 services:
   init:
@@ -88,6 +90,30 @@ services:
     ports: ["${FELIX_BIND:-127.0.0.1}:4622:4621"]
     volumes: ["setup:/setup:ro", "home-2:/felix"]
 
+  # The runner runs what is deployed, so it gets a token for one tenant, and never the keys.
+  runner-token:
+    build: .
+    depends_on:
+      broker-1: {condition: service_healthy}
+    command: [sh, -ec, "umask 077; agents-tool admin-token > /setup/token"]
+    volumes: ["home-1:/felix", "runner-token:/setup"]
+
+  runner:
+    build: .
+    init: true
+    restart: unless-stopped
+    # Longer than it takes to drain.
+    stop_grace_period: 150s
+    depends_on:
+      runner-token: {condition: service_completed_successfully}
+    command: [agents-run, serve]
+    environment:
+      FELIX_TOKEN_FILE: /setup/token
+      FELIX_URL: *nodes
+      ANTHROPIC_API_KEY:
+      OPENAI_API_KEY:
+    volumes: ["runner-token:/setup:ro"]
+
 volumes:
   setup:
   store-1:
@@ -95,3 +121,4 @@ volumes:
   store-3:
   home-1:
   home-2:
+  runner-token:

@@ -77,6 +77,7 @@ def follow_the_schema(request):
     [
         ("start/first-swarm", ["I heard ['0']", "clerk used in_stock", "That cost $0.000"]),
         ("start/backlog", ["Stock mocha", "| cocoa | Stock cocoa |", "2 rounds", "4 of 4 changes landed"]),
+        ("start/first-service", ["I heard [].\nI heard [].", "Which bird?", "customer-17", "on version 2"]),
         ("start/first-workers", ["done 6", "counter finished more"]),
         ("how-to/run-from-python", ["110 tokens", "Which bird?", "A heron"]),
         ("how-to/add-tools", ["1 x assam", "Noted."]),
@@ -88,13 +89,15 @@ def follow_the_schema(request):
 )
 def test_a_guide_works_when_it_is_followed_from_top_to_bottom(own_stack, tmp_path, page, printed):
     script, text = [], (ROOT / f"docs/{page}.md").read_text()
+    text = text.replace("http://127.0.0.1:4621", own_stack.running.http_url)
     for language, file, body in re.findall(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', text, re.DOTALL | re.MULTILINE):
         if file:
             script.append(f"cat > {file} <<'END'\n{body}END")
             script += [f"python {file}"] * ("asyncio.run" in body and f"python {file}" not in text)
         elif language == "sh" and "pip install" not in body:
             body = re.sub(r"(.*)# exits with 1", r"if \1; then exit 9; fi", body)
-            script.append(re.sub(r"agents-tool view .*", r"\g<0> --no-open", body))
+            body = re.sub(r"(\w+)=\$!", r'\g<0>; trap "kill $\1 || true" EXIT', body)
+            script.append(re.sub(r"agents-tool view\b.*", r"\g<0> --no-open", body))
 
     with Provider(follow_the_schema) as provider:
         env = own_stack.env | {"ANTHROPIC_BASE_URL": provider.url, "ANTHROPIC_API_KEY": "scripted-key-0123456789"}

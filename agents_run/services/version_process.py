@@ -1,4 +1,4 @@
-"""A runner's hold on the process in which one version's Python runs, apart from the admin token and other versions."""
+"""A runner's hold on the process in which one version's Python runs, apart from other versions' Python."""
 
 import asyncio
 import os
@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from agents_run.services import pipes
 from agents_run.services.pipes import Message
@@ -13,7 +14,6 @@ from agents_run.services.pipes import Message
 _BEGUN_AT_ONCE = 8
 """Turns that it has been sent and has yet to start on. A process that falls behind leaves the rest to other runners."""
 _EXIT_S = 15
-_NOT_INHERITED = ("FELIX_TOKEN", "FELIX_TOKEN_FILE")
 
 
 class VersionProcess:
@@ -33,7 +33,10 @@ class VersionProcess:
 
     async def run(self, setup: Message) -> None:
         """Returns once the process has ended, and `problem` then says why. Cancelling it hands the turns back."""
-        env = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+        env = {name: value for name, value in os.environ.items() if name != "FELIX_TOKEN"}
+        # Its sandboxes hide the file that this names, and it works in another folder.
+        if token_file := env.get("FELIX_TOKEN_FILE", "").strip():
+            env["FELIX_TOKEN_FILE"] = str(Path(token_file).expanduser().absolute())
         # In a session of its own, so that Ctrl-C reaches only the runner, which drains.
         process = self._process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "agents_run.services.version_main"),

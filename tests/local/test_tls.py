@@ -23,6 +23,7 @@ from felix_broker.local.certificates import Authority
 from felix_broker.local.home import Home
 from felix_broker.local.install import ensure_server
 from felix_broker.wire.tokens import read_token
+from tests.services.desk import Desk
 
 COMPOSE = Path(__file__).parents[2] / "docker-compose.yml"
 PROXY_SETTINGS = {
@@ -53,6 +54,24 @@ async def test_the_containers_configuration_serves_an_invite_with_tls_throughout
 
     assert read_token(token).url == layout["nats_url"]
     assert (running["http_url"][:8], running["nats_url"][:6]) == ("https://", "tls://")
+
+
+async def test_the_containers_runner_serves_over_tls_with_only_its_token(idle_stack, start_nodes, tmp_path):
+    stack, home, services = idle_stack, idle_stack.home, yaml.safe_load(COMPOSE.read_text())["services"]
+    start_nodes(stack.json("init", home.path, "--tls", "--hosts=localhost", "--ports=0"))
+    running = stack.json("up", "--port", 0, *certificate(home.path / "gateway"))
+    env = stack.env | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    minting = [word.replace("/setup", str(tmp_path)) for word in services["runner-token"]["command"]]
+    subprocess.run(minting, env=env, check=True)
+    own = {"FELIX_HOME": str(tmp_path / "empty"), "FELIX_TOKEN": "", "FELIX_TOKEN_FILE": str(tmp_path / "token")}
+
+    with Desk(home.admin_token("default"), running["http_url"], tmp_path, env) as desk:
+        await desk.runner(*services["runner"]["command"][2:], env=own)
+        path = f"/api/v1/services/{await desk.deploy_function()}/turns"
+        async with desk.http(verify=ssl.create_default_context(cafile=home.path / "ca.pem")) as client:
+            assert (await client.post(path, json={"input": "Hello"})).json()["output"] == "Hello"
+
+    assert [volume.partition(":")[0] for volume in services["runner"]["volumes"]] == ["runner-token"]
 
 
 async def test_a_sandboxed_command_reaches_a_broker_that_speaks_tls(idle_stack, start_nodes, new_run, tmp_path):
@@ -161,5 +180,5 @@ def test_compose_accepts_the_file_and_publishes_on_loopback_unless_told():
     command = ["docker-compose", "-f", COMPOSE, "config", "--format", "json"]
     services = json.loads(subprocess.check_output(command, env={"PATH": os.environ["PATH"]}))["services"]
 
-    assert services.keys() == {"init", "nats-1", "nats-2", "nats-3", "broker-1", "broker-2"}
+    assert services.keys() == {"init", "nats-1", "nats-2", "nats-3", "broker-1", "broker-2", "runner-token", "runner"}
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import sys
 from collections import Counter
 
 import pytest
@@ -144,3 +145,17 @@ async def test_a_version_that_a_runner_cannot_serve_shows_why(own_desk):
 
     [known] = (await own_desk.call("service_show", "keyless"))["runners"]
     assert runner.announced["services"] == [] and "OPENAI_API_KEY" in known["problems"][0]
+
+
+async def test_a_sandbox_hides_the_runners_token_file_and_the_command_has_no_admin_token(own_desk):
+    (shared := own_desk.folder / "shared").mkdir()
+    (shared / "token").write_text(own_desk.token)
+    (shared / "note").write_text("Readable.")
+    script = f"cat {shared}/note; wc -c < {shared}/token; {sys.executable} -m agents_tool service list --json; true"
+    agent = {"command": ["sh", "-c", script], "sandbox": {"read": [str(shared)]}}
+    service = await own_desk.deploy(agents={"a": agent})
+
+    await own_desk.runner(env={"FELIX_TOKEN": "", "FELIX_TOKEN_FILE": str(shared / "token")})
+
+    output = (await own_desk.turn(service, "Look"))["output"]
+    assert "Readable." in output and str(len(own_desk.token)) not in output and '"denied"' in output
