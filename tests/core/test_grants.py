@@ -109,7 +109,9 @@ def prepare(swarm, role):
 
 
 def test_every_command_has_a_row():
-    assert ROWS.keys() == RULES.keys()
+    in_threads = {"turn_cancel", "turn_delta", "turn_finish", "turn_follow", "turn_list"}  # test_turns.py has these
+
+    assert ROWS.keys() | in_threads == RULES.keys()
 
 
 @pytest.mark.parametrize("role", ROLES)
