@@ -9,6 +9,8 @@ from felix_broker.core import limits
 from felix_broker.core.errors import Refused, Unavailable
 
 _PIECE_CHARS = 64 * limits.KIB
+_BETWEEN_DELTAS_S = 0.04
+"""Smooth to a reader. A command for each token would cost the broker more than all the rest of a turn."""
 _BETWEEN_REMARKS = "\n\n"
 
 
@@ -48,6 +50,7 @@ class Streamer:
                 return
             if rewrites == self._rewrites:
                 self._sent = answer["chars"]
+            await asyncio.sleep(_BETWEEN_DELTAS_S)
 
     def _add(self, more: str) -> None:
         self._text += more

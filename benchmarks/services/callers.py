@@ -28,9 +28,9 @@ def _post(path: str, body: str, *headers: str) -> bytes:
     return "\r\n".join([*lines, "", body]).encode()
 
 
-def openai_at(port: int, key: str) -> Target:
+def openai_at(port: int, key: str, model: str = "bench") -> Target:
     def request(text: str) -> bytes:
-        body = json.dumps({"model": "bench", "stream": True, "messages": [{"role": "user", "content": text}]})
+        body = json.dumps({"model": model, "stream": True, "messages": [{"role": "user", "content": text}]})
         headers = f"Authorization: Bearer {key}", f"X-Thread-Id: {secrets.token_hex(8)}"
         return _post("/v1/chat/completions", body, "Content-Type: application/json", *headers)
 

@@ -16,6 +16,7 @@ from agents_run.worker.open_files import raise_limit
 from benchmarks.measures import peak_memory_mb, spread, timed_ms
 from benchmarks.peers.programs import python_with
 from benchmarks.services.callers import Target, agno_at, new_thread, openai_at, streams_at_once, threads_a_second
+from benchmarks.services.model import FIRST, LAST
 from benchmarks.stack import child, next_line, serving, stop_broker
 from felix_agents import connect_admin
 from felix_broker.local.home import Home, Running
@@ -28,6 +29,13 @@ prices: {"openai:scripted": {input: 1, output: 1}}
 agents:
   a: {model: "openai:scripted", api: chat}
 """
+_FILLER = """
+version: 2
+budget: 0.10
+agents:
+  a: {function: "filler.py:work"}
+"""
+"""A function's turn takes half the time of a model's. Its long answer makes its thread as large."""
 _HERE = Path(__file__).parent
 _FIRST_TOKENS = 200
 _ROUND = 400
@@ -43,39 +51,51 @@ async def measure(stored: int) -> AsyncIterator[str]:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as parts:
         model_port = next_line(parts.enter_context(child("benchmarks.services.model")))
         env = {"OPENAI_BASE_URL": f"http://127.0.0.1:{model_port}/v1", "OPENAI_API_KEY": "scripted"}
-        home = parts.enter_context(serving(f"{folder}/home"))
-        (manifest := Path(folder, "bench.yaml")).write_text(_MANIFEST)
-        runner = parts.enter_context(child("agents_run", "serve", manifest, "--json", FELIX_HOME=str(home.path), **env))
-        async with connect_admin(home.admin_token("default")) as admin:
-            key = (await admin.key_create("bench", daily_microusd=10**9))["key"]
-        felix = openai_at(urlsplit(next_line(runner)["http_url"]).port or 0, key)
-        direct, agno = openai_at(model_port, "scripted"), parts.enter_context(_agno(python, folder, env))
-        targets = {"felix-agents": felix, "Agno": agno}
-
-        for name, added in zip(targets, await _added_ms(direct, *targets.values()), strict=True):
-            yield f"{name}: added to a new thread's first token: {spread(added)}"
-        before = await _rates(felix, agno)
-        for name, rates in zip(targets, before, strict=True):
-            yield f"{name}: new threads a second: {_range(rates)}"
-        for name, target in targets.items():
-            yield f"{name}: streams: {await streams_at_once(target, _STREAMS, model_port, _HOLD_S)}"
+        home, felix, filler = await _service(Path(folder, "full"), env, parts)
+        direct = openai_at(model_port, "scripted")
+        with _agno(python, folder, env) as agno:
+            targets = {"felix-agents": felix, "Agno": agno}
+            async for line in _side_by_side(direct, targets):
+                yield line
+            for name, target in targets.items():
+                yield f"{name}: streams: {await streams_at_once(target, _STREAMS, model_port, _HOLD_S)}"
         if not stored:
             return
 
         for done in range(0, stored, _FILL_STEP):
-            rate = await threads_a_second(felix, count := min(_FILL_STEP, stored - done))
-            yield f"  {done + count:,} threads stored, at {rate:.1f} a second"
-        [after] = await _rates(felix)
-        yield f"new threads a second: {_range(after)}, {statistics.median(after) / statistics.median(before[0]):.0%}"
-        yield f"added to the first token: {spread((await _added_ms(direct, felix))[0])}"
+            rate = await threads_a_second(filler, count := min(_FILL_STEP, stored - done))
+            yield f"{done + count:,} more threads stored, at {rate:.1f} a second; {_footprint(home)}"
+        _, fresh, _ = await _service(Path(folder, "fresh"), env, parts)
+        async for line in _side_by_side(direct, {"that home": felix, "a new home": fresh}):
+            yield line
         yield _footprint(home)
         for how in (signal.SIGTERM, signal.SIGKILL):
             restart_s = await _restart_s(home, how, felix, parts)
-            yield f"from starting `serve` after {how.name} to a turn's end: {restart_s:.1f} s"
+            yield f"from starting `serve` after {how.name} to a turn's end: {restart_s:.1f} s; {_footprint(home)}"
         yield f"deleting a thread: {spread(await _deletions_ms(home))}"
-        yield _footprint(home)
-        runner.terminate()
-        runner.wait()
+
+
+async def _service(folder: Path, env: dict[str, str], parts: ExitStack) -> tuple[Home, Target, Target]:
+    """A stack with a runner, and how to call its model and its filler."""
+    folder.mkdir()
+    home = parts.enter_context(serving(f"{folder}/home"))
+    (folder / "filler.py").write_text(f"def work(claim):\n    return '{FIRST}' + ' word' * 200 + ' {LAST}'\n")
+    files = {folder / "bench.yaml": _MANIFEST, folder / "filler.yaml": _FILLER}
+    for file, text in files.items():
+        file.write_text(text)
+    runner = parts.enter_context(child("agents_run", "serve", *files, "--json", FELIX_HOME=str(home.path), **env))
+    port = urlsplit(next_line(runner)["http_url"]).port or 0
+    async with connect_admin(home.admin_token("default")) as admin:
+        key = (await admin.key_create("bench", daily_microusd=10**9))["key"]
+    return home, openai_at(port, key), openai_at(port, key, "filler")
+
+
+async def _side_by_side(direct: Target, targets: dict[str, Target]) -> AsyncIterator[str]:
+    for name, added in zip(targets, await _added_ms(direct, *targets.values()), strict=True):
+        yield f"{name}: added to a new thread's first token: {spread(added)}"
+    rounds = [[await threads_a_second(target, _ROUND) for target in targets.values()] for _ in range(_ROUNDS)]
+    for name, rates in zip(targets, zip(*rounds, strict=True), strict=True):
+        yield f"{name}: new threads a second: {statistics.median(rates):.1f} ({min(rates):.1f} to {max(rates):.1f})"
 
 
 @contextmanager
@@ -98,15 +118,6 @@ async def _added_ms(direct: Target, *targets: Target) -> list[list[float]]:
             # What a turn leaves to be done is not the next one's.
             await asyncio.sleep(0.03)
     return [samples[1:] for samples in added]
-
-
-async def _rates(*targets: Target) -> list[tuple[float, ...]]:
-    rounds = [[await threads_a_second(target, _ROUND) for target in targets] for _ in range(_ROUNDS)]
-    return list(zip(*rounds, strict=True))
-
-
-def _range(rates: tuple[float, ...]) -> str:
-    return f"{statistics.median(rates):.1f} ({min(rates):.1f} to {max(rates):.1f})"
 
 
 def _running(home: Home) -> Running:

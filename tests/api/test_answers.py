@@ -8,6 +8,7 @@ from typing import get_args, get_type_hints
 import pytest
 
 from felix_agents import Admin, Agent, NewRun, Refused
+from tests.services.desk import Desk
 from tests.support.conformance import problems
 
 LONG = "long " * 2_000
@@ -58,6 +59,9 @@ async def test_every_method_answers_as_its_type_says(run, tmp_path):
     await spending(operator, worker, runtime)
     await operating(operator)
     await administering(admin, run, tmp_path)
+    with Desk.on(run.stack, tmp_path) as desk:
+        async with desk.admin() as own:
+            await hosting(Checked(own, called), desk)
 
     methods = {name for cls in (Agent, Admin) for name, _ in inspect.getmembers(cls, inspect.isfunction)}
     assert {name for name in methods if not name.startswith("_")} - PLUMBING == called
@@ -157,6 +161,23 @@ async def administering(admin, run, tmp_path):
     with (tmp_path / "run.zip").open("rb") as export:
         await admin.run_import(f"{run.name}-copy", export)
     await admin.run_list()
+
+
+async def hosting(admin, desk):
+    for canary in (None, 10):
+        await desk.deploy_function(name="s", canary=canary, schedules=[{"name": "n", "cron": "@yearly", "input": "Go"}])
+    await desk.runner()
+    turn = await desk.until(await admin.schedule_run("s", "n"), "done")
+    await admin.thread_list("s")
+    await admin.thread_delete(turn["run"])
+    for method in (admin.schedule_pause, admin.schedule_resume):
+        await method("s", "n")
+    await admin.key_create("k", services=["s"], rate=1)
+    for method in (admin.schedule_list, admin.service_list, admin.key_list):
+        await method()
+    await admin.key_revoke("k")
+    for action in ("show", "promote", "rollback", "pause", "resume", "delete"):
+        await getattr(admin, f"service_{action}")("s")
 
 
 def test_a_key_that_is_missing_undeclared_or_of_another_type_is_noticed():

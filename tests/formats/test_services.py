@@ -1,7 +1,7 @@
 """Services as they were first stored open in every later version. Never regenerate `1-services`.
 
-It has a home with throwaway keys, and a backup of it. The service `support` has a canary and a paused schedule. One thread was
-answered, one ended in a question, and one has a turn that no runner had taken.
+It has a home with throwaway keys, and a backup of it. The service `support` has a canary and a paused schedule.
+One thread was answered, one ended in a question, and one has a turn that no runner had taken.
 """
 
 import json

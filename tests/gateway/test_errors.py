@@ -68,7 +68,8 @@ async def test_a_wrong_path_or_method_is_a_refusal_like_any_other(stack, method,
 def test_every_code_has_a_status_and_the_docs_give_it():
     refusals = next(page for page in DOCS.rglob("*.md") if "## Refusals and outages" in page.read_text()).read_text()
     codes = re.findall(r"^\| `(\w+)` \|", refusals.partition("## Refusals and outages")[2], re.MULTILINE)
-    rows = re.findall(r"^\| (\d{3}) \|([^|]*)\|", next(DOCS.rglob("gateway.md")).read_text(), re.MULTILINE)
+    pages = "".join(next(DOCS.rglob(name)).read_text() for name in ("gateway.md", "api.md"))
+    rows = re.findall(r"^\| (\d{3}) \|([^|]*)\|", pages, re.MULTILINE)
 
     assert "denied" in codes and set(codes) <= STATUSES.keys()
     assert set(STATUSES.items()) <= {(code, int(status)) for status, cell in rows for code in re.findall(r"\w+", cell)}

@@ -8,6 +8,7 @@ import json
 import secrets
 import time
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self
 
 import jwt
@@ -177,6 +178,7 @@ def _sign(seed: str, issuer: str, subject: str, name: str, nats: dict[str, Any],
     return jwt.encode(claims | {"nats": nats | {"version": 2}}, _private(seed), _ALGORITHM)
 
 
+@lru_cache(maxsize=16)
 def _private(seed: str) -> Ed25519PrivateKey:
     return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(seed))
 
