@@ -17,6 +17,8 @@ from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import RUNNER, TURNS, check_name
 
+_HOUR_S = 3_600
+
 
 class Prepared(NamedTuple):
     """A manifest that has been checked and packed. Nothing of it is read again."""
@@ -33,6 +35,8 @@ def prepare(file: str | os.PathLike[str], name: str | None = None) -> Prepared:
         _require_servable(loaded)
         bundle = files.pack(loaded.manifest, loaded.file)
         warnings = loaded.warnings + bundle.warnings
+        if (retention_s := loaded.manifest.service.retention or _HOUR_S) < _HOUR_S:
+            warnings.append(f"service.retention: threads are erased after {retention_s:g} seconds. Days are as in 30d.")
         prepared = Prepared(_name(loaded, name), loaded, bundle, _terms(loaded, bundle), warnings)
     _require_whole(bundle)
     return prepared

@@ -1,4 +1,5 @@
-"""Services in backups, and in homes and exports that earlier versions stored."""
+import asyncio
+from datetime import UTC, datetime, timedelta
 
 from tests.services.desk import Desk, refusal
 
@@ -26,3 +27,18 @@ async def test_a_backup_brings_back_versions_keys_threads_and_the_days_spending(
         await desk.verify(first["run"])
         desk.json("restore", tmp_path / "backup")
         assert (await desk.turn("support", "Still?", key, thread="t"))["turn"] == 3
+
+
+async def test_a_restore_does_not_make_up_for_a_firing_from_before_it(own_desk, own_stack, tmp_path):
+    await own_desk.runner()
+    soon = datetime.now(UTC) + timedelta(seconds=4)
+    once = {"name": "once", "cron": f"{soon.second or 1} {soon.minute} {soon.hour} * * *", "input": "Go"}
+    service = await own_desk.deploy_function(schedules=[once])
+    await own_desk.until_counted(service, 1)
+    await own_desk.call("thread_delete", (await own_desk.call("thread_list", service))[0]["run"])
+    own_desk.json("backup", tmp_path / "backup")
+
+    own_stack.json("restore", tmp_path / "backup")
+
+    await asyncio.sleep(1)
+    assert own_stack.json("thread", "list", service, "--tenant", own_desk.tenant) == []

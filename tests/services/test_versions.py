@@ -159,3 +159,10 @@ async def test_a_sandbox_hides_the_runners_token_file_and_the_command_has_no_adm
 
     output = (await own_desk.turn(service, "Look"))["output"]
     assert "Readable." in output and str(len(own_desk.token)) not in output and '"denied"' in output
+
+
+@pytest.mark.parametrize(("retention", "is_warned"), [(30, True), ("30d", False), (None, False)])
+def test_a_retention_that_may_have_been_meant_in_days_is_warned_of(own_desk, retention, is_warned):
+    file = own_desk.write("brief", agents={"a": {"command": ["cat"]}}, service={"retention": retention})
+
+    assert any("30 seconds" in each for each in deploying.prepare(file).warnings) == is_warned

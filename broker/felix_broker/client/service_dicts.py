@@ -55,7 +55,7 @@ class ServiceCard(TypedDict):
 class ServiceSummary(ServiceCard):
     stable: int
     canary: int | None
-    weight: float
+    weight: int | float
     """The percentage of threads that get the canary."""
     budget_microusd: int | None
     daily_microusd: int | None

@@ -117,7 +117,7 @@ class Hosting:
         await ownership.acquire(_lease(name))
         await self._table.catch_up()
         context, row = self._context._replace(ownership=Sublease(ownership, _lease(name))), self._rows.get(name)
-        tenant = Tenant(context, name, self._around, row["ledgers"] if row else [], partial(self._keep, name))
+        tenant = Tenant(context, name, self._around, row or {}, partial(self._keep, name))
         tenant.uploads.adopt(self._uploads.pop(name, None))
         try:
             if row is None:
@@ -144,17 +144,17 @@ class Hosting:
                 run_log = RunLog(self._context.store, address := own_run(name, CONTROL))
                 await run_log.create()
                 await store_export(self._context.store, export, findings, address, run_log)
-            await self._keep(name, [])
+            await self._keep(name, [], restored_ms=self._context.clock.now_ms())
         return {"run": CONTROL}
 
     async def _clear_control(self, name: str) -> None:
         await RunLog(self._context.store, own_run(name, CONTROL)).delete()
         await Artifacts(self._context.store, own_run(name, CONTROL)).delete()
 
-    async def _keep(self, name: str, ledgers: list[str]) -> None:
+    async def _keep(self, name: str, ledgers: list[str], **more: int) -> None:
         def row() -> tuple[str, Row]:
             self._context.ownership.require(_lease(name))
-            return name, {"ledgers": ledgers}
+            return name, self._rows.get(name, {}) | {"ledgers": ledgers, **more}
 
         await self._table.change(row)
 

@@ -57,6 +57,8 @@ class Schedules:
     def __init__(
         self, context: BrokerContext, tenant: str, control: Control, open_threads: Threads, calling: Calling
     ) -> None:
+        self.restored_ms = 0
+        """A backup does not say what had been fired, so nothing from before its restore is made up for."""
         self._store, self._now_ms, self._tenant = context.store, context.clock.now_ms, tenant
         self._control, self._threads, self._calling = control, open_threads, calling
         self._progress: dict[tuple[str, str], _Progress] = {}
@@ -129,7 +131,7 @@ class Schedules:
 
     async def _fire_if_due(self, service: Service, schedule: Schedule) -> None:
         progress, now_ms, which = await self._load(service, schedule.name), self._now_ms(), (service.id, schedule.name)
-        after_ms = max(progress.fired_ms, service.schedules_since_ms[schedule.name])
+        after_ms = max(progress.fired_ms, service.schedules_since_ms[schedule.name], self.restored_ms)
         if which not in self._next_ms or self._next_ms[which][0] != after_ms:
             self._next_ms[which] = after_ms, next(cron.firings(schedule.cron, schedule.timezone, after_ms), None)
         if (next_ms := self._next_ms[which][1]) is None or next_ms > now_ms:

@@ -30,6 +30,7 @@ from felix_broker.store.artifacts import Artifacts
 from felix_broker.store.log import OutOfRoom, RunLog
 from felix_broker.store.offers import Offers
 from felix_broker.store.shells import CONTROL, own_run
+from felix_broker.store.table import Row
 from felix_broker.store.thread_list import ThreadList
 from felix_broker.wire import subjects
 from felix_broker.wire.link import OUTAGES
@@ -58,7 +59,7 @@ class Tenant:
         context: BrokerContext,
         name: str,
         around: Surroundings,
-        ledgers: list[str],
+        row: Row,
         keep_ledgers: Callable[[list[str]], Awaitable[None]],
     ) -> None:
         store, now_ms, address = context.store, context.clock.now_ms, own_run(name, CONTROL)
@@ -66,7 +67,7 @@ class Tenant:
         self._control = Control(LightRun(context, address, around.sign), Artifacts(store, address))
         self._parts = parts = Parts(
             self._control,
-            Ledgers(context, name, ledgers, keep_ledgers),
+            Ledgers(context, name, row.get("ledgers", []), keep_ledgers),
             Runners(now_ms),
             Offers(store, name),
             ThreadList(store, name),
@@ -80,6 +81,7 @@ class Tenant:
         self.deploying = Deploying(parts, threads, self.keys, self.uploads, partial(around.subscribe, name))
         self.calling = Calling(parts, threads, self.keys, self.uploads, context.has_room)
         self.schedules: Schedules = Schedules(context, name, self._control, threads, self.calling)
+        self.schedules.restored_ms = row.get("restored_ms", 0)
         self.archive = Archive(store, name, parts, threads, self.uploads, around.sign, around.threads_token)
         self._jobs: list[asyncio.Task[None]] = []
         self._doorbell = 0
