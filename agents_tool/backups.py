@@ -13,6 +13,7 @@ from felix_broker.client.turns import send_content
 from felix_broker.core import limits
 from felix_broker.core.commands import Name
 from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.core.names import is_thread
 from felix_broker.store.shells import CONTROL
 
 _INDEX = "backup.json"
@@ -33,7 +34,8 @@ class Restored(BaseModel):
     runs: list[str] = []
     skipped: list[str] = []
     failed: dict[str, str] = {}
-    hosted: int = 0
+    threads: int = 0
+    services: bool = False
 
 
 class _Hosted(Admin):
@@ -129,7 +131,8 @@ async def _restore_services(admin: Admin, folder: Path, names: list[str], outcom
         try:
             with (folder / f"{name}.zip").open("rb") as file:
                 await send_content(admin, op, file, **about)
-            outcome.hosted += 1
+            outcome.threads += is_thread(name)
+            outcome.services |= name == CONTROL
         except (Refused, Unavailable, OSError) as error:
             if not (isinstance(error, Refused) and error.code == "conflict"):
                 outcome.failed[name] = str(error)

@@ -24,6 +24,7 @@ _OPENAI_TYPES = {
     403: "permission_error",
     429: "rate_limit_error",
 }
+_OPENAI_ROUTES = ("/chat/completions", "/responses", "/models")
 _JSON_RPC_INVALID_REQUEST = -32600
 _NOT_JSON = "The body must be a JSON object."
 
@@ -40,6 +41,8 @@ async def error_response(request: Request, error: Exception) -> Response:
     refusal, path = _as_refusal(error), request.scope["path"]
     if path.startswith("/proxy/"):
         return Problem.of(refusal).response(provider_in(path))
+    if isinstance(error, HTTPException) and error.status_code == 404 and path.endswith(_OPENAI_ROUTES):
+        refusal = Refused("not_found", f"{refusal.message} An OpenAI client's base URL is the gateway's with /v1.")
     status = status_of(refusal)
     headers = _HEADERS.get(status, {}) | (error.headers if isinstance(error, TurnRefused) else {})
     if isinstance(error, HTTPException):

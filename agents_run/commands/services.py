@@ -1,6 +1,7 @@
 """`agents-run deploy` and `serve`. Imports wait inside the commands, so that `--help` stays quick."""
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -41,17 +42,22 @@ def deploy(file: str, name: str | None, canary: float | None, as_json: bool) -> 
 
         async with connect_admin(await admin_token(None), patience_s=_PATIENCE_S) as admin:
             deployed = await deploying.deploy(admin, prepared, canary=canary)
-            return deployed | {"runners": len((await admin.service_show(prepared.name))["runners"])}
+            return deployed | await deploying.uptake(admin, prepared.name, deployed["version"])
 
     with reported(as_json):
         prepared = _prepare(file, name)
         deployed = asyncio.run(work())
+    for problem in deployed["problems"]:
+        back = f" To go back: agents-tool service rollback {prepared.name}" * (deployed["version"] > 1)
+        click.echo(inert(f"Warning: a runner cannot serve it. {problem}{back}"), err=True)
     if as_json:
         click.echo(json.dumps(deployed))
         return
     click.echo(_deployed(deployed) + (f" It gets {canary:g}% of the threads." if canary is not None else ""))
-    if not deployed["runners"]:
-        click.echo(f"Unless a runner serves every service, start one: agents-run serve --service {prepared.name}")
+    if deployed["paused"]:
+        click.echo(f"It is paused. To take turns again: agents-tool service resume {prepared.name}")
+    if not (deployed["runners"] or deployed["problems"]):
+        click.echo(f"No runner serves it yet. Start one: agents-run serve --service {prepared.name}")
 
 
 @click.command()
@@ -73,6 +79,8 @@ def serve(files: tuple[str, ...], services: tuple[str, ...], jobs: int | None, a
     import logging
 
     logging.basicConfig(format="%(message)s")
+    for word in (each for each in files if not (Path(each).suffix or Path(each).exists())):
+        raise click.UsageError(inert(f"There is no file {word}. For a deployed service, pass --service {word}."))
     with reported(as_json):
         asyncio.run(_serve([_prepare(file, None) for file in files], services, jobs, as_json))
 

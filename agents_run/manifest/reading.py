@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from agents_run.files.text import read_text, refusal
 from agents_run.files.values import FileError, Object, Scalar, plain
 from agents_run.files.yaml_values import read_yaml
-from agents_run.manifest.schema import Budget, SandboxSpec
+from agents_run.manifest.schema import Budget, SandboxSpec, ServiceSpec
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import suggest
@@ -140,6 +140,8 @@ class Source:
                     data[name] = self._convert(value, fields[name].annotation, (*place, name))
             elif place or not name.startswith("x_"):
                 hint = suggest(name, fields) or f" The fields are {', '.join(fields) or 'none'}."
+                if not place and name in ServiceSpec.model_fields and "service" in fields:
+                    hint = " It belongs under `service:`."
                 self.complain((*place, name), f"there is no such field.{hint}")
         return data
 

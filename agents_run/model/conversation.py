@@ -38,10 +38,12 @@ from agents_run.worker.task_clock import TaskClock
 from felix_broker.client.answers import Claim
 
 CORRECTIONS = 3
-PROGRAMS_GONE = (
+_RESUMED = (
     "Your work on this task was interrupted, and has been resumed. Your interpreters, terminals, background jobs and "
-    "browser pages are gone, as are the files in your home and in /tmp. The workspace is as you left it."
+    "browser pages are gone, as are the files in your home and in /tmp."
 )
+PROGRAMS_GONE = f"{_RESUMED} The workspace is as you left it."
+_GONE_IN_A_THREAD = f"{_RESUMED} The workspace may have been reset, so look before you rely on a file that you wrote."
 
 _TOOL_CALL_ID_CHARS = 256
 
@@ -85,7 +87,8 @@ class Conversations:
             messages.append(ModelRequest([UserPromptPart(nudge)]))
         clock, last = TaskClock(limits.seconds), messages[-1]
         unanswered = [call.tool_call_id for call in last.tool_calls] if isinstance(last, ModelResponse) else []
-        news = [PROGRAMS_GONE] if self._toolbox.runs_programs and progress.tool_call_ids else []
+        gone = _GONE_IN_A_THREAD if self.member.turn else PROGRAMS_GONE
+        news = [gone] if self._toolbox.runs_programs and progress.tool_call_ids else []
         try:
             async with self._toolbox.for_claim(claim, steps, clock, unanswered) as governor, clock.running():
                 model = _Turns(self, claim, clock, progress, Images(self.member.agent, governor.images), news)

@@ -1,8 +1,10 @@
 """Makes a manifest a version of a service."""
 
+import asyncio
 import io
 import os
 import tempfile
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +20,9 @@ from felix_broker.core.errors import Refused
 from felix_broker.core.names import RUNNER, TURNS, check_name
 
 _HOUR_S = 3_600
+_NOTICED_WITHIN_S = 1
+_STARTED_WITHIN_S = 20
+_LOOK_S = 0.1
 
 
 class Prepared(NamedTuple):
@@ -52,6 +57,18 @@ async def deploy(
         admin, "service_deploy", io.BytesIO(bundle.content), receivers=told, **arguments
     )
     return deployed | {"files": bundle.files}
+
+
+async def uptake(admin: Admin, service: str, version: int) -> dict[str, Any]:
+    """Waits for the runners to try a new version. Gives how many serve it or soon may, and why any cannot."""
+    started, prefix = time.monotonic(), f"Version {version}: "
+    while True:
+        shown, waited_s = await admin.service_show(service), time.monotonic() - started
+        ready, starting = (sum(version in each[name] for each in shown["runners"]) for name in ("versions", "starting"))
+        problems = [text for each in shown["runners"] for text in each["problems"] if text.startswith(prefix)]
+        if ready or waited_s > (_STARTED_WITHIN_S if starting else 0 if problems else _NOTICED_WITHIN_S):
+            return {"runners": ready + starting, "problems": list(dict.fromkeys(problems)), "paused": shown["paused"]}
+        await asyncio.sleep(_LOOK_S)
 
 
 def _name(loaded: Loaded, given: str | None) -> str:

@@ -88,8 +88,8 @@ class ServiceRunner:
         rooms = {key: self._room(process) for key, process in self.processes.items()}
         ready = [
             {"service_id": key[0], "version": key[1], "room": rooms[key], "problem": _brief(process.problem)}
+            | {"starting": not (process.is_ready or process.problem)}
             for key, process in self.processes.items()
-            if process.is_ready or process.problem
         ]
         # A version that is starting or full may have room at any moment, which a long wait would hide from the broker.
         is_settled = all(rooms[key] or process.problem for key, process in self.processes.items())

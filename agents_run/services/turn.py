@@ -27,6 +27,7 @@ from felix_broker.client.channel import Answer
 from felix_broker.client.shared_link import SharedLink
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.core.money import spoken
 from felix_broker.core.names import RUNNER
 from felix_broker.core.requests import Request
 from felix_mcp.answers import leading_text
@@ -167,7 +168,7 @@ class Turn:
             raise
         except Exception as error:
             if not isinstance(error, Refused):
-                log.warning("The pattern failed in %s", self.run, exc_info=True)
+                log.warning("The pattern failed", exc_info=True)
             return self._failure(error)
 
     def _failure(self, error: Exception) -> _Ending:
@@ -216,9 +217,12 @@ class Turn:
         if pool.stalled.is_set():
             # Calls that are under way are paid for, so they get time to reach the log.
             await asyncio.wait(workers, timeout=_SETTLING_S)
-        causes = [out.cause for out in (*pool.out_of_budget.values(), *pool.unfunded.values())]
-        limit = "A turn may spend the manifest's `budget`, or what is left of a daily budget if that is less."
-        raise Refused("budget_exhausted", " ".join(["The turn's budget is out.", *causes[:1], limit]))
+        out = next(iter((*pool.out_of_budget.values(), *pool.unfunded.values())))
+        if out.scope != "run":
+            raise Refused("budget_exhausted", out.cause)
+        bound = self._ticket.get("bound") or "A turn may spend the manifest's `budget`, within any daily budget."
+        cost = " or ".join(spoken(amount, unit) for unit, amount in out.needs.items() if amount)
+        raise Refused("budget_exhausted", f"The turn has too little left for a call that may cost {cost}. {bound}")
 
     async def _lost(self) -> None:
         with suppress(Refused):

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from contextlib import AsyncExitStack, aclosing, suppress
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 
@@ -24,9 +25,10 @@ from agents_run.worker.reaper import Reaper
 from felix_broker.client.shared_link import SharedLink
 from felix_broker.core.errors import Refused, Unavailable
 
-_GC_THRESHOLDS = (20_000, 10, 50)
+_GC_THRESHOLDS = (20_000, 5, 3)
 _TIDY_S = 60
 _HAND_BACK_S = 10
+_THREAD = ContextVar("thread", default="")
 
 
 class _Version:
@@ -65,6 +67,7 @@ class _Version:
         before = self._turns.get(turn.run)
 
         async def play() -> None:
+            _THREAD.set(f"{turn.run}: ")
             try:
                 if before is not None:
                     # The thread's last turn may still be winding down, or may be this very one after a lapse.
@@ -72,7 +75,7 @@ class _Version:
                     await asyncio.wait([before[1]])
                 await turn.play()
             except Exception:
-                log.exception("A turn of %s failed", turn.run)
+                log.exception("The turn failed")
             finally:
                 if self._turns[turn.run][0] is turn:
                     del self._turns[turn.run]
@@ -134,8 +137,15 @@ def _private_pipes() -> tuple[int, int]:
     return requests, replies
 
 
+def _in_its_thread(record: logging.LogRecord) -> bool:
+    """A turn that is out of budget fails, so it is no use to say how to raise that."""
+    record.thread_run = _THREAD.get()
+    return not hasattr(record, "awaits_a_raise")
+
+
 if __name__ == "__main__":
-    logging.basicConfig(format="%(message)s")
+    logging.basicConfig(format="%(thread_run)s%(message)s")
+    logging.getLogger().handlers[0].addFilter(_in_its_thread)
     logging.getLogger("felix_agents.runner").setLevel(logging.INFO)
     asyncio.run(_main(*_private_pipes()))
     sys.stdout.flush()

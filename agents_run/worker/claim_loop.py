@@ -28,6 +28,7 @@ Help = Callable[[Claim, Callable[[], Awaitable[Claim | None]]], Awaitable[None]]
 
 _CLAIM_WAIT_S = 60
 _SURELY_INLINE_CHARS = limits.INLINE_TEXT_BYTES // 4
+_OF_A_RAISE = {"awaits_a_raise": True}
 _RETRY_PAUSE_S = 0.5
 _WIND_DOWN_S = 5
 
@@ -217,9 +218,10 @@ class ClaimLoop:
         elif isinstance(cause, Crowded):
             self._throttle.crowded(sum(not job.handled for job in self._jobs.values()), str(cause))
         elif isinstance(cause, BudgetOut) and cause.is_the_tasks_own:
-            log.warning("A task waits for a raise, and the rest go on. %s", inert(str(cause)))
+            log.warning("A task waits for a raise, and the rest go on. %s", inert(str(cause)), extra=_OF_A_RAISE)
         elif isinstance(cause, BudgetOut) and self._throttle.ran_out(cause.needs):
-            log.warning("%s hands its tasks back, and waits for a raise. %s", self.agent.name, inert(str(cause)))
+            message = "%s hands its tasks back, and waits for a raise. %s"
+            log.warning(message, self.agent.name, inert(str(cause)), extra=_OF_A_RAISE)
         await _unless_lost(_insist(self.agent.task_release, claim, needs=needs))
         if isinstance(cause, CannotWork):
             self._broken = cause.refusal

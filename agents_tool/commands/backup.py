@@ -1,5 +1,6 @@
 """`backup` and `restore`."""
 
+from collections import Counter
 from pathlib import Path
 
 import click
@@ -48,8 +49,8 @@ async def restore(folder: Path, tenant: str | None, as_json: bool) -> None:
         print_json(outcome.model_dump())
     else:
         say(f"Restored {counted(len(outcome.runs), 'run')} for tenant {admin.identity.tenant}.")
-        if outcome.hosted:
-            say(f"With them: {counted(outcome.hosted, 'log')} of its services, ledgers and threads.")
+        if outcome.services or outcome.threads:
+            say(f"With them: {'its services and keys, and ' * outcome.services}{counted(outcome.threads, 'thread')}.")
         for name in outcome.skipped:
             why = "the tenant has services or keys" if "/" in name else "there is a run of that name"
             say(f"Skipped {name}: {why}.")
@@ -59,7 +60,12 @@ async def restore(folder: Path, tenant: str | None, as_json: bool) -> None:
 
 
 def report_failures(failed: dict[str, str]) -> None:
+    threads = Counter(why for name, why in failed.items() if is_thread(name))
     for name, why in failed.items():
-        warn(f"Error: run {name}: {why}")
+        if not is_thread(name) or threads[why] == 1:
+            warn(f"Error: run {name}: {why}")
+    for why, count in threads.items():
+        if count > 1:
+            warn(f"Error: {count:,} threads: {why}")
     if failed:
         raise SystemExit(1)

@@ -50,7 +50,8 @@ async def create(
     if as_json:
         print_json(made)
     else:
-        warn(f"The key {made['name']}, which is not shown again. Treat it as a password.")
+        until = f" It expires at {display.moment(made['expires_ms'])}." if made["expires_ms"] else ""
+        warn(f"The key {made['name']}, which is not shown again. Treat it as a password.{until}")
         click.echo(made["key"])
 
 

@@ -55,7 +55,7 @@ async def list_schedules(
 
 
 def _rows(schedule: "ScheduleState") -> list[list[Part]]:
-    first, *rest = schedule["next"] or ["never"]
+    first, *rest = [""] if schedule["paused"] else schedule["next"] or ["never"]
     state = Styled(f"paused. {schedule['why']}", "yellow") if schedule["paused"] else Styled("on", "green")
     when = f"{schedule['cron']} in {schedule['timezone']}"
     head: list[Part] = [schedule["service"], schedule["name"], when, first, schedule["last_status"] or "", state]

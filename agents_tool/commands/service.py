@@ -127,7 +127,11 @@ def _state(service: "ServiceSummary") -> Part:
     if service["paused"]:
         return Styled("paused", "yellow")
     serving = sum(service["stable"] in each["versions"] for each in service["runners"])
-    return Styled(counted(serving, "runner"), "green") if serving else Styled("no runner", "red")
+    if serving:
+        return Styled(counted(serving, "runner"), "green")
+    if any(service["stable"] in each["starting"] for each in service["runners"]):
+        return Styled("starting", "yellow")
+    return Styled("cannot start" if any(each["problems"] for each in service["runners"]) else "no runner", "red")
 
 
 def _traffic(today: "Traffic") -> list[Part]:
@@ -160,6 +164,6 @@ def _show(service: "ServiceDetails") -> None:
     say()
     print_table(["VERSION", "ROLE", "DEPLOYED", "TURNS TODAY", "FAILED", "SPENT"], rows)
     for runner in service["runners"]:
-        say(f"Runner {runner['name']} has {counted(runner['turns'], 'turn')} in hand.")
+        say(f"Runner {runner['name']} has {counted(runner['turns'], 'turn')} in hand, over all its services.")
         for problem in runner["problems"]:
             say("  ", Styled(problem, "red"))

@@ -1,5 +1,5 @@
 // A worker for Node 18 or later, with no packages. It writes each task's body in capitals, and stops when no task is
-// ready. It needs FELIX_RUN, and an agent's token in FELIX_TOKEN.
+// ready. It needs FELIX_RUN, and an agent's token in FELIX_TOKEN. FELIX_GATEWAY names another gateway.
 
 const { FELIX_GATEWAY = "http://127.0.0.1:4621", FELIX_RUN, FELIX_TOKEN } = process.env;
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # A worker in curl and jq. It writes each task's body in capitals, and stops when no task is ready.
-# It needs FELIX_RUN, and an agent's token in FELIX_TOKEN.
+# It needs FELIX_RUN, and an agent's token in FELIX_TOKEN. FELIX_GATEWAY names another gateway than this machine's.
 set -eu
 
 # Sends stdin to a method. The token goes by a descriptor, since other users can read a command line.

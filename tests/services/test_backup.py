@@ -2,6 +2,7 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 
 from tests.services.desk import Desk, refusal
+from tests.support.run import eventually
 
 
 async def test_a_backup_brings_back_versions_keys_threads_and_the_days_spending(own_desk, own_stack, tmp_path):
@@ -42,3 +43,17 @@ async def test_a_restore_does_not_make_up_for_a_firing_from_before_it(own_desk, 
 
     await asyncio.sleep(1)
     assert own_stack.json("thread", "list", service, "--tenant", own_desk.tenant) == []
+
+
+async def test_the_threads_of_a_deleted_service_come_back_only_in_a_new_tenant(own_desk, tmp_path):
+    service, _ = await own_desk.deploy_function(), await own_desk.runner()
+    await asyncio.gather(*(own_desk.turn(service, "Hello") for _ in range(3)))
+    own_desk.json("backup", tmp_path / "backup")
+    await own_desk.call("service_delete", service)
+
+    async def erased():
+        return "3 threads: not_found" in (await asyncio.to_thread(own_desk.cli, "restore", tmp_path / "backup")).stderr
+
+    await eventually(erased, "the restore says so once")
+    own_desk.env["FELIX_TOKEN"] = ""
+    assert own_desk.json("restore", tmp_path / "backup", "--tenant", f"{own_desk.tenant}-2")["threads"] == 3

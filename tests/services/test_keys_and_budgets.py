@@ -97,3 +97,11 @@ async def test_a_key_with_a_daily_budget_cannot_call_a_service_that_has_no_budge
     response = await desk.post_turn("echo", "Hello", await desk.key(daily_microusd=1_000_000))
 
     assert response.status_code == 402 and "no `budget`" in response.text
+
+
+async def test_a_turn_that_runs_out_says_whose_budget_it_was(desk):
+    key = await desk.key(name := unique("poor"), daily_microusd=500)
+
+    response = await desk.post_turn("support", "Hello", key)
+
+    assert response.status_code == 402 and f"The key {name} has a daily budget of $0.0005, of which" in response.text

@@ -240,3 +240,10 @@ async def test_a_chat_uis_request_for_a_title_stays_out_of_the_thread(desk, clie
 
     last = desk.provider.requests[-1]
     assert last.texts[:-1] == ["Hello"] and asked(last) == "Goodbye"
+
+
+@pytest.mark.parametrize("base", ["", "/v1/v1", "/api/v1"])
+async def test_a_wrong_base_url_is_told_the_right_one(desk, base):
+    response = await desk.request("POST", f"{base}/chat/completions", {})
+
+    assert response.status_code == 404 and "with /v1" in response.text

@@ -125,6 +125,7 @@ async def test_only_an_admin_deploys_or_serves(desk):
     ("manifest", "message"),
     [
         ({"service": {"daily_budget": 5}}, "give the manifest a `budget`"),
+        ({"daily_budget": 5}, "belongs under `service:`"),
         ({"service": {"files": ["nothing/*"]}}, "nothing/"),
         ({"schedules": [{"name": "a", "cron": "at nine"}]}, "not a cron line"),
         ({"schedules": [{"name": "a", "cron": "0 0 30 2 *"}]}, "not a cron line"),
@@ -145,6 +146,9 @@ async def test_a_version_that_a_runner_cannot_serve_shows_why(own_desk):
 
     [known] = (await own_desk.call("service_show", "keyless"))["runners"]
     assert runner.announced["services"] == [] and "OPENAI_API_KEY" in known["problems"][0]
+    deployed = own_desk.cli("deploy", own_desk.folder / "keyless" / "keyless.yaml", program="agents_run")
+    assert "OPENAI_API_KEY" in deployed.stderr and "service rollback keyless" in deployed.stderr
+    assert "cannot start" in own_desk.cli("service", "list").stdout
 
 
 async def test_a_sandbox_hides_the_runners_token_file_and_the_command_has_no_admin_token(own_desk):

@@ -29,6 +29,7 @@ class Traffic(TypedDict):
 class ServiceRunner(TypedDict):
     name: str
     versions: list[int]
+    starting: list[int]
     turns: int
     """How many it has in hand, of any service."""
     problems: list[str]

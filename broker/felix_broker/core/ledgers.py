@@ -33,9 +33,17 @@ class Funding(NamedTuple):
     """Names the turn, so that it reserves only once."""
 
 
-def allowance(state: State, funding: Funding) -> dict[str, int]:
+class Funds(NamedTuple):
+    ledger: str
+    amounts: Mapping[str, int]
+    bound: str = ""
+    """Says what limits them, for a turn that runs out."""
+
+
+def allowance(state: State, ledger: str, funding: Funding) -> Funds:
     """The lesser of the turn's budget and what each account has left. Raises `Refused` if that is nothing."""
     amounts = dict(funding.budget)
+    bound = f"The manifest's `budget` for one turn is {' and '.join(spoken(amounts[unit], unit) for unit in amounts)}."
     for account in funding.accounts:
         budget = state.budgets.get(account.scope) or Budget()
         for unit, limit in account.limit.items():
@@ -43,8 +51,10 @@ def allowance(state: State, funding: Funding) -> dict[str, int]:
                 raise Refused("budget_exhausted", without_a_budget(account.title, "the service"))
             if (left := limit - budget.spent[unit] - budget.reserved[unit]) <= 0:
                 raise _exhausted(account, unit, may_yet_fit=budget.spent[unit] < limit)
-            amounts[unit] = min(amounts[unit], left)
-    return amounts
+            if left < amounts[unit]:
+                amounts[unit] = left
+                bound = f"{_daily(account, unit)}, of which {spoken(left, unit)} was free. It renews at 00:00 UTC."
+    return Funds(ledger, amounts, bound)
 
 
 def without_a_budget(title: str, service: str) -> str:
@@ -52,10 +62,13 @@ def without_a_budget(title: str, service: str) -> str:
     return f"{problem} Give its manifest one, and deploy it again."
 
 
+def _daily(account: Account, unit: str) -> str:
+    return f"{account.title} has a daily budget of {spoken(account.limit[unit], unit)}"
+
+
 def _exhausted(account: Account, unit: str, *, may_yet_fit: bool) -> Refused:
-    start = f"{account.title} has a daily budget of {spoken(account.limit[unit], unit)}"
     end = "turns under way hold the rest of it. Try again" if may_yet_fit else "it is spent. It renews at 00:00 UTC"
-    return Refused("budget_exhausted", f"{start}, and {end}.", {"may_yet_fit": may_yet_fit})
+    return Refused("budget_exhausted", f"{_daily(account, unit)}, and {end}.", {"may_yet_fit": may_yet_fit})
 
 
 def reserving(state: State, funding: Funding, amounts: Mapping[str, int], now_ms: int) -> Iterator[list[LogRecord]]:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from felix_broker.core import budgets, ledgers, limits, runs
 from felix_broker.core.errors import Refused
-from felix_broker.core.ledgers import Funding
+from felix_broker.core.ledgers import Funding, Funds
 from felix_broker.core.money import UNITS
 from felix_broker.core.records import TurnCounted
 from felix_broker.core.state import State
@@ -46,13 +46,13 @@ class Ledgers:
     async def close(self) -> None:
         await asyncio.gather(*(run.stop() for run in self._runs.values()))
 
-    async def fund(self, funding: Funding) -> tuple[str, dict[str, int]]:
-        """The ledger, and what the turn may spend. It waits a while for turns under way to leave room."""
+    async def fund(self, funding: Funding) -> Funds:
+        """It waits a while for turns under way to leave room."""
         gives_up_at = asyncio.get_running_loop().time() + limits.LEDGER_WAIT_S
         while True:
             name, settled = self.today, self._settled
             try:
-                return name, await self._reserve(name, funding)
+                return await self._reserve(name, funding)
             except Refused as refusal:
                 if not refusal.details.get("may_yet_fit"):
                     raise
@@ -110,16 +110,16 @@ class Ledgers:
             return look(State())
         return await (await self._open(self.today))[0].act(lambda state, _: look(state))
 
-    async def _reserve(self, name: str, funding: Funding) -> dict[str, int]:
+    async def _reserve(self, name: str, funding: Funding) -> Funds:
         writer, notes = await self._open(name)
 
-        def reserve(state: State, write: Write) -> dict[str, int]:
+        def reserve(state: State, write: Write) -> Funds:
             if made := state.reservations.get(notes.get(funding.note, 0)):
-                return {unit: made.amounts[unit] for unit in funding.budget}
-            amounts = ledgers.allowance(state, funding)
-            write(ledgers.reserving(state, funding, amounts, self._context.clock.now_ms()))
+                return Funds(name, {unit: made.amounts[unit] for unit in funding.budget})
+            funds = ledgers.allowance(state, name, funding)
+            write(ledgers.reserving(state, funding, funds.amounts, self._context.clock.now_ms()))
             notes[funding.note] = state.offset
-            return amounts
+            return funds
 
         return await writer.act(reserve)
 

@@ -27,6 +27,7 @@ class Readiness(Command):
     version: Count
     room: Count = 0
     """How many more of its turns the runner would take."""
+    starting: bool = False
     problem: Line | None = None
     """Why it cannot run that version."""
 
@@ -102,14 +103,19 @@ class Runners:
         for name, runner in self._known.items():
             if ready := [each for each in runner.claim.ready if each.service_id == service_id]:
                 problems = [f"Version {each.version}: {each.problem}" for each in ready if each.problem]
-                versions = [each.version for each in ready if not each.problem]
-                found.append({"name": name, "versions": versions, "turns": runner.claim.running, "problems": problems})
+                versions = {
+                    "versions": [each.version for each in ready if not (each.problem or each.starting)],
+                    "starting": [each.version for each in ready if each.starting],
+                }
+                found.append({"name": name, **versions, "turns": runner.claim.running, "problems": problems})
         return found
 
     def why_none(self, service: str, runnable: Runnable) -> str:
         start, runners = f"No runner took the turn within {limits.RUNNER_WAIT_S} s.", self.serving(runnable[0])
         if any(runnable[1] in each["versions"] for each in runners):
             return f"{start} All that serve {service} are full. Start another, or raise --jobs."
+        if any(runnable[1] in each["starting"] for each in runners):
+            return f"{start} Version {runnable[1]} of {service} is still starting."
         if problems := [f"{each['name']} cannot: {problem}" for each in runners for problem in each["problems"]]:
             return f"{start} {problems[0]}"
         return f"{start} None is serving {service}. Start one with `agents-run serve --service {service}`."

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from felix_broker.core import limits, threads, turns
 from felix_broker.core.errors import Refused
-from felix_broker.core.ledgers import Account, Funding
+from felix_broker.core.ledgers import Account, Funding, Funds
 from felix_broker.core.money import UNITS
 from felix_broker.core.names import service_scope
 from felix_broker.core.records import TurnCounted
@@ -226,9 +226,10 @@ class OpenThread:
         assert about is not None
         try:
             version = await self._parts.control.version(about.service_id, turn.version)
-            funds = (
-                (turn.ledger, {}) if turn.ledger else await self._parts.ledgers.fund(await self._funding(turn, version))
-            )
+            if turn.ledger:
+                funds = Funds(turn.ledger, {})
+            else:
+                funds = await self._parts.ledgers.fund(await self._funding(turn, version))
         except Refused as refusal:
             code = "budget_held" if refusal.details.get("may_yet_fit") else refusal.code
             return await self._fail(turn, code, refusal.message)
@@ -257,14 +258,14 @@ class OpenThread:
         return Funding(about.caller, service.id, version.budget.amounts, tuple(accounts), self._note(turn))
 
     async def _hand_over(
-        self, turn: ThreadTurn, version: Version, funds: tuple[str, dict[str, int]], taken: asyncio.Event, runner: str
+        self, turn: ThreadTurn, version: Version, funds: Funds, taken: asyncio.Event, runner: str
     ) -> Answer | None:
         def hand_over(state: State, write: Write, text: str) -> Answer | None:
             if (waiting := _if_waiting(state, turn)) is None or state.thread is None:
                 return None
             handover = threads.Handover(state, waiting, version, self._parts.now_ms(), secrets.token_hex(6))
-            write(handover.changes(runner, *funds, text))
-            return handover.ticket() | {"service_id": state.thread.service_id}
+            write(handover.changes(runner, funds.ledger, funds.amounts, text))
+            return handover.ticket() | {"service_id": state.thread.service_id, "bound": funds.bound}
 
         try:
             writer = await self.run.live_writer()

@@ -19,6 +19,7 @@ from felix_broker.core.rules import Answer
 from felix_broker.core.services import Service
 from felix_broker.core.state import State, Thread
 from felix_broker.core.threads import Asked, Text
+from felix_broker.service.hosting.garbage import GARBAGE
 from felix_broker.service.hosting.light_runs import LightRun, Write
 from felix_broker.service.hosting.thread import OpenThread, Parts
 from felix_broker.service.outbox import Outbox, open_envelope
@@ -53,6 +54,9 @@ class Submission(NamedTuple):
 
 
 def no_thread(run: str) -> Refused:
+    if not is_thread(run):
+        advice = "Give its run, which begins with thr_. `agents-tool thread list SERVICE` shows it."
+        return Refused("not_found", f"{run!r} is not a thread's run. {advice}")
     return Refused("not_found", f"There is no thread {run!r}. It may have been deleted, or be past its retention.")
 
 
@@ -150,6 +154,7 @@ class Threads:
         for run, thread in list(self.open.items()):
             if not (thread.users or thread.is_busy or thread.run.is_loaded):
                 del self.open[run]
+                GARBAGE.add_thread()
 
     async def erase(
         self, run: str, service_id: str, caller: str, unless: Callable[[State], bool] | None = None

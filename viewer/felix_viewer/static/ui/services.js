@@ -180,8 +180,10 @@ function serviceRow(service) {
 /** @param {Answer} service */
 function statePill({ paused, runners, stable }) {
   if (paused) return pill("trouble", "Paused");
-  const isServed = runners.some((/** @type {Answer} */ { versions }) => versions.includes(stable));
-  return isServed ? pill("work", "Serving") : pill("refusal", "No runner");
+  const known = /** @type {Answer[]} */ (runners);
+  if (known.some(({ versions }) => versions.includes(stable))) return pill("work", "Serving");
+  if (known.some(({ starting }) => starting.includes(stable))) return pill("ready", "Starting");
+  return pill("refusal", known.some(({ problems }) => problems.length) ? "Cannot start" : "No runner");
 }
 
 /** @param {string} status */
@@ -218,7 +220,7 @@ function today({ today: counts, open_turns, daily_microusd, daily_tokens }) {
     { "aria-label": "Today" },
     figure("Turns today", number(turns), note(open_turns ? `${number(open_turns)} under way` : "Since 00:00 UTC")),
     figure("Failed", number(failed), failed > 0 && note(`${number(Math.round((1000 * failed) / turns) / 10)}%`)),
-    figure("Mean time", turns ? duration(Math.round(duration_ms / turns)) : "None"),
+    figure("Mean time", turns ? duration(Math.round(duration_ms / turns)) : "–"),
     figure(
       inTokens ? "Tokens" : "Spent",
       say(spent),
@@ -236,7 +238,9 @@ function runners({ service, runners }) {
     item(
       name,
       mono(name),
-      problems.length ? h("span.problem", {}, problems.join(" ")) : `${counted(turns, "turn")} in hand`,
+      problems.length
+        ? h("span.problem", {}, problems.join(" "))
+        : `${counted(turns, "turn")} in hand, over all its services`,
     ),
   );
 }
