@@ -4,7 +4,8 @@ import gc
 import time
 
 _THREADS_BETWEEN = 500
-_SHARE_OF_TIME = 0.01
+_SHARE_OF_TIME = 0.05
+"""At most, beside large runs. Freeing takes over 1% of a busy broker's time, so with that little it falls behind."""
 
 
 class Garbage:
