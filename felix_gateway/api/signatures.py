@@ -4,7 +4,8 @@ import inspect
 import os
 from collections import abc
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from types import UnionType
 from typing import Annotated, Any, NotRequired, Union, Unpack, cast, get_args, get_origin
 
@@ -51,7 +52,7 @@ def plain(value: Any) -> Any:
 def _json(hint: Any, *, is_answer: bool = False) -> Any:
     origin, inner = get_origin(hint), [_json(each, is_answer=is_answer) for each in get_args(hint) if _is_a_type(each)]
     if origin in (Union, UnionType):
-        return Union.__getitem__(tuple(inner))
+        return reduce(or_, inner)
     if origin in _LISTS:
         return list.__class_getitem__(inner[0])
     if origin is tuple:

@@ -108,9 +108,7 @@ class Archive:
             elif findings.thread is None or not findings.thread.turns:
                 raise Refused("invalid", "This is not the export of a thread.")
             elif self._parts.control.service_by_id(findings.thread.service_id) is None:
-                problem = (
-                    f"The threads of {findings.thread.service} are of a service that this tenant lacks."
-                )
+                problem = f"The threads of {findings.thread.service} are of a service that this tenant lacks."
                 advice = "One that was deleted and deployed again is another. Restore into a new --tenant to get them."
                 raise Refused("not_found", f"{problem} {advice}")
             else:
