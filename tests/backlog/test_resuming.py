@@ -18,9 +18,13 @@ COUNTED = 'echo $FELIX_CHANGE >> "$OUT/coded"'
 KILLING_GIT = """#!/bin/sh
 case "$KILL_AT $*" in [0-9]*" "update-ref*|[0-9]*" "commit-tree*|[0-9]*" "merge-tree*|[0-9]*" "unpack-objects*) ;;
     *) exec {git} "$@";; esac
-step() {{ echo >> {steps}; [ "$(wc -l < {steps})" != "$KILL_AT" ] || kill -9 $PPID; }}
-step || exit
-[ "$(wc -l < {steps})" != "$KILL_AT" ] || exit 1
+# Two calls at once can step past the count together, so the first that is at it or beyond kills.
+step() {{
+    echo >> {steps}
+    [ "$KILL_AT" != 0 ] && [ "$(wc -l < {steps})" -ge "$KILL_AT" ] && mkdir {steps}.killed 2>/dev/null || return 0
+    kill -9 $PPID; return 1
+}}
+step || exit 1
 {git} "$@" >{steps}.$$; code=$?
 step
 cat {steps}.$$; exit $code
@@ -35,6 +39,7 @@ def with_killing_git(night):
 
     def go(step):
         steps.write_text("")
+        shutil.rmtree(f"{steps}.killed", ignore_errors=True)
         # The sandbox does not show this folder, so the real git is found there.
         process = night.swarm(PATH=f"{shim.parent}{os.pathsep}{os.environ['PATH']}", KILL_AT=str(step))
         stdout, stderr = process.communicate(timeout=100)
