@@ -24,6 +24,7 @@ from agents_run.backlog.scheduler import Scheduler
 from agents_run.backlog.states import ABOUT, About, States, parsed, read_states
 from agents_run.backlog.steps import Steps
 from agents_run.patterns.swarm import put_entry
+from agents_run.worker.cancelling import cancel_all
 from felix_broker.client.agent import Agent
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.names import SWARM_OUTCOME
@@ -75,9 +76,7 @@ class Backlog:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel_all(tasks)
         tip = await in_thread(self.job.repository.resolve, rounds.branch.ref)
         if tip and rounds.green.landed:
             await rounds.green.publish()

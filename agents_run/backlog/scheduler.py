@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from agents_run.backlog.changes import Change
 from agents_run.backlog.rounds import Rounds
+from agents_run.worker.cancelling import cancel_all
 from felix_broker.client.answers import Claim
 from felix_broker.core import globs
 from felix_broker.core.errors import Refused
@@ -34,9 +35,7 @@ class Scheduler:
                 self._start_what_may()
                 await self._states.until(lambda: self._states.version != seen)  # noqa: B023
         finally:
-            for task in self._running.values():
-                task.cancel()
-            await asyncio.gather(*self._running.values(), return_exceptions=True)
+            await cancel_all(self._running.values())
 
     def is_at_rest(self) -> bool:
         """Nothing more can happen without an agent or a person."""

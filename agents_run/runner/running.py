@@ -29,6 +29,7 @@ from agents_run.sandbox.probe import require_sandbox
 from agents_run.surrogates import mended
 from agents_run.tools.secrets import own_key_variables
 from agents_run.worker import open_files
+from agents_run.worker.cancelling import cancel_all
 from agents_run.worker.reaper import Reaper
 from felix_broker.client.admin import connect_admin
 from felix_broker.client.agent import Agent, connect
@@ -187,9 +188,7 @@ class Runner:
                     await asyncio.wait([resting, playing], return_when=asyncio.FIRST_COMPLETED)
                 raise await budget_refusal(operator, [*pool.out_of_budget.values(), *pool.unfunded.values()])
             finally:
-                for task in pending:
-                    task.cancel()
-                await asyncio.gather(*pending, return_exceptions=True)
+                await cancel_all(pending)
 
 
 async def play(loaded: Loaded, swarm: Swarm, options: object) -> str:

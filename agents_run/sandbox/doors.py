@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from agents_run.sandbox.dialing import Streams, connect
+from agents_run.worker.cancelling import cancel_all
 
 Serve = Callable[[Streams], Awaitable[None]]
 
@@ -90,6 +91,4 @@ async def keep(listener: socket.socket, serve: Serve, room: asyncio.Semaphore) -
             task.add_done_callback(serving.discard)
             task.add_done_callback(lambda _: room.release())
     finally:
-        for task in serving:
-            task.cancel()
-        await asyncio.gather(*serving, return_exceptions=True)
+        await cancel_all(serving)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from agents_run.runner.notices import log
 from agents_run.services.pipes import Message
 from agents_run.services.version_process import VersionProcess
+from agents_run.worker.cancelling import cancel_all
 from felix_broker.client import turns
 from felix_broker.client.admin import Admin
 from felix_broker.core import limits
@@ -78,9 +79,7 @@ class ServiceRunner:
         return sum(each.turns for each in self.processes.values())
 
     async def aclose(self) -> None:
-        for task in self._running.values():
-            task.cancel()
-        await asyncio.gather(*self._running.values(), return_exceptions=True)
+        await cancel_all(self._running.values())
 
     async def _claim(self, wait_s: float) -> None:
         if not any(map(self._room, self.processes.values())) and self.turns:

@@ -19,6 +19,7 @@ from agents_run.services.workspaces import Workspaces
 from agents_run.surrogates import mended
 from agents_run.tools.secrets import own_key_variables
 from agents_run.worker.attempts import AttemptError
+from agents_run.worker.cancelling import cancel_all
 from agents_run.worker.reaper import Reaper
 from felix_broker.client import turns
 from felix_broker.client.agent import Agent
@@ -161,7 +162,7 @@ class Turn:
             self._handed_back(),
         ]
         watched = list(map(asyncio.create_task, endings))
-        parts.push_async_callback(_cancel, [*watched, *workers, asyncio.create_task(self._streamer.run())])
+        parts.push_async_callback(cancel_all, [*watched, *workers, asyncio.create_task(self._streamer.run())])
         try:
             return (await until_one_ends(watched, workers)).result()
         except Unavailable:
@@ -213,7 +214,7 @@ class Turn:
         try:
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            await _cancel(waits)
+            await cancel_all(waits)
         if pool.stalled.is_set():
             # Calls that are under way are paid for, so they get time to reach the log.
             await asyncio.wait(workers, timeout=_SETTLING_S)
@@ -239,10 +240,4 @@ class Turn:
             while not self._given_up.is_set() and not (await self.client.run_show())["waiting"]["approvals"]:
                 await asyncio.wait(signals[:1], timeout=1)
         finally:
-            await _cancel(signals)
-
-
-async def _cancel(tasks: Sequence[asyncio.Task[Any]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel_all(signals)
