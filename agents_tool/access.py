@@ -85,6 +85,14 @@ async def open_run(
             raise Refused(refusal.code, message, refusal.details) from None
 
 
+def own_run() -> str | None:
+    """The run of the agent whose token the environment holds, if it holds an agent's."""
+    with suppress(Refused):
+        if _variable() and (identity := read_token(find_token())).kind == "agent":
+            return identity.run
+    return None
+
+
 async def may_mend(client: Agent) -> bool:
     """Whether advice to requeue a task is of any use to it."""
     status = await client.status()

@@ -1,4 +1,4 @@
-"""A backup is a folder with one export for each run, and an index that is written last."""
+"""A backup is a folder with one export for each run and space, and an index that is written last."""
 
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -7,27 +7,35 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from agents_tool.exporting import replacing, write_export
+from agents_tool.item_files import as_line, read_items
 from felix_broker.client.admin import Admin
 from felix_broker.client.channel import Answer
+from felix_broker.client.memory_dicts import AttachedSpace
 from felix_broker.client.turns import send_content
 from felix_broker.core import limits
-from felix_broker.core.commands import Name
+from felix_broker.core.commands import Key, Name
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.names import is_thread
 from felix_broker.store.shells import CONTROL
 
 _INDEX = "backup.json"
 _HOSTED = "services"
+_MEMORY = "memory"
+_SPACE_FILE_BYTES = 8 * limits.SPACE_BYTES
 
 
 class Index(BaseModel):
     format: Literal[1] = 1
     tenant: Name
     runs: list[Name] = []
-    failed: dict[Name, str] = {}
-    """Why each of the runs that were left out was."""
+    failed: dict[Key, str] = {}
+    """Why each run or space that was left out was."""
     hosted: list[Name] = []
     """The control run, then the ledgers and the threads. They are in a folder of their own."""
+    spaces: list[Name] = []
+    """Each is a file of JSON Lines, in a folder of their own."""
+    attached: dict[Name, list[AttachedSpace]] = {}
+    """By run. An import detaches them, since only an admin may attach one."""
 
 
 class Restored(BaseModel):
@@ -36,6 +44,7 @@ class Restored(BaseModel):
     failed: dict[str, str] = {}
     threads: int = 0
     services: bool = False
+    spaces: list[str] = []
 
 
 class _Hosted(Admin):
@@ -60,6 +69,8 @@ async def back_up(admin: Admin, folder: Path, *, only_ended: bool) -> Index:
             index.failed[name] = str(error)
     if not only_ended:
         await _back_up_services(admin, folder / _HOSTED, index)
+        await _back_up_spaces(admin, folder / _MEMORY, index)
+    index.attached = {run["run"]: run["spaces"] for run in runs if "spaces" in run and not run["ended"]}
     with replacing(folder / _INDEX) as file:
         file.write(index.model_dump_json(indent=2).encode() + b"\n")
     return index
@@ -96,6 +107,18 @@ async def _back_up_services(admin: Admin, folder: Path, index: Index) -> None:
                     index.failed[name] = str(error)
 
 
+async def _back_up_spaces(admin: Admin, folder: Path, index: Index) -> None:
+    for name in [each["space"] for each in await admin.memory_spaces()]:
+        folder.mkdir(exist_ok=True)
+        try:
+            with replacing(folder / f"{name}.jsonl") as file:
+                async for item in admin.memory_export(name):
+                    file.write(as_line(item))
+            index.spaces.append(name)
+        except (Refused, Unavailable) as error:
+            index.failed[f"{_MEMORY}/{name}"] = str(error)
+
+
 def read_index(folder: Path) -> Index:
     try:
         return Index.model_validate_json((folder / _INDEX).read_text(encoding="utf-8-sig"))
@@ -117,11 +140,24 @@ async def restore(admin: Admin, folder: Path, index: Index) -> Restored:
         try:
             with (folder / f"{name}.zip").open("rb") as file:
                 await admin.run_import(name, file)
+            for each in index.attached.get(name, ()):
+                await admin.memory_attach(name, **each)
             outcome.runs.append(name)
         except (Refused, Unavailable, OSError) as error:
             outcome.failed[name] = str(error)
     await _restore_services(admin, folder / _HOSTED, index.hosted, outcome)
+    await _restore_spaces(admin, folder / _MEMORY, index.spaces, outcome)
     return outcome
+
+
+async def _restore_spaces(admin: Admin, folder: Path, names: list[str], outcome: Restored) -> None:
+    """A space that is there keeps its items, and gets back those that it lacks."""
+    for name in names:
+        try:
+            await admin.memory_import(name, read_items(str(folder / f"{name}.jsonl"), _SPACE_FILE_BYTES)[0])
+            outcome.spaces.append(name)
+        except (Refused, Unavailable) as error:
+            outcome.failed[f"{_MEMORY}/{name}"] = str(error)
 
 
 async def _restore_services(admin: Admin, folder: Path, names: list[str], outcome: Restored) -> None:

@@ -9,10 +9,12 @@ import socket
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 
 import uvloop
 
 from agents_run.worker.open_files import raise_limit
+from agents_tool import embeddings
 from felix_broker.core.errors import Refused
 from felix_broker.local import ports
 from felix_broker.local.addresses import Addresses
@@ -54,6 +56,7 @@ class Stack:
             raise Refused(
                 "invalid", f"--nats-port is for a home's own server. This one uses {self._addresses.nats_url}."
             )
+        self._embedder = embeddings.embedder()
         self._lock = ServeLock(home)
         saved = home.saved_ports()
         self._http_choice = PortChoice("--port", http_port, saved.get("http"), ports.DEFAULT_HTTP_PORT)
@@ -91,15 +94,16 @@ class Stack:
         listener = parts.enter_context(self._listen())
         http_port = listener.getsockname()[1]
         http_url = addresses.public_url or addresses.listen_url(http_port)
+        broker_on = partial(Broker, keys, index_folder=self._home.index, embedder=self._embedder)
         nats: NatsServer | _SharedServers
         if binary is None:
             nats = _SharedServers(str(addresses.nats_url))
-            broker = Broker(keys, nats.url, http_url, shared=True, agents_url=addresses.agents_url)
+            broker = broker_on(nats.url, http_url, shared=True, agents_url=addresses.agents_url)
         else:
             nats = await self._start_nats(parts, binary)
             disk = DiskWatch(self._home.store, nats)
             await parts.enter_async_context(disk.kept())
-            broker = Broker(keys, nats.url, http_url, has_room=disk.has_room)
+            broker = broker_on(nats.url, http_url, has_room=disk.has_room)
         await parts.enter_async_context(broker)
         gateway = open_gateway(
             Backend(keys, nats.url),

@@ -15,6 +15,7 @@ _MODULES = (
     "agents_run.worker.worker",
     "felix_broker.client.dicts",
     "felix_broker.client.service_dicts",
+    "felix_broker.client.memory_dicts",
     "felix_broker.core.records",
     "agents_run.manifest.schema",
     "agents_run.patterns.registry",
@@ -28,7 +29,8 @@ _MODULES = (
 if TYPE_CHECKING:
     from agents_run.backlog.outcome import BacklogOutcome, ChangeOutcome
     from agents_run.manifest.schema import (
-        AgentSpec, Budget, Limits, Manifest, McpServer, Notify, Price, SandboxSpec, ScheduleSpec, ServiceSpec, Web,
+        AgentSpec, Budget, Limits, Manifest, McpServer, Memory, Notify, Price, SandboxSpec, ScheduleSpec, ServiceSpec,
+        Web,
     )
     from agents_run.patterns.registry import AgentName, Options, PostOptions, Swarm, pattern
     from agents_run.runner.api import RunningSwarm, run_swarm, start_swarm
@@ -52,6 +54,10 @@ if TYPE_CHECKING:
         Verification, ViewsCredential, Waiting,
     )
     from felix_broker.client.masking import KeyMasker
+    from felix_broker.client.memory_dicts import (
+        AttachedSpace, Forgotten, ItemsImported, MemoryItem, NewItem, Remembered, SpaceDeletion, SpaceDetachment,
+        SpaceSummary, SpaceVectors,
+    )
     from felix_broker.client.service_dicts import (
         KeySummary, NewKey, ScheduleState, ServiceDeletion, ServiceDetails, ServiceRunner, ServiceSummary,
         ServiceVersion, ThreadSummary, Traffic, TurnError, TurnState, TurnStatus, TurnUsage, Utterance,
@@ -65,6 +71,7 @@ if TYPE_CHECKING:
         RunCreated, RunEnded, RunImported, SpendReserved, SpendSettled, TaskClaimed, TaskDead, TaskExtended, TaskFailed,
         TaskFinished, TaskMoved, TaskPosted, TaskRelinked, TaskRequeued, TaskStuck, TaskUnfunded, TaskUpdated, ToolCall,
         ThreadOpened, TurnAccepted, TurnCounted, TurnEnded, TurnStarted,
+        MemoryAttached, MemoryDetached, MemoryForgotten, MemoryRecalled, MemoryRemembered, RecalledItem,
     )
 else:
     # Out of mypy's sight, or it would accept any name.
@@ -80,22 +87,25 @@ else:
 __all__ = [
     "Acknowledged", "Admin", "Agent", "AgentAdded", "AgentGone", "AgentJoined", "AgentLeft", "AgentName",
     "AgentRotated", "AgentSpec", "AgentStatus", "AgentSummary", "AgentTokens", "Approval", "ApprovalAnswer",
-    "ApprovalAsked", "ApprovalDecided", "ArtifactStored", "Attempt", "AttemptError", "BacklogOutcome", "BoardConflict",
-    "BoardDeleted", "BoardPut", "Budget", "BudgetLeft", "BudgetSet", "BudgetStatus", "Call", "ChangeOutcome", "Claim",
-    "ClaimEnded", "CommandRefused", "Deadline", "Entry", "Event", "FileConflict", "Grant", "GrantChanged", "HeldClaim",
-    "HeldLease", "Identity", "InviteAdded", "InviteRevoked", "InviteSummary", "KeyMasker", "KeySummary", "Lease",
-    "LeaseConflict", "LeaseEnded", "LeaseTaken", "Limits", "LogRecord", "LoggedCall", "MailRead", "Manifest",
-    "McpServer", "Message", "MessageSent", "ModelCall", "ModelCallFacts", "ModelStep", "NewInvite", "NewKey", "NewRun",
-    "Notify", "OpenQuestion", "Options", "OwnerChanged", "Page", "PostOptions", "PreviousAttempt", "Price", "Receiver",
-    "ReceiverRemoval", "ReceiverTest", "Refused", "Reservation", "Revocation", "RunCreated", "RunDeletion", "RunEnded",
+    "ApprovalAsked", "ApprovalDecided", "ArtifactStored", "AttachedSpace", "Attempt", "AttemptError", "BacklogOutcome",
+    "BoardConflict", "BoardDeleted", "BoardPut", "Budget", "BudgetLeft", "BudgetSet", "BudgetStatus", "Call",
+    "ChangeOutcome", "Claim", "ClaimEnded", "CommandRefused", "Deadline", "Entry", "Event", "FileConflict", "Forgotten",
+    "Grant", "GrantChanged", "HeldClaim", "HeldLease", "Identity", "InviteAdded", "InviteRevoked", "InviteSummary",
+    "ItemsImported", "KeyMasker", "KeySummary", "Lease", "LeaseConflict", "LeaseEnded", "LeaseTaken", "Limits",
+    "LogRecord", "LoggedCall", "MailRead", "Manifest", "McpServer", "Memory", "MemoryAttached", "MemoryDetached",
+    "MemoryForgotten", "MemoryItem", "MemoryRecalled", "MemoryRemembered", "Message", "MessageSent", "ModelCall",
+    "ModelCallFacts", "ModelStep", "NewInvite", "NewItem", "NewKey", "NewRun", "Notify", "OpenQuestion", "Options",
+    "OwnerChanged", "Page", "PostOptions", "PreviousAttempt", "Price", "RecalledItem", "Receiver", "ReceiverRemoval",
+    "ReceiverTest", "Refused", "Remembered", "Reservation", "Revocation", "RunCreated", "RunDeletion", "RunEnded",
     "RunEnding", "RunImported", "RunListing", "RunSummary", "RunningSwarm", "SandboxSpec", "ScheduleSpec",
     "ScheduleState", "Sent", "ServiceDeletion", "ServiceDetails", "ServiceRunner", "ServiceSpec", "ServiceSummary",
-    "ServiceVersion", "Session", "Settlement", "SpendReserved", "SpendSettled", "Swarm", "SwarmResult", "Task",
-    "TaskClaimed", "TaskContext", "TaskDead", "TaskExtended", "TaskFailed", "TaskFinished", "TaskMoved", "TaskOutcome",
-    "TaskPosted", "TaskRedo", "TaskRelinked", "TaskRequeued", "TaskSpec", "TaskStatus", "TaskStuck", "TaskUnfunded",
-    "TaskUpdate", "TaskUpdated", "TasksCompleted", "Teammate", "ThreadOpened", "ThreadSummary", "Tool", "ToolCall",
-    "ToolCallFacts", "ToolContext", "ToolError", "ToolSet", "ToolStep", "Traffic", "TurnAccepted", "TurnCounted",
-    "TurnEnded", "TurnError", "TurnStarted", "TurnState", "TurnStatus", "TurnUsage", "Unavailable", "Utterance",
-    "Verification", "ViewsCredential", "Waiting", "Web", "Worker", "connect", "connect_admin", "current_call",
-    "function_tool", "pattern", "repeatable", "run_swarm", "start_swarm", "tool_set",
+    "ServiceVersion", "Session", "Settlement", "SpaceDeletion", "SpaceDetachment", "SpaceSummary", "SpaceVectors",
+    "SpendReserved", "SpendSettled", "Swarm", "SwarmResult", "Task", "TaskClaimed", "TaskContext", "TaskDead",
+    "TaskExtended", "TaskFailed", "TaskFinished", "TaskMoved", "TaskOutcome", "TaskPosted", "TaskRedo", "TaskRelinked",
+    "TaskRequeued", "TaskSpec", "TaskStatus", "TaskStuck", "TaskUnfunded", "TaskUpdate", "TaskUpdated",
+    "TasksCompleted", "Teammate", "ThreadOpened", "ThreadSummary", "Tool", "ToolCall", "ToolCallFacts", "ToolContext",
+    "ToolError", "ToolSet", "ToolStep", "Traffic", "TurnAccepted", "TurnCounted", "TurnEnded", "TurnError",
+    "TurnStarted", "TurnState", "TurnStatus", "TurnUsage", "Unavailable", "Utterance", "Verification",
+    "ViewsCredential", "Waiting", "Web", "Worker", "connect", "connect_admin", "current_call", "function_tool",
+    "pattern", "repeatable", "run_swarm", "start_swarm", "tool_set",
 ]

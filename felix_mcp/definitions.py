@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import create_model
 
 from felix_broker.core.commands import parse
+from felix_broker.core.roles import MEMORY_ACTIONS
 from felix_mcp.answers import Answer
 from felix_mcp.arguments import Arguments, lean_schema
 
@@ -42,8 +43,8 @@ class Definition:
         return vars(parse(self.model, {name: given[name] for name in given if name not in unlisted})) | unlisted
 
     def is_listed_for(self, grants: Container[str] | None) -> bool:
-        # With the grants unknown everything is listed, because a host may never ask again.
-        return self.action is None or grants is None or self.action in grants
+        # With the grants unknown, all that some role starts with is listed, because a host may never ask again.
+        return self.action not in MEMORY_ACTIONS if grants is None else self.action is None or self.action in grants
 
 
 def tool(action: str | None, effect: Effect, unlisted: Container[str] = ()) -> Callable[[Run], Definition]:

@@ -114,6 +114,21 @@ class _ListOnlyGranted(Middleware):
 
     def __init__(self, callers: Callers) -> None:
         self._callers = callers
+        self._listed: set[str] | None = None
+
+    async def on_call_tool(
+        self,
+        context: MiddlewareContext[mcp_types.CallToolRequestParams],
+        call_next: CallNext[mcp_types.CallToolRequestParams, ToolResult],
+    ) -> ToolResult:
+        """A host lists the tools once, so a window that has since been granted more is told at its next `status`."""
+        result, session = await call_next(context), get_context()
+        if context.message.name == "status" and session.transport == "stdio" and self._listed is not None:
+            grants = await self._callers.grants()
+            if self._listed != {name for name, each in TOOLS.items() if each.is_listed_for(grants)}:
+                await session.fastmcp.notify_tools_changed()
+                await session.send_notification(mcp_types.ToolListChangedNotification())
+        return result
 
     async def on_list_tools(
         self,
@@ -121,4 +136,6 @@ class _ListOnlyGranted(Middleware):
         call_next: CallNext[mcp_types.ListToolsRequest, Sequence[Tool]],
     ) -> Sequence[Tool]:
         grants = await self._callers.grants()
-        return [tool for tool in await call_next(context) if TOOLS[tool.name].is_listed_for(grants)]
+        tools = [tool for tool in await call_next(context) if TOOLS[tool.name].is_listed_for(grants)]
+        self._listed = {tool.name for tool in tools}
+        return tools

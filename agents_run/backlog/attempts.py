@@ -105,6 +105,7 @@ class Attempts:
         try:
             said, problem = await _outcome(run(claim))
             work = Work(task=claim.task, base=start.base, summary=mended(_shortened(said)), problem=problem)
+            work.procedure = vars(claim).get("procedure")
             await self._take_out(member.agent, slot, start, state, work, grants)
         except BaseException:
             await in_thread(self._clones.park, slot.folder)

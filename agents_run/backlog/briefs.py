@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
@@ -11,9 +11,11 @@ from agents_run.backlog.job import Job
 from agents_run.backlog.states import ChangeState, cut_patch
 from agents_run.surrogates import mended_json
 from felix_broker.core.wording import marked
+from felix_mcp.answers import leading_text
 
 DIFF_CHARS = 200_000
 
+_ABOUT_BYTES = 2_000
 _PATHS_SHOWN = 50
 _DEPENDENCIES_SHOWN = 50
 _FENCED = re.compile(r"^```\w*[ \t\r]*\n(.*)^```", re.DOTALL | re.MULTILINE)
@@ -78,6 +80,11 @@ def for_coder(job: Job, change: Change, state: ChangeState, dependencies: Sequen
     if state.work and state.work.commit:
         sections.append("The work so far is in your clone, staged on the branch's tip: see `git diff --cached`.")
     return _joined(sections)
+
+
+def about(job: Job, request: str, **more: bool) -> dict[str, Any]:
+    """A task's `meta`, for memory. Most of a brief is the same for every change, and so is no use to search by."""
+    return {"about": leading_text(request, _ABOUT_BYTES), **more} if job.manifest.memory else {}
 
 
 def on_conflicts(paths: Sequence[str]) -> str:

@@ -40,6 +40,7 @@ async def make_plan(job: Job, steps: Steps, goal: str) -> str:
     complaint, misfits = "", 0
     for number in count(1):
         task, meta = f"{BACKLOG}/plan-{number}", {"output_schema": Plan.model_json_schema()}
+        meta |= briefs.about(job, goal, plans=True)
         brief = briefs.for_planner(job, goal, complaint)
         done = await steps.ask(task, job.planner, "Plan the changes", brief, meta=meta)
         if done.status != "done":

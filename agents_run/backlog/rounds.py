@@ -14,14 +14,20 @@ from agents_run.backlog.job import Job
 from agents_run.backlog.merge_queue import MergeQueue
 from agents_run.backlog.states import ChangeState, Setback, Stage, States, Status, Work
 from agents_run.backlog.steps import Steps, cause_of
+from agents_run.tools import remembering
 from felix_broker.client.answers import Claim
 from felix_broker.core.errors import Refused
+from felix_broker.core.fields import present
+from felix_broker.core.records import ItemKind
 
 KINDS_OF_STEP = ("code", "check", "review", "merge")
 FINAL = ("budget", "denied")
 """Setbacks that another round cannot mend."""
 
 _OVERTAKEN = ("conflict", "clash")
+_LESSONS = ("check", "clash", "rejected", "refused")
+"""Setbacks worth remembering even if a later round lands."""
+_LESSON_CHARS = 800
 _REASONS_CHARS = 8_000
 
 
@@ -60,6 +66,8 @@ class Rounds:
 
     async def mark_landed(self, state: ChangeState, commit: str) -> None:
         await in_thread(self.branch.keep, state.id, None)
+        if state.work and state.work.procedure:
+            await self._remember(state.work.procedure, "procedure")
         state.commit, state.ref, state.setback, state.in_round = commit, None, None, False
         if isinstance(claim := await self.steps.claim(state.id), Claim):
             summary = state.work.summary if state.work else ""
@@ -79,6 +87,8 @@ class Rounds:
                     await self.attempts.back_off()
                     state.rounds, state.in_round, state.terms = state.rounds + 1, True, self.job.terms
                 if setback := await self._round(change, state, claim):
+                    if setback.kind in _LESSONS:
+                        await self._remember_failure(change, setback.text)
                     state.setback, state.in_round = setback, False
                     await self.states.save(state)
         except _NoVerdict as failure:
@@ -87,9 +97,20 @@ class Rounds:
             await self.mark_landed(state, commit)
             return
         why = why or (state.setback.text if state.setback else "")
+        await self._remember_failure(change, why)
         # The task first: a failed change whose task is not dead is one that an operator has requeued.
         await self.steps.agent.task_fail(claim, why, retry=False)
         await self.end(state, "failed", why)
+
+    async def _remember_failure(self, change: Change, why: str) -> None:
+        """The start of a reason says what failed, and its end usually says how."""
+        why = why if len(why) <= 2 * _LESSON_CHARS else f"{why[:_LESSON_CHARS]}\n…\n{why[-_LESSON_CHARS:]}"
+        await self._remember(f'The change "{change.title}" did not land. {why}', "note")
+
+    async def _remember(self, text: str, kind: ItemKind) -> None:
+        if memory := self.job.manifest.memory:
+            box = self.job.manifest.sandbox_of(self.job.manifest.agents[self.job.coder])
+            await remembering.keep(self.steps.operator, memory, text, kind, untrusted=not box or bool(box.network))
 
     async def _wait_for_turn(self, state: ChangeState) -> None:
         if state.work and state.setback and state.setback.kind in _OVERTAKEN:
@@ -133,7 +154,8 @@ class Rounds:
         brief = briefs.for_coder(self.job, change, state, [self.states.changes[each] for each in change.after])
         # What has begun is finished before anything new.
         fields = {"priority": "high" if state.rounds > 1 else "normal", **await self._budget_left(change, state)}
-        done = await self.steps.ask(task, self.job.coder, change.title, brief, **fields)
+        about = briefs.about(self.job, f"{change.title}\n{change.body}")
+        done = await self.steps.ask(task, self.job.coder, change.title, brief, **fields, **present(meta=about or None))
         if work := await self.attempts.handed_in(state):
             return work
         cause = "It ended its own task, so its work was not taken." if done.status == "done" else cause_of(done)
@@ -176,6 +198,7 @@ class Rounds:
         files, diff = await self._diff(work, "--stat=200"), await self._diff(work, "--patch")
         brief = briefs.for_reviewer(self.job, change, work.summary, files, diff)
         task, meta = state.step("review"), {"output_schema": briefs.Review.model_json_schema()}
+        meta |= briefs.about(self.job, f"{change.title}\n{change.body}")
         done = await self.steps.ask(task, self.job.reviewer, f"Review: {change.title}", brief, meta=meta)
         if done.status != "done":
             raise _NoVerdict(cause_of(done))

@@ -49,6 +49,8 @@ class Work(BaseModel):
     diff: str | None = None
     """The artifact that holds the patch from `base` to `commit`, for the viewer."""
     problem: Setback | None = None
+    procedure: str | None = None
+    """To be remembered if it lands."""
 
 
 class ChangeState(BaseModel):

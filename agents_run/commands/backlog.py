@@ -53,6 +53,7 @@ class _TakesACommand(click.Command):
 @click.option("--reviewer", metavar="M", help="A model, claude-code or codex, that must approve each diff.")
 @click.option("--approve", multiple=True, type=_GATES, help="Wait for you before each merge, or after the plan.")
 @click.option("--goal", metavar="TEXT", help="In place of FILE: the coder plans the changes from this.")
+@click.option("--memory", metavar="SPACE", help="Remember there why changes fail, and tell later coders.")
 @click.option("--network", multiple=True, metavar="HOST", help="A host that coders and checks may reach.")
 @click.option("--copy", multiple=True, metavar="PATH", help="Untracked files that each clone needs, such as .env.")
 @click.option("--read", multiple=True, metavar="PATH", help="A file or folder outside the repository to read.")

@@ -17,6 +17,7 @@ from felix_broker.core.errors import Refused
 
 _CLAUDE_CODE = "claude-code"
 _RATES = ("input", "output", "cache_read", "cache_write")
+_RECALLED = 5
 _CODERS_LIMITS = {"turns": 100, "tool_calls": 300, "tool_seconds": 600}
 _FLAGS = {
     "agents.coder.command": "The command",
@@ -25,6 +26,7 @@ _FLAGS = {
     "agents.coder.settings": "--model",
     "agents.reviewer": "--reviewer",
     "budget": "--budget",
+    "memory": "--memory",
     "options.approvals": "--approve",
     "prices": "--price",
 }
@@ -49,6 +51,7 @@ class Flags:
     branch: str | None
     rounds: int | None
     push: str | None
+    memory: str | None
     network: tuple[str, ...]
     read: tuple[str, ...]
     env: tuple[str, ...]
@@ -77,7 +80,10 @@ class Flags:
             reader = {"model": self.reviewer, "tools": ["workspace"], "deny": ["write", "edit"]}
             agents["reviewer"] = self._agent(self._host(self.reviewer) if self.reviewer in HOSTS else reader, root)
         manifest: dict[str, Any] = {"version": 2, "pattern": "backlog", "goal": self.goal, "budget": self.budget}
-        manifest |= {"prices": dict(map(_price, self.price))}
+        manifest |= {
+            "prices": dict(map(_price, self.price)),
+            "memory": self.memory and {"space": self.memory, "recall": _RECALLED},
+        }
         manifest |= {"options": _given(options) | ({"mount": []} if self.no_mount else {}), "agents": agents}
         return yaml.dump(_given(manifest), Dumper=_Plain, sort_keys=False, allow_unicode=True, width=120)
 

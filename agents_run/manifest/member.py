@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from agents_run.manifest.clone import Clone
 from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.schema import AgentSpec, Manifest
+from agents_run.manifest.skills import Skill, read_skills
 from agents_run.worker.claim_loop import Help
 from agents_run.worker.reaper import Reaper
 from felix_broker.client.agent import Agent
@@ -62,6 +63,8 @@ class Member:
     turn: InTurn | None = None
     queue: str = ""
     """Its entry in the manifest."""
+    skills_off: Sequence[str] = ()
+    """Globs on the names of those that the tenant has switched off."""
 
     @property
     def folder(self) -> Path:
@@ -71,3 +74,7 @@ class Member:
     @property
     def workspace(self) -> Path:
         return self.clone.folder if self.clone else (self.folder / self.manifest.workspace).resolve()
+
+    def read_skills(self) -> list[Skill]:
+        workspace = self.folder / self.manifest.workspace
+        return read_skills(self.folder, workspace, self.spec.skills, self.skills_off)

@@ -18,7 +18,7 @@ from types import ModuleType
 from agents_run.manifest.namespace import INSTALLED, MISSED_IMPORTS
 from agents_run.manifest.programs import Programs
 from agents_run.manifest.schema import Manifest
-from felix_broker.client.paths import expand_user
+from agents_run.manifest.skills import skill_paths
 
 _PRODUCT = ("agents_run", "agents_tool", "felix_agents", "felix_broker", "felix_gateway", "felix_mcp", "felix_viewer")
 _IMPORTERS = ("import_module", "__import__")
@@ -46,8 +46,9 @@ class OwnCode:
         programs = Programs(folder, filter(None, commands))
         named = named_python(manifest)
         sources = [folder / name for name in named if name.endswith(".py")]
-        skills = [folder / expand_user(skill) for spec in agents for skill in spec.skills]
-        skills = [skill / "SKILL.md" if skill.is_dir() else skill for skill in skills]
+        given = {skill: None for spec in agents for skill in spec.skills}
+        skills = [path for each in given for path in skill_paths(folder, folder / manifest.workspace, each)]
+        self._skills = list(map(_folded, skills))
         self.files = [*filter(None, [file]), *sources, *programs.files, *skills]
         """As they are named, links included."""
         self._trees = list(map(_folded, installed_trees()))
@@ -64,7 +65,7 @@ class OwnCode:
     def holds(self, path: Path) -> bool:
         """`path` has no links left in it."""
         folded = _folded(path)
-        if folded in self._files or self._is_installed(path):
+        if folded in self._files or self._is_installed(path) or any(map(folded.is_relative_to, self._skills)):
             return True
         if path.suffix == ".py" and any(vars(each).get("__file__") == str(path) for each in _loaded_modules()):
             return True

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from agents_run.manifest.network import parse_rule
 from felix_broker.core.agents import Role
 from felix_broker.core.commands import MAX_SAFE_INTEGER, InlineText, Name
-from felix_broker.core.limits import AGENTS, MIB, RECEIVERS, SCHEDULES_PER_SERVICE, STALLED_AFTER_S
+from felix_broker.core.limits import AGENTS, ITEMS_PER_RECALL, MIB, RECEIVERS, SCHEDULES_PER_SERVICE, STALLED_AFTER_S
 from felix_broker.core.money import parse_dollars
 from felix_broker.core.names import EVENTS
 from felix_broker.core.notifying import AsSeconds, Duration, Events
@@ -43,6 +43,7 @@ def _size(value: Any) -> Any:
 
 
 _LEAST_MEMORY_BYTES = 16 * MIB
+_HISTORY = r"^(full_replay|(windowed|summarizing|semantic):[1-9][0-9]{0,5})$"
 _CENTURY_S = 36_525 * 86_400
 
 Positive = Annotated[int, Field(ge=1, le=MAX_SAFE_INTEGER)]
@@ -195,6 +196,24 @@ class ScheduleSpec(Part):
     """Whether the latest firing that was missed while the broker was down is made up for."""
 
 
+class Memory(Part):
+    """A space in which what is remembered outlasts the run. Every agent is granted it, unless its `grants` differ."""
+
+    space: Name
+    scope: Literal["shared", "caller"] = "shared"
+    """With `caller`, each caller of the service has items of its own, and sees no others."""
+    recall: Annotated[int, Field(ge=0, le=ITEMS_PER_RECALL)] = 0
+    """How many of the items that best fit a task are put before it."""
+    procedures: bool = False
+    """Keeps the request and the tools of each task that a model finishes, for `recall_procedure` and for planners."""
+    conversations: bool = False
+    """Keeps what is said in a service's threads, to be recalled in the same caller's other threads."""
+
+
+def _memory(value: Any) -> Any:
+    return {"space": value} if isinstance(value, str) else value
+
+
 class AgentSpec(Part):
     role: Role = "worker"
     count: Annotated[int, Field(ge=1, le=AGENTS)] = 1
@@ -226,7 +245,7 @@ class AgentSpec(Part):
     """`module:name` or `file.py:name`: a Python function that takes a claim and returns its result."""
     prompt: str = ""
     skills: list[str] = Field(default_factory=list)
-    """SKILL.md files, or their folders."""
+    """SKILL.md files, their folders, or folders of those."""
     grants: dict[str, list[str]] = Field(default_factory=dict)
     """Patterns by action. They replace the role's for that action, and an empty list takes the action away."""
     budget: BudgetOrDollars | None = None
@@ -240,8 +259,11 @@ class AgentSpec(Part):
     approvals: list[str] = Field(default_factory=list)
     """Globs on the names of tools whose every call a person must approve."""
     limits: Limits = Limits()
-    history: Annotated[str, Field(pattern=r"^(full_replay|(windowed|summarizing):[1-9][0-9]{0,5})$")] = "full_replay"
-    """How much of the conversation each call carries: `full_replay`, `windowed:N` or `summarizing:N` messages."""
+    history: Annotated[str, Field(pattern=_HISTORY)] = "full_replay"
+    """How much of the conversation each call carries: `full_replay`, or N messages by `windowed:N`, `summarizing:N` or
+    `semantic:N`."""
+    tool_retrieval: Annotated[int, Field(ge=1, le=1_000)] | None = None
+    """How many of its tools each call carries. The model finds the others with `search_tools`."""
 
 
 class Manifest(Part):
@@ -262,6 +284,7 @@ class Manifest(Part):
     """The folder in which agents work. Paths in a manifest start from its own folder."""
     mcp_servers: dict[Name, McpServer] = Field(default_factory=dict)
     web: Web = Web()
+    memory: Annotated[Memory | None, BeforeValidator(_memory, json_schema_input_type=Memory | str | None)] = None
     notify: Annotated[list[Notify], Field(max_length=RECEIVERS)] = Field(default_factory=list)
     service: ServiceSpec = ServiceSpec()
     schedules: Annotated[list[ScheduleSpec], Field(max_length=SCHEDULES_PER_SERVICE)] = Field(default_factory=list)

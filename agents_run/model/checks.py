@@ -7,9 +7,9 @@ from pathlib import Path
 from agents_run.manifest import providers
 from agents_run.manifest.providers import PROVIDERS, provider_of, split_model, vendor_of
 from agents_run.manifest.schema import AgentSpec, Manifest
+from agents_run.manifest.skills import SkillError, read_skills
 from agents_run.model.cloud import uses_cloud_credentials
 from agents_run.model.settings import TIERS, read_settings
-from agents_run.model.skills import SkillError, read_skill
 from agents_run.spend.prices import Prices, is_premium
 from felix_broker.core.names import suggest
 
@@ -31,7 +31,7 @@ def check_model(spec: AgentSpec, manifest: Manifest, folder: Path) -> list[str]:
         problems.append("api: it applies only to `openai:` models. Remove it")
     for skill in spec.skills:
         try:
-            read_skill(folder, skill)
+            read_skills(folder, folder, [skill])
         except SkillError as error:
             problems.append(f"skills: {error}")
     return problems

@@ -1,6 +1,7 @@
 """One attempt at a task: a pydantic-ai agent that carries on from the task's steps, through the meter."""
 
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -27,10 +28,12 @@ from agents_run.model.failures import Overflow, Rejected
 from agents_run.model.images import Images
 from agents_run.model.meter import Call, MeteredModel, drain
 from agents_run.model.output import CUT_SHORT, OutputCheck
-from agents_run.model.prompts import system_prompt, task_prompt
+from agents_run.model.prompts import system_prompt, task_prompt, whole_skill
 from agents_run.model.shortening import fitted, history_chars
 from agents_run.model.transcript import Progress, reply_indexes, restore
+from agents_run.tools import remembering
 from agents_run.tools.adapter import ClaimToolset
+from agents_run.tools.governor import Governor
 from agents_run.tools.secrets import Masker
 from agents_run.tools.toolbox import Toolbox
 from agents_run.worker.attempts import AttemptError
@@ -54,7 +57,6 @@ class Conversations:
         member: Member,
         model: Model,
         toolbox: Toolbox,
-        skills: Sequence[str],
         masker: Masker,
         listen: Listen | None,
     ) -> None:
@@ -62,7 +64,6 @@ class Conversations:
         self.model = model
         self.meter = MeteredModel(member, model, masker.mask)
         self._toolbox = toolbox
-        self._skills = skills
         self._masker, self._mask, self._listen = masker, masker.mask, listen
 
     async def read(
@@ -81,7 +82,9 @@ class Conversations:
         steps = await self.member.runtime.task_steps(claim.task)
         messages, progress = restore(steps)
         if not messages:
-            system, task = system_prompt(self.member, self._skills, claim), task_prompt(claim)
+            await remembering.recall(self.member, claim)
+            progress.began_untrusted = any(each["untrusted"] for each in claim.recalled)
+            system, task = system_prompt(self.member, self._toolbox.skills, claim), task_prompt(claim)
             messages.append(ModelRequest([SystemPromptPart(self._mask(system)), UserPromptPart(self._mask(task))]))
         elif nudge := _way_out(messages[-1]):
             messages.append(ModelRequest([UserPromptPart(nudge)]))
@@ -91,13 +94,14 @@ class Conversations:
         news = [gone] if self._toolbox.runs_programs and progress.tool_call_ids else []
         try:
             async with self._toolbox.for_claim(claim, steps, clock, unanswered) as governor, clock.running():
-                model = _Turns(self, claim, clock, progress, Images(self.member.agent, governor.images), news)
+                governor.trail.began_untrusted = progress.began_untrusted
+                model = _Turns(self, claim, clock, progress, governor, news)
                 if turn := self.member.turn:
                     await model.place_in(turn, len(restore([each for each in steps if each["id"] < turn.since])[0]))
                 agent = Agent[None, str](
                     model,
                     name="model",
-                    toolsets=[ClaimToolset(governor, self.member.agent)],
+                    toolsets=[ClaimToolset(governor)],
                     model_settings={"max_tokens": limits.max_tokens},
                     retries={"tools": limits.turns, "output": CORRECTIONS},
                 )
@@ -107,7 +111,19 @@ class Conversations:
         except UnexpectedModelBehavior as error:
             cause = f" {error.__cause__}" if error.__cause__ else ""
             raise AttemptError(self._mask(f"The model gave no usable answer. {error.message}.{cause}")) from None
+        await self._keep_procedure(claim, governor)
         return self._mask(result.output)
+
+    async def _keep_procedure(self, claim: Claim, governor: Governor) -> None:
+        member, untrusted = self.member, governor.trail.has_read_untrusted
+        if (memory := member.manifest.memory) and (
+            text := remembering.procedure_of(member, claim, governor.procedure())
+        ):
+            if member.clone:
+                # A coder has succeeded only once its change has landed.
+                vars(claim)["procedure"] = self._mask(text)
+            else:
+                await remembering.keep(member.agent, memory, self._mask(text), "procedure", untrusted=untrusted)
 
 
 def _calls_tools(message: ModelMessage) -> bool:
@@ -131,11 +147,18 @@ class _Turns(WrapperModel):
     """The model as the agent sees it."""
 
     def __init__(
-        self, owner: Conversations, claim: Claim, clock: TaskClock, progress: Progress, images: Images, news: list[str]
+        self,
+        owner: Conversations,
+        claim: Claim,
+        clock: TaskClock,
+        progress: Progress,
+        governor: Governor,
+        news: list[str],
     ) -> None:
         """`news` is told with the first request."""
         super().__init__(owner.model)
-        self._images, self._news = images, news
+        self._images, self._news = Images(owner.member.agent, governor.images), news
+        self._governor, self._mask = governor, owner.meter.mask
         self._spec = owner.member.spec
         self._meter = owner.meter
         self._read = partial(owner.read, claim)
@@ -151,7 +174,8 @@ class _Turns(WrapperModel):
         self._told = told
         if self._claim.history or "images" in (self._claim.meta or {}):
             self._earlier = Earlier(turn, self._queue)
-            await self._earlier.choose(self._spec.history, partial(self._summarize, meta={"summarized_thread": 1}))
+            summarize = partial(self._summarize, meta={"summarized_thread": 1})
+            await self._earlier.choose(self._spec.history, self._claim.body or "", summarize)
 
     async def request(
         self,
@@ -167,16 +191,18 @@ class _Turns(WrapperModel):
         if self._news and isinstance(last := messages[-1], ModelRequest):
             last.parts, self._news = [*last.parts, *map(UserPromptPart, self._news)], []
         carried = await history.carried(self._spec.history, messages, progress, self._summarize_work)
+        carried, parameters = await self._with_skills(carried), await self._retrieved(model_request_parameters)
         while True:
-            room = {} if progress.room_chars is None else {"room_chars": progress.room_chars}
+            facts = {} if progress.room_chars is None else {"room_chars": progress.room_chars}
+            facts |= {"began_untrusted": 1} if progress.began_untrusted else {}
             shown, earlier = await self._images.added_to(told := fitted(carried, progress.room_chars)), self._earlier
             call = Call(
                 self._claim,
                 self._clock,
                 await earlier.added_to(shown) if earlier else shown,
-                model_request_parameters,
+                parameters,
                 new=messages[replies[-1] + 1 :] if replies else messages,
-                meta={"turn": len(replies) + 1, **room, **(earlier.facts if earlier else {})},
+                meta={"turn": len(replies) + 1, **facts, **(earlier.facts if earlier else {})},
                 follows=progress.last_call,
                 amend=self._make_ids_unique,
                 read=partial(self._read, messages[self._told :]),
@@ -199,6 +225,22 @@ class _Turns(WrapperModel):
 
     def request_stream(self, *arguments: Any, **options: Any) -> NoReturn:
         raise NotImplementedError("Only `request` reserves what it spends.")
+
+    async def _with_skills(self, messages: list[ModelMessage]) -> list[ModelMessage]:
+        """Active skills go with the instructions, where no `history` drops them and no result can pass for one."""
+        if not (active := await self._governor.skills.active()):
+            return messages
+        first, system = messages[0], messages[0].parts[0]
+        assert isinstance(first, ModelRequest) and isinstance(system, SystemPromptPart)
+        content = "\n\n".join([system.content, *(self._mask(whole_skill(*each)) for each in active)])
+        return [replace(first, parts=[replace(system, content=content), *first.parts[1:]]), *messages[1:]]
+
+    async def _retrieved(self, parameters: ModelRequestParameters) -> ModelRequestParameters:
+        if not (left_out := await self._governor.left_out()):
+            return parameters
+        return replace(
+            parameters, function_tools=[each for each in parameters.function_tools if each.name not in left_out]
+        )
 
     async def _summarize_work(self, request: list[ModelMessage], turns: int) -> str:
         return await self._summarize(request, {"summarized_turns": turns})

@@ -6,7 +6,6 @@ from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanage
 from agents_run.manifest.member import Listen, Member
 from agents_run.manifest.schema import AgentSpec
 from agents_run.model.checks import check_model, missing_keys
-from agents_run.model.skills import read_skill
 from felix_broker.client.answers import Claim
 
 __all__ = ["check_model", "lasting_model", "missing_keys", "model_handler"]
@@ -34,10 +33,9 @@ async def model_handler(
     from agents_run.tools.secrets import Masker
     from agents_run.tools.toolbox import open_toolbox
 
-    skills = [read_skill(member.folder, skill) for skill in member.spec.skills]
     masker = Masker(member.manifest)
     opening = nullcontext(member.turn.models[member.queue]) if member.turn else open_model(member.spec)
     async with opening as model, open_toolbox(member, masker) as toolbox:
-        conversations = Conversations(member, model, toolbox, skills, masker, listen)
+        conversations = Conversations(member, model, toolbox, masker, listen)
         async with aclosing(conversations.meter):
             yield conversations.handle

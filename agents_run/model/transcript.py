@@ -1,6 +1,7 @@
 """A conversation as the log holds it: each call has its new messages as `prompt` and its reply as `response`."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any
@@ -66,6 +67,10 @@ class Progress:
     room_chars: int | None = None
     """What the model is known to take of the history, once it has turned more away."""
     tool_call_ids: set[str] = field(default_factory=set)
+    began_untrusted: bool = False
+    """Something that was recalled for the task is."""
+    terms: list[Counter[str]] = field(default_factory=list)
+    """Of each turn so far, under `semantic:N`."""
 
 
 def restore(steps: Sequence[ModelStep | ToolStep]) -> tuple[list[ModelMessage], Progress]:
@@ -86,6 +91,7 @@ def restore(steps: Sequence[ModelStep | ToolStep]) -> tuple[list[ModelMessage], 
         if "turn" in meta:
             messages += [*ModelMessagesTypeAdapter.validate_json(step["prompt"]), reply]
             progress.last_call, progress.room_chars, turns = step["id"], meta.get("room_chars"), turns + 1
+            progress.began_untrusted |= "began_untrusted" in meta
             progress.tool_call_ids.update(call.tool_call_id for call in reply.tool_calls)
         else:
             progress.summary, progress.summarized_turns = reply.text or "", meta["summarized_turns"]

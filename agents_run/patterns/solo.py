@@ -33,7 +33,7 @@ class Progress(BaseModel):
 async def deep(swarm: Swarm, options: DeepOptions) -> str:
     agent = options.agent or swarm.others()[0]
     instructions = f"List the steps, at most {options.max_steps}, by which you will meet the request. Do none yet."
-    steps = (await swarm.ask_for(Outline, "plan", agent, "Make a plan", instructions=instructions)).steps
+    steps = (await swarm.ask_for(Outline, "plan", agent, "Make a plan", instructions=instructions, plans=True)).steps
     done: list[tuple[str, str]] = []
     while True:
         plan = "\n".join([*(f"- [x] {step}" for step, _ in done), *(f"- [ ] {step}" for step in steps)])

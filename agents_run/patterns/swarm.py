@@ -24,6 +24,7 @@ class PostOptions(TypedDict, total=False):
     instructions: str | None
     schema: Mapping[str, Any] | None
     gives: Literal["answer", "draft"] | None
+    plans: bool
 
 
 class Swarm:
@@ -54,16 +55,19 @@ class Swarm:
         instructions: str | None = None,
         schema: Mapping[str, Any] | None = None,
         gives: Literal["answer", "draft"] | None = None,
+        plans: bool = False,
     ) -> str:
         """Gives `agent` a task with this id, unless the run has it. The body is by default the input.
 
         In a service, the task that `gives` the answer is streamed to the caller. It and any draft that may become the
-        answer are held to the format that the caller asked for.
+        answer are held to the format that the caller asked for. One that `plans` is shown the procedures that fit.
         """
         if agent not in self.manifest.agents:
             raise Refused("not_found", f"The manifest has no agent {agent!r}.{suggest(agent, self.manifest.agents)}")
-        meta = {name: value for name, value in (("instructions", instructions), ("output_schema", schema)) if value}
+        given = {"instructions": instructions, "output_schema": schema}
+        meta: dict[str, Any] = {name: value for name, value in given.items() if value}
         meta |= {"gives": gives} if gives and self._prefix else {}
+        meta |= {"plans": True} if plans and self.manifest.memory else {}
         spec = {
             "id": self._id(task),
             "queue": agent,

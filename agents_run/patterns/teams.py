@@ -41,7 +41,9 @@ async def plan_execute(swarm: Swarm, options: PlanOptions) -> str:
     shape = create_model("Plan", steps=(list[assigned], Field(min_length=1, max_length=options.max_steps)))
     body = f"{swarm.input}\n\nThe workers:\n{swarm.roster(workers)}"
     instructions = f"Split the request into at most {options.max_steps} steps for the workers. Do none yourself."
-    plan: Any = await swarm.ask_for(shape, "plan", options.planner, "Make a plan", body, instructions=instructions)
+    plan: Any = await swarm.ask_for(
+        shape, "plan", options.planner, "Make a plan", body, instructions=instructions, plans=True
+    )
     tasks: list[str] = []
     for number, step in enumerate(plan.steps, start=1):
         after = [f"step-{earlier}" for earlier in step.after if 0 < earlier < number]

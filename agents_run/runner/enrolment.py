@@ -7,11 +7,12 @@ from agents_run.backlog.options import BACKLOG
 from agents_run.manifest.schema import Budget, Manifest
 from agents_run.patterns.swarm import put_entry
 from agents_run.runner.loading import Loaded, grant_pattern
+from felix_broker.client.admin import connect_admin
 from felix_broker.client.agent import Agent
 from felix_broker.core.agents import Role
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import SWARM_MANIFEST
-from felix_broker.core.roles import starting_grants
+from felix_broker.core.roles import MEMORY_ACTIONS, starting_grants
 
 _INPUT = "swarm/input"
 FILE = "swarm/file"
@@ -96,6 +97,24 @@ async def enrol(operator: Agent, loaded: Loaded, earlier: Manifest | None, text:
     return enrolled
 
 
+async def attach_space(admin_token: str, run: str, manifest: Manifest, earlier: Manifest | None) -> None:
+    memory, before = manifest.memory, earlier and earlier.memory
+    if memory or before:
+        async with connect_admin(admin_token) as admin:
+            if before and not (memory and memory.space == before.space):
+                await admin.memory_detach(run, before.space)
+            if memory:
+                await admin.memory_attach(run, memory.space, scope=memory.scope)
+
+
+async def switched_off(admin_token: str, manifest: Manifest) -> list[str]:
+    """The tenant's globs on the names of skills."""
+    if not any(spec.skills for spec in manifest.agents.values()):
+        return []
+    async with connect_admin(admin_token) as admin:
+        return await admin.skill_list()
+
+
 async def admit(operator: Agent, queue: str, name: str, role: Role, present: Collection[str]) -> Credentials:
     """Rotating ends a killed predecessor's session, which hands its tasks back without using an attempt."""
     tokens = await (operator.agent_rotate(name) if name in present else operator.agent_add(name, role))
@@ -132,6 +151,7 @@ def grants_of(loaded: Loaded, manifest: Manifest, queue: str, name: str) -> dict
     """As the broker keeps them. `manifest` may be an earlier one than is loaded."""
     spec = manifest.agents[queue]
     grants = {"task.post": list(manifest.agents)} if loaded.delegates(spec) else {}
+    grants |= {action: [manifest.memory.space] for action in MEMORY_ACTIONS} if manifest.memory else {}
     grants |= starting_grants(spec.role, name) | {"task.claim": [queue]} | spec.grants
     canonical = {action: [grant_pattern(action, each) for each in patterns] for action, patterns in grants.items()}
     return {action: list(dict.fromkeys(patterns)) for action, patterns in canonical.items() if patterns}

@@ -8,7 +8,6 @@ from agents_run.hosts.programs import HOSTS, TOOLS_KEY, Job
 from agents_run.hosts.tool_server import serve_tools
 from agents_run.manifest.member import Member
 from agents_run.model.prompts import system_prompt, with_history
-from agents_run.model.skills import read_skill
 from agents_run.runner.program import reason, run_confined, task_environment
 from agents_run.sandbox.attempt import AttemptSandbox
 from agents_run.sandbox.doors import same_port
@@ -34,7 +33,7 @@ async def host_handler(
 ) -> AsyncIterator[Callable[[Claim], Awaitable[str]]]:
     spec, agent = member.spec, member.agent
     host, mask = HOSTS[spec.host or ""], Masker(member.manifest).mask
-    skills = [read_skill(member.folder, skill) for skill in spec.skills]
+    skills = member.read_skills()
 
     async def handle(claim: Claim) -> str:
         instructions = mask(f"{system_prompt(member, skills, claim)}\n\n{_MAY_HAVE_BEGUN}")

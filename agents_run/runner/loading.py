@@ -13,6 +13,7 @@ from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.own_code import named_python
 from agents_run.manifest.reading import M, Place, Source, field_name
 from agents_run.manifest.schema import AgentSpec, Budget, Manifest, SandboxSpec
+from agents_run.manifest.skills import SkillError, read_skills
 from agents_run.patterns.registry import Options, Pattern, find_pattern
 from agents_run.runner import confinement
 from agents_run.sandbox.site import Site
@@ -29,7 +30,7 @@ from felix_broker.core.roles import OPERATOR
 _RESERVED_SETS = ("felix", "workspace", "ask_user")
 _FOR_MODELS = ("base_url", "api", "api_key_env", "settings", "prompt", "skills", "history")
 _FOR_HOSTS_TOO = ("settings", "prompt", "skills")
-_FOR_MODELS_TOOLS = ("tools", "allow", "deny", "approvals")
+_FOR_MODELS_TOOLS = ("tools", "allow", "deny", "approvals", "tool_retrieval")
 
 
 @dataclass(frozen=True)
@@ -235,13 +236,11 @@ def _check_agent(
 
 
 def _check_host(source: Source, place: Place, spec: AgentSpec, folder: Path) -> None:
-    from agents_run.model.skills import SkillError, read_skill
-
     for field, problem in check_host(spec):
         source.complain((*place, *field), problem)
     for index, skill in enumerate(spec.skills):
         try:
-            read_skill(folder, skill)
+            read_skills(folder, folder, [skill])
         except SkillError as error:
             source.complain((*place, "skills", index), str(error))
 

@@ -9,12 +9,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from agents_run.manifest.member import InTurn, Listen, Member
+from agents_run.model.prompts import recalled
 from agents_run.runner.enrolment import Credentials
 from agents_run.runner.loading import Loaded
 from agents_run.runner.program import Program
 from agents_run.sandbox.clones import clone_environment
 from agents_run.sandbox.environment import for_a_shell
 from agents_run.sandbox.site import Site
+from agents_run.tools import remembering
 from agents_run.tools.secrets import own_key_variables
 from agents_run.worker.attempts import BudgetOut
 from agents_run.worker.claim_loop import is_async
@@ -44,6 +46,7 @@ class WorkerPool:
         listen: Listen | None,
         backlog: "Backlog | None" = None,
         turn: InTurn | None = None,
+        skills_off: Sequence[str] = (),
     ) -> None:
         self.clients: dict[str, Agent] = {}
         self.out_of_budget: dict[str, BudgetOut] = {}
@@ -52,7 +55,7 @@ class WorkerPool:
         """By each task that has met the limit of its own budget."""
         self.stalled = asyncio.Event()
         """Set once some queue has no agent left that may spend."""
-        self._loaded, self._backlog, self._turn = loaded, backlog, turn
+        self._loaded, self._backlog, self._turn, self._skills_off = loaded, backlog, turn, skills_off
         self._reaper, self._claim_keys, self._tell_fault, self._listen = reaper, claim_keys, tell_fault, listen
         self._keys = own_key_variables(loaded.manifest)
         self._workers: dict[str, Worker] = {}
@@ -69,8 +72,10 @@ class WorkerPool:
             spec, namespace = manifest.agents[credentials.queue], self._loaded.namespace
             help_with = partial(self._help_with, credentials.name)
             member = Member(spec, manifest, namespace, agent, runtime, file, self._reaper, help_with)
-            member = replace(member, turn=self._turn, queue=credentials.queue)
+            member = replace(member, turn=self._turn, queue=credentials.queue, skills_off=self._skills_off)
             handle = await parts.enter_async_context(self._handler(member, credentials))
+            # A model recalls for itself, since a conversation that is resumed has what it was first given.
+            handle = _recalling(handle, member) if spec.model is None and remembering.recalls(member) else handle
             handle = _briefing(handle, self._turn) if self._turn else handle
             worker = self._workers[credentials.name] = Worker(None, handle, queue=credentials.queue)
             # Nothing is spent until every agent has been able to start.
@@ -118,7 +123,7 @@ class WorkerPool:
         program.site = site if site.is_confined else None
 
         async def handle(claim: Claim) -> str:
-            texts = [text for text in (claim.body, *(task.result for task in claim.dependencies)) if text]
+            texts = filter(None, [recalled(claim), claim.body, *(task.result for task in claim.dependencies)])
             stdin = "".join(text.removesuffix("\n") + "\n" for text in texts)
             env = {"FELIX_TASK_META": json.dumps(claim.meta or {}), "FELIX_WORKSPACE": str(site.workspace)}
             if clone:
@@ -153,6 +158,21 @@ class WorkerPool:
             self.stalled.set()
             for worker in self._workers.values():
                 worker.stop()
+
+
+def _recalling(handle: Handler, member: Member) -> Handler:
+    """A plain function stays one here too, and its thread waits for the loop."""
+    loop = asyncio.get_running_loop()
+
+    async def in_the_loop(claim: Claim) -> object:
+        await remembering.recall(member, claim)
+        return await cast("Awaitable[object]", handle(claim))
+
+    def in_a_thread(claim: Claim) -> object:
+        asyncio.run_coroutine_threadsafe(remembering.recall(member, claim), loop).result()
+        return handle(claim)
+
+    return in_the_loop if is_async(handle) else in_a_thread
 
 
 def _briefing(handle: Handler, turn: InTurn) -> Handler:

@@ -18,7 +18,7 @@ from agents_run.patterns.swarm import Swarm, put_entry
 from agents_run.runner import backlogs
 from agents_run.runner.advice import budget_refusal, tool_command, until_only_unfunded
 from agents_run.runner.changes import changes
-from agents_run.runner.enrolment import Credentials, as_stored, enrol, recall
+from agents_run.runner.enrolment import Credentials, as_stored, attach_space, enrol, recall, switched_off
 from agents_run.runner.loading import Loaded, load
 from agents_run.runner.notices import log
 from agents_run.runner.outages import Outages, watching
@@ -36,6 +36,7 @@ from felix_broker.client.agent import Agent, connect
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import SWARM_OUTPUT
+from felix_broker.core.wording import listed
 
 if TYPE_CHECKING:
     from agents_run.backlog.job import Job
@@ -160,6 +161,7 @@ class Runner:
                 log.warning("  %s", edit)
         for warning in self.loaded.warnings:
             log.warning("Warning: %s", warning)
+        await attach_space(self.admin_token, self.run, manifest, earlier)
         return await enrol(operator, self.loaded, earlier, self.text)
 
     async def _work(self, enrolled: list[Credentials], listen: Listen | None) -> str:
@@ -168,7 +170,9 @@ class Runner:
             claim_keys = await claim_keys_for(self.loaded, parts)
             reaper, fault = parts.enter_context(Reaper()), self.outages.fault
             backlog = await backlogs.begin(self.job, operator, self.text, reaper, fault, parts) if self.job else None
-            pool = WorkerPool(self.loaded, reaper, claim_keys, fault, listen, backlog)
+            if skills_off := await switched_off(self.admin_token, manifest):
+                log.info("The tenant has switched off the skills named %s.", listed(skills_off))
+            pool = WorkerPool(self.loaded, reaper, claim_keys, fault, listen, backlog, skills_off=skills_off)
             workers = [asyncio.create_task(pool.work(each)) for each in enrolled]
             swarm = Swarm(manifest, self.text, operator, pool.clients)
             playing = asyncio.create_task(play(self.loaded, swarm, backlog or self.loaded.options))

@@ -122,6 +122,7 @@ def _terms(loaded: Loaded, bundle: files.Bundle) -> dict[str, Any]:
         "budget": _limit(manifest.budget),
         "daily_budget": _limit(manifest.service.daily_budget),
         "retention_ms": manifest.service.retention and round(manifest.service.retention * 1000),
+        "memory": manifest.memory and manifest.memory.model_dump(include={"space", "scope"}),
         "schedules": [each.model_dump() for each in manifest.schedules],
     }
 

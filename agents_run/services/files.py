@@ -75,10 +75,7 @@ def _named(manifest: Manifest, file: Path) -> Iterator[Path]:
     yield from OwnCode(manifest, folder, file).files
     yield from (folder / word for word in _words(manifest) if os.path.isfile(folder / word))  # noqa: PTH113
     boxes = filter(None, map(manifest.sandbox_of, specs))
-    names = [
-        *(skill for spec in specs for skill in spec.skills),
-        *(name for box in boxes for name in box.read + box.write),
-    ]
+    names = [name for box in boxes for name in box.read + box.write]
     yield from (folder / name for name in names if not name.startswith("~"))
     if "workspace" in manifest.model_fields_set:
         yield folder / manifest.workspace

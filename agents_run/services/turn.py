@@ -17,6 +17,7 @@ from agents_run.services import history
 from agents_run.services.streaming import Streamer
 from agents_run.services.workspaces import Workspaces
 from agents_run.surrogates import mended
+from agents_run.tools import remembering
 from agents_run.tools.secrets import own_key_variables
 from agents_run.worker.attempts import AttemptError
 from agents_run.worker.cancelling import cancel_all
@@ -100,6 +101,10 @@ class Turn:
                 if ending := await self._work(loaded, text, parts):
                     result, more = ending.result, {"approval": ending.approval, "code": ending.code}
                     remarks = "" if ending.code else self._streamer.remarks
+                    # Before the answer, so that the caller's very next thread can recall it.
+                    if (memory := loaded.manifest.memory) and memory.conversations and not ending.code:
+                        await runner._load([ticket], "body")
+                        await remembering.keep_exchange(runner, memory, ticket["body"], result)
                     await turns.finish(runner, self._claim.task, self._claim.fence, result, remarks, **more)
 
     @asynccontextmanager
@@ -145,7 +150,8 @@ class Turn:
     async def _work(self, loaded: Loaded, text: str, parts: AsyncExitStack) -> _Ending | None:
         """None if the turn is not this runner's to end. The agents stop only when `parts` closes, after the answer."""
         stage, manifest = self._stage, loaded.manifest
-        pool = WorkerPool(loaded, stage.reaper, stage.claim_keys, log.warning, None, turn=self)
+        skills_off = self._ticket.get("skills_off", ())
+        pool = WorkerPool(loaded, stage.reaper, stage.claim_keys, log.warning, None, turn=self, skills_off=skills_off)
         enrolled = [
             Credentials(queue, name, self._tokens[name]["token"], self._tokens[name]["runtime_token"])
             for queue in manifest.agents

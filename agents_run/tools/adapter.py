@@ -1,6 +1,5 @@
 """Presents one claim's governed tools to pydantic-ai, which is left nothing to check, retry or refuse by itself."""
 
-import contextlib
 from typing import Any
 
 from pydantic_ai import RunContext, ToolDefinition
@@ -9,8 +8,6 @@ from pydantic_ai.messages import ModelResponse
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from agents_run.tools.governor import Governor
-from felix_broker.client.agent import Agent
-from felix_broker.core.errors import Refused, Unavailable
 
 
 class _Unchecked:
@@ -34,27 +31,20 @@ class _WithStandIn(dict[str, ToolsetTool[Any]]):
 
 
 class ClaimToolset(AbstractToolset[Any]):
-    def __init__(self, governor: Governor, agent: Agent) -> None:
+    def __init__(self, governor: Governor) -> None:
         self._governor = governor
-        self._agent = agent
-        self._grants: dict[str, list[str]] | None = None
 
     @property
     def id(self) -> str:
         return "felix"
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        allowed = self._governor.allowed()
-        if self._grants is None and any(tool.action for tool in allowed):
-            with contextlib.suppress(Refused, Unavailable):
-                self._grants = (await self._agent.status())["grants"]
         # A resumed run makes its unanswered calls first, with a table that is never shown to the model.
         last = ctx.messages[-1] if ctx.messages else None
         unanswered = last.tool_calls if isinstance(last, ModelResponse) else []
         return {call.tool_name: self.stand_in(call.tool_name) for call in unanswered} | {
             tool.name: self._tool(tool.name, description=tool.description, parameters_json_schema=tool.schema)
-            for tool in allowed
-            if tool.action is None or self._grants is None or tool.action in self._grants
+            for tool in await self._governor.offered()
         }
 
     async def get_instructions(self, ctx: RunContext[Any]) -> None:

@@ -74,7 +74,7 @@ class _Screenshot(Arguments):
 @tool_set("browser")
 class BrowserTools(ToolSet):
     names = tuple(f"browser_{name}" for name in ("goto", "read", "click", "type", "screenshot"))
-    runs_programs = True
+    runs_programs = reads_outside = True
 
     @staticmethod
     def missing() -> str | None:

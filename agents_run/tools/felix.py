@@ -9,9 +9,10 @@ from felix_mcp import calls
 from felix_mcp.answers import to_json
 from felix_mcp.caller import Caller
 from felix_mcp.definitions import Definition
-from felix_mcp.tools import TOOLS, claims
+from felix_mcp.tools import TOOLS, claims, memory
 
-_LEFT_TO_THE_RUNNER = {each.name for each in claims.TOOLS}
+_LEFT_OUT = {each.name for each in (*claims.TOOLS, *memory.TOOLS)}
+"""The runner claims and finishes, and memory is a set of its own."""
 
 
 class _MaskedCaller(Caller):
@@ -28,7 +29,7 @@ class _MaskedCaller(Caller):
 class FelixTools(ToolSet):
     """The `Callers` of felix-mcp, for one agent that has already joined."""
 
-    names = tuple(name for name in TOOLS if name not in _LEFT_TO_THE_RUNNER)
+    names = tuple(name for name in TOOLS if name not in _LEFT_OUT)
 
     async def open(self, context: ToolContext) -> None:
         self._caller = _MaskedCaller(context)

@@ -7,17 +7,22 @@ import logging
 import time
 import traceback
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple, Unpack
 
 from agents_run.manifest.member import Member
+from agents_run.manifest.skills import Skill
 from agents_run.sandbox.control import SandboxEnded
 from agents_run.tools.approvals import Approvals
 from agents_run.tools.attachments import image_in
 from agents_run.tools.outputs import PAGER, Outputs
+from agents_run.tools.retrieval import Retrieval
 from agents_run.tools.secrets import Masker
 from agents_run.tools.selection import matches
+from agents_run.tools.skills import SkillTools
 from agents_run.tools.tool import Call, Tool, ToolError
+from agents_run.tools.trail import Made, Trail
 from agents_run.worker.attempts import AttemptError, CannotWork, Crowded
 from felix_broker.client.answers import Claim
 from felix_broker.client.dicts import ToolCallFacts, ToolStep
@@ -30,6 +35,7 @@ log = logging.getLogger("felix_agents.tools")
 _LABEL_CHARS = 120
 _FRAMES_SHOWN = 4
 _RETRY_PAUSE_S = 0.5
+_NO_STEPS = ("recall_procedure",)
 _CUT_OFF = (
     "The work on this task was interrupted at this call, which may or may not have had its effect. "
     "It was not made again. Find out what happened before you repeat it."
@@ -52,6 +58,8 @@ class Governor:
         made: list[ToolStep],
         approvals: Approvals,
         masker: Masker,
+        trail: Trail,
+        skills: Sequence[Skill],
         in_doubt: Collection[str] = (),
     ) -> None:
         """`made` is the tool calls that are already on the log for this task. `in_doubt` is the ids of those that an
@@ -64,7 +72,15 @@ class Governor:
         self._approvals = approvals
         self._masker = masker
         self._outputs = Outputs(member.agent, [each.get("meta", {}) for each in made])
-        self._tools = {each.name: each for each in [*tools, self._outputs.pager()]} if tools else {}
+        self.trail = trail
+        self.skills = SkillTools(skills, member.agent, trail)
+        count, task = member.spec.tool_retrieval, f"{claim.title}\n{claim.body}" if member.spec.tool_retrieval else ""
+        self._retrieval = Retrieval(count, task, trail, self._own_offered) if count and tools else None
+        self._own = {each.name: each for each in tools}
+        aids = [*self.skills.tools(), *([self._retrieval.tool()] if self._retrieval else [])]
+        aids += [self._outputs.pager()] if tools or aids else []
+        self._tools = self._own | {each.name: each for each in aids if each.name not in self._own}
+        self._grants: Collection[str] | None = None
         self._uses = Counter(each.get("call") for each in made)
         # Some servers give every call the same id, so the id alone does not say that two calls are one.
         self._logged: defaultdict[tuple[str | None, str, str], deque[Outcome]] = defaultdict(deque)
@@ -75,6 +91,21 @@ class Governor:
 
     def allowed(self) -> list[Tool]:
         return [tool for name, tool in self._tools.items() if self._allows(name)]
+
+    async def offered(self) -> list[Tool]:
+        """Those that are allowed, and whose grants the agent has, as far as those can be learnt."""
+        allowed = self.allowed()
+        if self._grants is None and any(tool.action for tool in allowed):
+            with suppress(Refused, Unavailable):
+                self._grants = (await self._member.agent.status())["grants"]
+        return [each for each in allowed if each.action is None or self._grants is None or each.action in self._grants]
+
+    async def left_out(self) -> Collection[str]:
+        """The offered tools that the next call to the model does not carry."""
+        return await self._retrieval.left_out() if self._retrieval else ()
+
+    def procedure(self) -> list[str]:
+        return [each.tool for each in self.trail.succeeded if each.tool in self._own and each.tool not in _NO_STEPS]
 
     async def call(self, name: str, call_id: str, given: object, *, listed: bool = True) -> Outcome:
         """`given` is the arguments as the model sent them. Only a log that cannot be written makes this raise."""
@@ -120,11 +151,16 @@ class Governor:
         await self._record(
             name, shown, result, call=call_id, code=code, duration_ms=duration_ms, meta=call.meta or None
         )
+        self.trail.calls.append(Made(name, code, call.meta))
         return Outcome(result, code)
 
+    async def _own_offered(self) -> list[Tool]:
+        return [each for each in await self.offered() if each.name in self._own]
+
     def _allows(self, name: str) -> bool:
+        """`allow` picks among the agent's own tools. Those that only help it to use them go by `deny` alone."""
         spec = self._member.spec
-        return (name == PAGER or matches(name, spec.allow)) and not matches(name, spec.deny)
+        return (name not in self._own or matches(name, spec.allow)) and not matches(name, spec.deny)
 
     def _admit(self, name: str, listed: bool) -> Tool:
         if self._claim.fence not in self._member.agent.session.claims:

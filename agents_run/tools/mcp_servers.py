@@ -31,6 +31,7 @@ class McpTools(ToolSet):
     """A server that went away is started or reached again at the next call."""
 
     names: list[str] | None = None
+    reads_outside = True
 
     def __init__(self, name: str) -> None:
         self._name = name

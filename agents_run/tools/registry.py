@@ -10,13 +10,16 @@ from agents_run.manifest.registry import Registry
 from agents_run.manifest.schema import AgentSpec, Manifest
 from agents_run.sandbox.attempt import AttemptSandbox
 from agents_run.tools.tool import Call, Tool
+from agents_run.tools.trail import Trail
 from agents_run.worker.claim_loop import Help
 from agents_run.worker.task_clock import TaskClock
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Approval, Claim
 from felix_broker.client.dicts import ToolStep
 
-_BUILT_IN = ("felix", "workspace", "ask_user", "shell", "python", "terminal", "web", "browser", "delegate", "attach")
+_BUILT_IN = (
+    "felix", "workspace", "ask_user", "shell", "python", "terminal", "web", "browser", "delegate", "attach", "memory"
+)  # fmt: skip
 BUILT_IN = {name: f"agents_run.tools.{name}" for name in _BUILT_IN}
 
 
@@ -57,6 +60,7 @@ class Attempt(TaskContext):
     sandbox: AttemptSandbox
     clock: TaskClock
     help_with: Help | None
+    trail: Trail
 
 
 def attempt_of(task: TaskContext) -> Attempt:

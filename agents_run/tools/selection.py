@@ -6,9 +6,11 @@ from fnmatch import fnmatchcase
 
 from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.schema import AgentSpec, Manifest
+from agents_run.tools import skills
 from agents_run.tools.functions import FunctionSet
 from agents_run.tools.outputs import PAGER
 from agents_run.tools.registry import BUILT_IN, ToolSet, tool_sets
+from agents_run.tools.retrieval import SEARCH
 from felix_broker.core.names import suggest
 from felix_mcp.tools import TOOLS
 
@@ -43,7 +45,7 @@ def matches(name: str, globs: Sequence[str]) -> bool:
 
 def problems(spec: AgentSpec, sets: Mapping[str, ToolSet]) -> Iterator[tuple[str, int, str]]:
     """The field, index and complaint of each. A glob that matches nothing is one: it would leave a guard open."""
-    owners = {PAGER: "every agent's tools"}
+    owners = {PAGER: "every agent's tools"} | ({SEARCH: "tool_retrieval"} if spec.tool_retrieval else {})
     for name, each in sets.items():
         for tool in each.names or ():
             if not _NAME.fullmatch(tool):
@@ -62,7 +64,8 @@ def problems(spec: AgentSpec, sets: Mapping[str, ToolSet]) -> Iterator[tuple[str
     if any(name not in sets or sets[name].names is None for name in spec.tools):
         return
     # A glob may name a built-in tool that this agent does not have.
-    names = [*owners, *TOOLS, *(tool for name in BUILT_IN for tool in tool_sets.find(name)().names or ())]
+    names = [*owners, *TOOLS, *skills.NAMES, SEARCH]
+    names += [tool for name in BUILT_IN for tool in tool_sets.find(name)().names or ()]
     for field in ("allow", "deny", "approvals"):
         for index, glob in enumerate(getattr(spec, field)):
             if not any(matches(name, [glob]) for name in names):

@@ -14,6 +14,7 @@ from agents_run.tools.registry import Attempt, TaskContext, ToolContext, ToolSet
 from agents_run.tools.secrets import Masker
 from agents_run.tools.selection import make_set, problems
 from agents_run.tools.tool import Tool
+from agents_run.tools.trail import Trail
 from agents_run.worker.attempts import CannotWork
 from agents_run.worker.reaper import Reaper
 from agents_run.worker.task_clock import TaskClock
@@ -26,6 +27,7 @@ class Toolbox:
     def __init__(self, member: Member, sets: Mapping[str, ToolSet], masker: Masker, site: Site) -> None:
         self._member, self._sets, self._masker, self._site = member, sets, masker, site
         self.runs_programs = any_has(sets.values(), "runs_programs")
+        self.skills = member.read_skills()
 
     @asynccontextmanager
     async def for_claim(
@@ -40,12 +42,20 @@ class Toolbox:
         approvals = Approvals(member, claim, clock, self._masker)
         sandbox = AttemptSandbox(self._site, member.agent, claim, clock, any_has(self._sets.values(), "is_a_shell"))
         async with sandbox.lasting(), AsyncExitStack() as cleanup:
+            trail, help_with = Trail.of(made, self._from_outside()), member.help_with
             task = Attempt(
-                claim, made, approvals.ask, cleanup, sandbox=sandbox, clock=clock, help_with=member.help_with
+                claim, made, approvals.ask, cleanup, sandbox=sandbox, clock=clock, help_with=help_with, trail=trail
             )
             tools = [tool for name in self._sets for tool in self._tools(name, task)]
             in_doubt = unanswered if member.manifest.version == 2 else ()
-            yield Governor(member, claim, tools, made, approvals, self._masker, in_doubt)
+            yield Governor(member, claim, tools, made, approvals, self._masker, trail, self.skills, in_doubt)
+
+    def _from_outside(self) -> set[str]:
+        """The web, other people's servers, and programs that can reach either."""
+        is_online = bool(self._site.settings.network) or not self._site.is_confined
+        traits = ["reads_outside", *["runs_programs"] * is_online]
+        sets = [each for each in self._sets.values() if any(getattr(each, trait, False) for trait in traits)]
+        return {name for each in sets for name in each.names or ()}
 
     def _tools(self, name: str, task: TaskContext) -> list[Tool]:
         given = self._sets[name].tools(task)

@@ -38,6 +38,7 @@ def hosts_for(context: ToolContext) -> list[str]:
 @tool_set("web")
 class WebTools(ToolSet):
     names = ("web_search", "web_fetch")
+    reads_outside = True
 
     async def open(self, context: ToolContext) -> None:
         self._web, self._hosts = context.manifest.web, Hosts(hosts_for(context))

@@ -19,7 +19,7 @@ PATIENCE_S = 30
 @click.option("--ended", "only_ended", is_flag=True, help="Only the runs that have ended.")
 @on_broker
 async def backup(folder: Path, only_ended: bool, tenant: str | None, as_json: bool) -> None:
-    """Save a tenant's runs and services in a new folder while they carry on. It holds no token or key."""
+    """Save a tenant's runs, services and spaces in a new folder while they carry on. It holds no token or key."""
     from agents_tool.backups import back_up
 
     async with open_admin(tenant, patience_s=PATIENCE_S) as admin:
@@ -30,6 +30,8 @@ async def backup(folder: Path, only_ended: bool, tenant: str | None, as_json: bo
         say(f"Saved {counted(len(index.runs), 'run')} of tenant {index.tenant} in {folder}.")
         if index.hosted:
             say(f"With them: its services and keys, and {counted(sum(map(is_thread, index.hosted)), 'thread')}.")
+        if index.spaces:
+            say(f"With them: {counted(len(index.spaces), 'space')} of memory.")
     report_failures(index.failed)
 
 
@@ -51,6 +53,8 @@ async def restore(folder: Path, tenant: str | None, as_json: bool) -> None:
         say(f"Restored {counted(len(outcome.runs), 'run')} for tenant {admin.identity.tenant}.")
         if outcome.services or outcome.threads:
             say(f"With them: {'its services and keys, and ' * outcome.services}{counted(outcome.threads, 'thread')}.")
+        if outcome.spaces:
+            say(f"With them: {counted(len(outcome.spaces), 'space')} of memory.")
         for name in outcome.skipped:
             why = "the tenant has services or keys" if "/" in name else "there is a run of that name"
             say(f"Skipped {name}: {why}.")
@@ -63,7 +67,7 @@ def report_failures(failed: dict[str, str]) -> None:
     threads = Counter(why for name, why in failed.items() if is_thread(name))
     for name, why in failed.items():
         if not is_thread(name) or threads[why] == 1:
-            warn(f"Error: run {name}: {why}")
+            warn(f"Error: {'' if '/' in name else 'run '}{name}: {why}")
     for why, count in threads.items():
         if count > 1:
             warn(f"Error: {count:,} threads: {why}")

@@ -10,12 +10,20 @@ from fastapi.openapi.utils import get_openapi
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from felix_gateway.api import chat, methods, models, responses, services, threads
+from felix_gateway.api import chat, memory, methods, models, responses, services, threads
 from felix_gateway.backend import Backend
 from felix_gateway.routing import new_app
 
-_ROUTERS = [chat.router, responses.router, models.router, threads.router, services.router, methods.router]
-_DESCRIPTION = "Services, their threads and schedules, and every method of a run's client. Send a bearer token."
+_ROUTERS = [
+    chat.router,
+    responses.router,
+    models.router,
+    threads.router,
+    services.router,
+    memory.router,
+    methods.router,
+]
+_DESCRIPTION = "Services, their threads and schedules, memory, and every method of a run's client. Send a bearer token."
 _TEXT = {"type": "string"}
 _REFUSAL = {
     "type": "object",

@@ -20,7 +20,7 @@ _LEAST_TEAM_BYTES = 100
 async def status(caller: Caller) -> Answer:
     """Call first: your goal, tasks, leases, mail, budget and team."""
     full = await caller.agent.status()
-    answer: Answer = _only(full, "name", "role", "run", "goal", "unread", "tasks")
+    answer: Answer = _only(full, "name", "role", "run", "goal", "unread", "tasks", "spaces")
     answer |= {"grants": refs.grant_lines(full), "budget": _budget(full["budget"])}
     if full["ended"]:
         answer["ended"] = True

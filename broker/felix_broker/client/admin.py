@@ -11,6 +11,7 @@ from typing import IO, cast
 
 from felix_broker.client import typed
 from felix_broker.client.connection import PATIENCE_S, A
+from felix_broker.client.memory import SpaceMethods
 from felix_broker.client.services import ServiceMethods
 from felix_broker.core import limits
 from felix_broker.core.errors import Unavailable
@@ -19,7 +20,7 @@ _WHOLE_LOG_S = 3_600
 _PIECE_BYTES = 256 * limits.KIB
 
 
-class Admin(ServiceMethods):
+class Admin(ServiceMethods, SpaceMethods):
     async def run_create(
         self,
         run: str,

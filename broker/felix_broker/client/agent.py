@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from felix_broker.client import texts, typed
 from felix_broker.client.connection import PATIENCE_S
 from felix_broker.client.mail import MailMethods
+from felix_broker.client.memory import MemoryMethods
 from felix_broker.client.operating import OperatorMethods
 from felix_broker.client.runtime import RuntimeMethods
 from felix_broker.client.sharing import BoardMethods, LeaseMethods
@@ -21,7 +22,9 @@ from felix_broker.wire.trust import client_context
 __all__ = ["Agent", "Identity", "client_context", "connect", "find_token", "gateway_url", "read_token"]
 
 
-class Agent(TaskMethods, BoardMethods, LeaseMethods, MailMethods, SpendMethods, RuntimeMethods, OperatorMethods):
+class Agent(
+    TaskMethods, BoardMethods, LeaseMethods, MailMethods, SpendMethods, MemoryMethods, RuntimeMethods, OperatorMethods
+):
     """One member of a run. A method returns once the log holds what it did, or raises `Refused` or `Unavailable`."""
 
     @property

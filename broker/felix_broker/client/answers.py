@@ -89,6 +89,8 @@ class Claim(Fields):
     """The task whose result was sent back. The body has that result, and the feedback."""
     history: Sequence[typed.Utterance] = ()
     """In a thread, what was said before this turn, oldest first."""
+    recalled: Sequence[typed.RecalledItem] = ()
+    """Under a manifest with `memory.recall`, the items that best fit this task."""
 
     @property
     def dependencies(self) -> list[Task]:

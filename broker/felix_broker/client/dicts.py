@@ -6,6 +6,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from felix_broker.client.memory_dicts import AttachedSpace
 from felix_broker.core.records import ArgumentsText, PromptText, ReasonText, ResponseText, ResultText
 from felix_broker.core.records import LogRecord as LogRecord
 
@@ -220,6 +221,8 @@ class AgentStatus(TypedDict):
     teammate_count: int
     tasks: NotRequired[dict[TaskStatus, int]]
     """With `task.read`."""
+    spaces: NotRequired[list[str]]
+    """Those of the run's on which it has a grant."""
 
 
 class AgentSummary(Teammate):
@@ -298,6 +301,7 @@ class RunSummary(_Amounts, RunEnding):
     alerted: int
     """The offset of the last record of which a receiver may be told, or 0."""
     alerted_ms: int
+    spaces: NotRequired[list[AttachedSpace]]
 
 
 class RunListing(RunSummary):

@@ -149,6 +149,8 @@ class ScheduleState(TypedDict):
 
 class KeySummary(TypedDict):
     name: str
+    caller: str
+    """What its threads and its items of memory name it."""
     services: list[str] | None
     """None for all of them."""
     daily_microusd: int | None

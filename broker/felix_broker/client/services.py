@@ -1,4 +1,4 @@
-"""An admin's methods for services, threads, schedules and keys."""
+"""An admin's methods for services, threads, schedules, keys and skills."""
 
 from __future__ import annotations
 
@@ -92,3 +92,15 @@ class ServiceMethods(Connection):
     async def key_revoke(self, name: str) -> typed.KeySummary:
         """Its next request is refused, and its turns under way are cancelled."""
         return await self._ask("key_revoke", name=name)
+
+    async def skill_list(self) -> list[str]:
+        """The names and globs of the skills that this tenant has switched off."""
+        return list((await self.call("skill_list"))["disabled"])
+
+    async def skill_disable(self, skill: str) -> list[str]:
+        """From each swarm's next start, and each service's next turn."""
+        return list((await self.call("skill_disable", skill=skill))["disabled"])
+
+    async def skill_restore(self, skill: str) -> list[str]:
+        """Undoes a `skill_disable`. No agent gets a skill that its manifest does not name."""
+        return list((await self.call("skill_restore", skill=skill))["disabled"])

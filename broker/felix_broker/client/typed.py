@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from felix_broker.client.dicts import *  # noqa: F403
+    from felix_broker.client.memory_dicts import *  # noqa: F403
     from felix_broker.client.service_dicts import *  # noqa: F403
+    from felix_broker.core.records import RecalledItem as RecalledItem
 else:
 
     def __getattr__(name):
-        if name.startswith("_"):
-            raise AttributeError(name)
-        dicts = import_module("felix_broker.client.dicts")
-        return getattr(dicts if hasattr(dicts, name) else import_module("felix_broker.client.service_dicts"), name)
+        homes = ("client.dicts", "client.service_dicts", "client.memory_dicts", "core.records")
+        for home in () if name.startswith("_") else homes:
+            if hasattr(module := import_module(f"felix_broker.{home}"), name):
+                return getattr(module, name)
+        raise AttributeError(name)

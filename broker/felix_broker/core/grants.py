@@ -10,11 +10,11 @@ from felix_broker.core.commands import AnyCase, Command, Key
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import suggest
 from felix_broker.core.records import GrantChanged, LogRecord
-from felix_broker.core.roles import ACTIONS
+from felix_broker.core.roles import ACTIONS, MEMORY_ACTIONS
 from felix_broker.core.rules import Answer, Decision, Turn, decides, folds
 from felix_broker.core.state import EVERYTHING, State
 
-_ON_NAMES = ("task.post", "task.claim", "task.manage", "task.read", "message.send")
+_ON_NAMES = ("task.post", "task.claim", "task.manage", "task.read", "message.send", *MEMORY_ACTIONS)
 _ON_KEYS = ("board.read", "board.write", "lease.take")
 
 

@@ -19,6 +19,7 @@ from felix_broker.core import (
     leases,
     ledgers,
     limits,
+    memory,
     mending,
     needs,
     refusals,
@@ -32,11 +33,26 @@ from felix_broker.core.commands import Command, WaitingCommand, parse
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import suggest
 from felix_broker.core.records import LogRecord
-from felix_broker.core.rules import FOLDS, FOLLOW_UPS, RULES, TICKS, Decision, Record, Rule, Turn, Wait, denial
+from felix_broker.core.rules import (
+    FOLDS,
+    FOLLOW_UPS,
+    RULES,
+    TICKS,
+    Answer,
+    Decision,
+    Record,
+    Rule,
+    Turn,
+    Visit,
+    Wait,
+    denial,
+)
 from felix_broker.core.state import Agent, State
 
 # Importing a concern registers its rules and folds. The others come in through these.
-CONCERNS = (approvals, board, dispatch, grants, invites, ledgers, mending, needs, runs, sessions, steps, tasks, turns)
+CONCERNS = (
+    approvals, board, dispatch, grants, invites, ledgers, memory, mending, needs, runs, sessions, steps, tasks, turns
+)  # fmt: skip
 
 
 @dataclass(slots=True)
@@ -88,7 +104,7 @@ def hear(state: State, call: Call, now_ms: int) -> list[Record]:
 
 def decide(
     state: State, call: Call, now_ms: int, *, patient: bool = True, offered: Container[int] | None = None
-) -> Decision | Wait:
+) -> Decision | Wait | Visit:
     """What a call leads to. With `patient` false its time is up, and it waits for nothing but an offer."""
     credential = state.credentials[call.credential]
     agent = state.agents[credential.agent]
@@ -99,10 +115,18 @@ def decide(
         outcome = rule.decide(turn, command)
     except Refused as refusal:
         return refuse(state, call, refusal, now_ms)
-    if isinstance(outcome, Wait):
+    if isinstance(outcome, Wait | Visit):
         return outcome
     forget(state, call)
     return Decision(stamp(state, outcome.records, agent.name, now_ms), outcome.answer) if outcome.records else outcome
+
+
+def conclude(state: State, call: Call, visit: Visit, found: Answer, now_ms: int) -> Decision:
+    """What a call leads to, once the store has given what it went for."""
+    if state.ended:
+        return Decision([], Refused("run_ended", f"Run {state.name} ended while this {call.op} was under way."))
+    records, answer = visit.conclude(state, found)
+    return Decision(stamp(state, records, state.credentials[call.credential].agent, now_ms), answer)
 
 
 def refuse(state: State, call: Call, refusal: Refused, now_ms: int) -> Decision:

@@ -490,6 +490,57 @@ class TurnCounted(Common):
     tokens: Count
 
 
+ItemKind = Literal["note", "conversation", "procedure"]
+
+
+class MemoryAttached(Common):
+    kind: Literal["memory_attached"]
+    space: Name
+    scope: Literal["shared", "caller"]
+    caller: NotRequired[Name]
+
+
+class MemoryDetached(Common):
+    kind: Literal["memory_detached"]
+    space: Name
+
+
+class MemoryRemembered(_ByAgent):
+    """It has no text, so that the item can be erased."""
+
+    kind: Literal["memory_remembered"]
+    space: Name
+    item: Key
+    item_kind: ItemKind
+    known: NotRequired[bool]
+    replaces: NotRequired[Key]
+
+
+class RecalledItem(TypedDict):
+    id: Key
+    text: Annotated[str, Must(max_length=limits.ITEM_BYTES)]
+    kind: ItemKind
+    author: Short
+    run: Name | None
+    time_ms: Count
+    untrusted: bool
+    """Its author had read text from outside, such as a web page."""
+    score: float
+
+
+class MemoryRecalled(_ByAgent):
+    kind: Literal["memory_recalled"]
+    space: Name
+    query: Text
+    items: Annotated[list[RecalledItem], Must(max_length=limits.ITEMS_PER_RECALL)]
+
+
+class MemoryForgotten(_ByAgent):
+    kind: Literal["memory_forgotten"]
+    space: Name
+    item: Key
+
+
 # fmt: off
 LogRecord = (
     RunCreated | RunImported | OwnerChanged | RunEnded | InviteAdded | InviteRevoked | GrantChanged
@@ -499,5 +550,6 @@ LogRecord = (
     | BoardPut | BoardDeleted | BoardConflict | LeaseTaken | LeaseEnded | LeaseConflict | MessageSent | MailRead
     | BudgetSet | SpendReserved | SpendSettled | ApprovalAsked | ApprovalDecided | ModelCall | ToolCall
     | ArtifactStored | CommandRefused | ThreadOpened | TurnAccepted | TurnStarted | TurnEnded | TurnCounted
+    | MemoryAttached | MemoryDetached | MemoryRemembered | MemoryRecalled | MemoryForgotten
 )
 """Any record. A test of its `kind` narrows it."""

@@ -1,6 +1,8 @@
 """The actions that can be granted, and the grants with which each role starts."""
 
-ACTIONS = (
+MEMORY_ACTIONS = ("memory.read", "memory.write")
+"""No role starts with these."""
+_RUN_ACTIONS = (
     "task.post",
     "task.claim",
     "task.manage",
@@ -15,6 +17,7 @@ ACTIONS = (
     "approval.decide",
     "run.manage",
 )
+ACTIONS = (*_RUN_ACTIONS, *MEMORY_ACTIONS)
 ROLES = ("worker", "planner", "viewer", "operator")
 
 OPERATOR = "operator"
@@ -32,5 +35,5 @@ def starting_grants(role: str, name: str) -> dict[str, list[str]]:
         "worker": member | everywhere("task.claim") | {"board.write": own},
         "planner": member | everywhere("task.post", "task.manage") | {"board.write": [*own, "plan/**"]},
         "viewer": reader | everywhere("log.read"),
-        "operator": everywhere(*ACTIONS),
+        "operator": everywhere(*_RUN_ACTIONS),
     }[role]

@@ -57,6 +57,14 @@ class Wait(NamedTuple):
     """A task is claimable and its offer is on the way, so this wait outlasts the caller's."""
 
 
+class Visit(NamedTuple):
+    """The call is allowed, and needs something that no run holds. The service goes for it, beside the writer."""
+
+    request: object
+    conclude: Callable[[State, Answer], Decision]
+    """Takes the state as it is by then, and what was found."""
+
+
 @dataclass(slots=True)
 class Turn:
     """Everything that a rule may look at."""
@@ -95,7 +103,7 @@ def denial(agent: Agent, action: str, resource: str | None) -> Refused:
 @dataclass(frozen=True, slots=True)
 class Rule:
     model: type[Command]
-    decide: Callable[[Turn, Any], Decision | Wait]
+    decide: Callable[[Turn, Any], Decision | Wait | Visit]
     action: str | None
     """A grant that the sender needs on something. The rule itself checks on what."""
     effect: str
@@ -111,7 +119,7 @@ FOLDS: dict[str, Fold] = {}
 FOLLOW_UPS: list[FollowUp] = []
 TICKS: list[FollowUp] = []
 
-D = TypeVar("D", bound=Callable[[Turn, Any], Decision | Wait])
+D = TypeVar("D", bound=Callable[[Turn, Any], Decision | Wait | Visit])
 F = TypeVar("F", bound=Fold)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from felix_broker.core import agents, attention, budgets, leases, limits, messages
+from felix_broker.core import agents, attention, budgets, leases, limits, memory, messages
 from felix_broker.core.commands import Command, Count, InlineText, Name, WaitingCommand, WithBudget
 from felix_broker.core.records import LogRecord, OwnerChanged, RunCreated, RunEnded, RunImported
 from felix_broker.core.roles import OPERATOR
@@ -59,6 +59,7 @@ def describe_run(state: State) -> Answer:
         "board_entries": len(state.board),
         "messages": len(state.senders),
         **attention.summary(state),
+        **memory.summary(state),
         **{name: amount for name, amount in budgets.describe_budget(state, "run").items() if name != "scope"},
     }
 
@@ -117,6 +118,8 @@ def status(turn: Turn, command: Command) -> Decision:
         ],
         "teammate_count": len(others),
     }
+    if spaces := memory.spaces_of(state, agent):
+        answer["spaces"] = spaces
     if "task.read" in agent.grants:
         answer["tasks"] = task_counts(state)
     return Decision([], answer)
@@ -135,6 +138,8 @@ def run_imported(state: State, record: RunImported) -> None:
         state.credentials[key] = credential._replace(valid=key == OPERATOR)
     for invite in state.invites.values():
         invite.revoked = True
+    for space in list(state.spaces):
+        memory.detach(state, space)
 
 
 @folds

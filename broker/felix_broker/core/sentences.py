@@ -54,6 +54,9 @@ _AIMS = {
     "grant_add": "grant",
     "grant_remove": "take away the grant",
     "approval_decide": "decide request",
+    "memory_remember": "remember something in",
+    "memory_recall": "recall from",
+    "memory_forget": "erase something from",
 }
 _REFUSED: Part = {
     "count": "{by} was refused {count:count more time}",
@@ -146,6 +149,12 @@ SENTENCES: dict[str, tuple[Part, ...]] = {
         "": "was cancelled{reason:quote}"}),
     "turn_failed": ("trouble", "{task} failed{reason:quote}"),
     "turn_counted": ("plain", "A turn of {run} ended as {outcome:text}, and cost ", _AMOUNT),
+    "memory_attached": ("plain", "The space {space} was attached", {"scope=caller": ", for {caller:text} alone"}),
+    "memory_detached": ("notice", "The space {space} was detached"),
+    "memory_remembered": ("work", "{by} remembered the {item_kind:text} {item:text} in {space}",
+        {"replaces": ", in place of {replaces:text}", "known": ", which had it already"}),
+    "memory_recalled": ("plain", "{by} recalled {items:count item} from {space}{query:quote}"),
+    "memory_forgotten": ("notice", "{by} erased {item:text} from {space}"),
     "refused": ("refusal", {
         **{f"code=denied resource command={command}": f"{{by}} tried to {aim} {{resource}}, and was refused"
             for command, aim in _AIMS.items()},

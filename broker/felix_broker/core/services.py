@@ -9,6 +9,7 @@ from felix_broker.core import limits
 from felix_broker.core.agents import Role
 from felix_broker.core.commands import AnyCase, Command, Count, InlineText, Key, Line, Name, Ref
 from felix_broker.core.errors import Refused
+from felix_broker.core.items import SpaceScope
 from felix_broker.core.rules import present
 
 ADMIN, SCHEDULE = "admin", "schedule"
@@ -43,6 +44,11 @@ class Schedule(Command):
     catch_up: bool = True
 
 
+class Memory(Command):
+    space: Name
+    scope: SpaceScope = "shared"
+
+
 class Terms(Command):
     """All that the broker knows of a manifest. It never reads the files."""
 
@@ -53,6 +59,7 @@ class Terms(Command):
     budget: Limit = Field(default_factory=Limit)
     daily_budget: Limit = Field(default_factory=Limit)
     retention_ms: Count | None = None
+    memory: Memory | None = None
     schedules: Annotated[list[Schedule], Field(max_length=limits.SCHEDULES_PER_SERVICE)] = Field(default_factory=list)
 
 

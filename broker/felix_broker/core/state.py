@@ -3,7 +3,7 @@
 from collections import Counter, OrderedDict
 from collections.abc import Container, Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from felix_broker.core import wording
 from felix_broker.core.holds import Hold, HoldIndex
@@ -153,6 +153,7 @@ class Agent:
     """Those of `asked` that are to an operator."""
     records: int = 0
     artifact_bytes: int = 0
+    remembered: int = 0
     failed_in_a_row: int = 0
     finished_ms: int = 0
 
@@ -195,6 +196,14 @@ class Credential(NamedTuple):
 class Artifact(NamedTuple):
     bytes: int
     preview: str
+
+
+class Attachment(NamedTuple):
+    """How a run reaches a space."""
+
+    scope: Literal["shared", "caller"]
+    """With `caller`, only the items of `caller`."""
+    caller: str | None
 
 
 class Alert(NamedTuple):
@@ -322,6 +331,7 @@ class State:
     credentials: dict[str, Credential] = field(default_factory=dict)
     invites: dict[str, Invite] = field(default_factory=dict)
     artifacts: dict[str, Artifact] = field(default_factory=dict)
+    spaces: dict[str, Attachment] = field(default_factory=dict)
 
     tasks: dict[str, Task] = field(default_factory=dict)
     posted: list[Task] = field(default_factory=list)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from felix_broker.core import agents, claims, limits, runs, turns
+from felix_broker.core import agents, claims, limits, memory, runs, turns
 from felix_broker.core.artifacts import text_fields
 from felix_broker.core.errors import Refused
 from felix_broker.core.money import UNITS
@@ -13,7 +13,7 @@ from felix_broker.core.names import RUNNER, TURNS
 from felix_broker.core.records import LogRecord, TaskPosted, TurnAccepted
 from felix_broker.core.rules import TOKENS, Answer, present
 from felix_broker.core.services import Limit, Member, Version
-from felix_broker.core.state import Budget, State, Thread, ThreadTurn
+from felix_broker.core.state import Attachment, Budget, State, Thread, ThreadTurn
 from felix_broker.core.wording import excerpt
 
 _RUNNERS_PER_TURN = 5
@@ -131,6 +131,7 @@ class Handover:
             while not asking and (left := turns.leftovers(state)):
                 yield left
             yield self._limit("run", allowance)
+        yield from self._attach()
         yield from self._enrol(is_new)
         yield from self._claim()
 
@@ -169,6 +170,15 @@ class Handover:
         budget = self._state.budgets.get(scope) or Budget()
         limit = {unit: budget.spent[unit] + amounts[unit] for unit in UNITS if unit in amounts}
         return [] if limit == budget.limit else [{"kind": "budget_set", "scope": scope, **present(**limit)}]
+
+    def _attach(self) -> Changes:
+        """Deploying takes an admin, so a version's space counts as attached by one."""
+        state, wanted = self._state, self._version.memory
+        assert state.thread is not None
+        for space in [each for each in state.spaces if not wanted or each != wanted.space]:
+            yield memory.detached(state, space)
+        if wanted:
+            yield memory.attached(state, wanted.space, Attachment(wanted.scope, state.thread.caller))
 
     def _enrol(self, is_new: bool) -> Changes:
         state, members = self._state, {each.name: each for each in self._version.members}

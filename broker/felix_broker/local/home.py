@@ -54,6 +54,7 @@ class Home:
         self.shared_file = self.path / "shared.json"
         self.nodes = self.path / "nodes"
         self.store = self.path / "store"
+        self.index = self.path / "index"
         self.tokens = self.path / "tokens"
         self.logs = self.path / "logs"
         self.serve_log = self.logs / "serve.log"

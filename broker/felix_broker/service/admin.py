@@ -16,6 +16,8 @@ from felix_broker.core.rules import Answer
 from felix_broker.core.runs import AboutRun, CreateRun
 from felix_broker.service.export_import import ExportArtifact, ExportCommits, Exports, FinishImport, Imports, PutImport
 from felix_broker.service.hosting.hosting import COMMANDS, ON_THREADS, Hosting
+from felix_broker.service.memory.children import IndexFault
+from felix_broker.service.memory.commands import MemoryCommands
 from felix_broker.service.outbox import Outbox, open_envelope
 from felix_broker.service.registry import Registry
 from felix_broker.service.subscribing import Subscribing
@@ -47,6 +49,7 @@ class Admin:
         readers: ViewReaders,
         subscribing: Subscribing,
         hosting: Hosting,
+        memory: MemoryCommands,
         outbox: Outbox,
         now_ms: Callable[[], int],
     ) -> None:
@@ -75,6 +78,7 @@ class Admin:
             "notify_test": (notifying.AboutReceiver, subscribing.test),
             "notify_remove": (notifying.AboutReceiver, subscribing.remove),
             "notify_hasten": (AboutRun, subscribing.hasten),
+            **memory.table,
         }
 
     def receive(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
@@ -102,7 +106,7 @@ class Admin:
             replies = replies_to(request.id, refusal)
         except DamagedLog as damage:
             replies = [(request.id, Status.FAILED, pack(f"The run is damaged. {damage}"))]
-        except OutOfRoom as error:
+        except (OutOfRoom, IndexFault) as error:
             replies = [(request.id, Status.FAILED, pack(str(error)))]
         except (AppendConflict, *OUTAGES) as error:
             log.warning("%s was left for its sender to repeat, after: %r", request.op, error)

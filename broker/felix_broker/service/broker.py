@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import Self
 
 from felix_broker.core.errors import Unavailable
@@ -12,6 +13,9 @@ from felix_broker.service.admin import Admin
 from felix_broker.service.clock import Clock
 from felix_broker.service.hosting.hosting import Hosting
 from felix_broker.service.hosting.tenant import Surroundings
+from felix_broker.service.memory.commands import MemoryCommands
+from felix_broker.service.memory.embedders import Embedder
+from felix_broker.service.memory.spaces import Spaces
 from felix_broker.service.notifier import Notifier
 from felix_broker.service.outbox import Outbox
 from felix_broker.service.ownership import Ownership, SharedOwnership
@@ -47,8 +51,13 @@ class Broker:
         shared: bool = False,
         agents_url: str | None = None,
         has_room: Callable[[], bool] = lambda: True,
+        index_folder: Path | None = None,
+        embedder: Embedder | None = None,
     ) -> None:
-        """If the server is `shared`, other brokers may use it too. Tokens name `agents_url`, if that is another."""
+        """If the server is `shared`, other brokers may use it too. Tokens name `agents_url`, if that is another.
+
+        With no `index_folder`, memory's indexes last only as long as the broker.
+        """
         self._keys = keys
         self._nats_url = agents_url or nats_url
         self._http_url = http_url
@@ -58,7 +67,8 @@ class Broker:
         self._commands.stay_beside(store)
         self._ownership = SharedOwnership(self._links, store, clock) if shared else Ownership()
         self._receivers = Receivers(store)
-        context = BrokerContext(self._commands, store, clock, self._ownership, has_room)
+        self._spaces = Spaces(store, index_folder, embedder, clock.now_ms, has_room)
+        context = BrokerContext(self._commands, store, clock, self._ownership, self._spaces, has_room)
         self._registry = Registry(context, self._mint, self._receivers)
         self._readers = ViewReaders(keys, nats_url, self._registry, agents_url)
         self._notifier = Notifier(self._watched, self._receivers, keys, clock.now_ms)
@@ -71,7 +81,8 @@ class Broker:
             subscribing.forget_thread,
         )
         self._hosting = Hosting(context, around)
-        self._admin = Admin(self._registry, self._readers, subscribing, self._hosting, outbox, clock.now_ms)
+        memory = MemoryCommands(self._spaces, self._registry)
+        self._admin = Admin(self._registry, self._readers, subscribing, self._hosting, memory, outbox, clock.now_ms)
         metrics.count_runs(lambda: [handle.summary for handle in self._registry.handles() if handle.is_responsible])
         self._parts = contextlib.AsyncExitStack()
 
@@ -91,6 +102,7 @@ class Broker:
                 link.on_change.append(self._link_changed)
             await self._wait_for_jetstream()
             await parts.enter_async_context(self._ownership.kept())
+            await parts.enter_async_context(self._spaces.kept(shared=self._ownership.id is not None))
             parts.push_async_callback(self._tidy)
             parts.push_async_callback(self._registry.close)
             parts.push_async_callback(self._readers.close)

@@ -11,19 +11,20 @@ from felix_broker.core.artifacts import GetArtifact, PutArtifact
 from felix_broker.core.commands import WaitingCommand
 from felix_broker.core.errors import Refused
 from felix_broker.core.machine import Call
-from felix_broker.core.rules import RULES, Answer, Decision, Record, Wait
+from felix_broker.core.rules import RULES, Answer, Decision, Record, Visit, Wait
 from felix_broker.core.state import State
 from felix_broker.service import metrics, receipts
 from felix_broker.service.batch import Batch
 from felix_broker.service.hydration import Hydrator
 from felix_broker.service.intake import Arrival, Intake
+from felix_broker.service.memory.children import IndexFault
 from felix_broker.service.outbox import Outbox
 from felix_broker.service.rates import Rates
 from felix_broker.service.receipts import Receipts
 from felix_broker.service.transfers import Transfers
 from felix_broker.service.waits import Job, Waits
 from felix_broker.store.commits import DamagedLog
-from felix_broker.store.log import RunLog
+from felix_broker.store.log import OutOfRoom, RunLog
 from felix_broker.store.task_queue import TaskQueue
 from felix_broker.wire.envelopes import Reply, Status, pack, replies_to, unpack
 from felix_broker.wire.link import OUTAGES
@@ -32,6 +33,9 @@ _SLOW_ANSWERS_PER_CREDENTIAL = 16
 _SLOW_ANSWERS_AT_ONCE = 2
 _PAUSE_AFTER_BYTES = 256 * limits.KIB
 _UNMETERED = ("join", "claim_check")
+
+_Work = Callable[[], Awaitable[Answer | Refused | None]]
+"""It gives None if it has answered by itself."""
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +51,9 @@ class Dispatcher:
         queue: TaskQueue,
         hydrator: Hydrator,
         transfers: Transfers,
+        visit: Callable[[Job, Visit], Awaitable[None]],
     ) -> None:
+        """`visit` goes for what a call needs, and ends it with `conclude` or `refuse` in a later turn."""
         self.state = state
         self.now_ms = 0
         self.batch = Batch()
@@ -59,6 +65,8 @@ class Dispatcher:
         self._queue = queue
         self._hydrator = hydrator
         self._transfers = transfers
+        self._visit = visit
+        self._away: set[tuple[str, str]] = set()
         self._rates = Rates()
         self._slow: set[asyncio.Task[None]] = set()
         self._slow_count = Counter[str]()
@@ -84,8 +92,10 @@ class Dispatcher:
             self._answer_slowly(job, partial(self._first_answer, offset))
         elif original := self.waits.jobs.get(job.key):
             self._replace(original, job)
+        elif job.key in self._away:
+            pass  # its answer is on the way
         elif refusal := self._meter(job.call):
-            self._refuse(job, refusal)
+            self.refuse(job, refusal)
         else:
             self.decide(job)
         self.wake()
@@ -98,21 +108,23 @@ class Dispatcher:
         except Exception:
             # Deciding changes nothing that is logged, so a fault here costs one command and not the run.
             log.exception("Run %s could not decide %s", self.state.name, call.op)
-            self._refuse(job, Refused("internal", f"The broker failed on this {call.op}. Its log has the cause."))
+            self.refuse(job, Refused("internal", f"The broker failed on this {call.op}. Its log has the cause."))
             return
         if isinstance(outcome, Wait):
             self._park(job, outcome)
+        elif isinstance(outcome, Visit):
+            self._answer_slowly(job, partial(self._visit, job, outcome))
         else:
-            self._conclude(job, outcome)
+            self.conclude(job, outcome)
 
     def abandon(self, job: Job) -> None:
         self.waits.remove(job)
         machine.forget(self.state, job.call)
 
-    def _refuse(self, job: Job, refusal: Refused) -> None:
-        self._conclude(job, machine.refuse(self.state, job.call, refusal, self.now_ms))
+    def refuse(self, job: Job, refusal: Refused) -> None:
+        self.conclude(job, machine.refuse(self.state, job.call, refusal, self.now_ms))
 
-    def _conclude(self, job: Job, decision: Decision) -> None:
+    def conclude(self, job: Job, decision: Decision) -> None:
         self.waits.remove(job)
         call, (records, answer) = job.call, decision
         if records:
@@ -153,7 +165,7 @@ class Dispatcher:
         if job.wait is None:
             if self.waits.count[job.call.credential] >= limits.WAITS_PER_AGENT or not job.call.id:
                 message = f"An agent may have at most {limits.WAITS_PER_AGENT:,} calls waiting."
-                self._refuse(job, Refused("too_large", message))
+                self.refuse(job, Refused("too_large", message))
                 return
             assert isinstance(job.call.command, WaitingCommand)
             job.deadline_ms = self.now_ms + round(job.call.command.wait_s * 1000)
@@ -191,13 +203,14 @@ class Dispatcher:
         credential = self.state.credentials[job.call.credential]
         return len(self.state.agents[credential.agent].unread) if credential.valid else None
 
-    def _answer_slowly(self, job: Job, work: Callable[[], Awaitable[Answer | Refused]]) -> None:
+    def _answer_slowly(self, job: Job, work: _Work) -> None:
         """For an answer that needs the store. It starts after this turn's commit, on which it may depend."""
         credential = job.call.credential
         if self._slow_count[credential] >= _SLOW_ANSWERS_PER_CREDENTIAL:
             self._answer(job, Refused("rate_limited", "Too many reads are under way.", {"retry_ms": 20}))
             return
         self._slow_count[credential] += 1
+        self._away.add(job.key)
 
         def start() -> None:
             task = asyncio.create_task(self._work_and_answer(job, work, self._unread(job)))
@@ -206,23 +219,26 @@ class Dispatcher:
 
         self.batch.afterwards.append(start)
 
-    async def _work_and_answer(
-        self, job: Job, work: Callable[[], Awaitable[Answer | Refused]], unread: int | None
-    ) -> None:
+    async def _work_and_answer(self, job: Job, work: _Work, unread: int | None) -> None:
         try:
             async with self._slow_turns[job.call.credential]:
-                replies = self._replies(job.call, await work())
+                if (answer := await work()) is None:
+                    return
+                replies = self._replies(job.call, answer)
                 # Work that finds all it needs in memory never yields, and others are waiting for the loop.
                 await asyncio.sleep(len(replies[0][2]) // _PAUSE_AFTER_BYTES / 1000)
         except Refused as refusal:
             replies = replies_to(job.call.id, refusal)
         except DamagedLog as damage:
             replies = [(job.call.id, Status.FAILED, pack(f"Run {self.state.name} is damaged. {damage}"))]
+        except (OutOfRoom, IndexFault) as error:
+            replies = [(job.call.id, Status.FAILED, pack(str(error)))]
         except OUTAGES as error:
             log.warning("Run %s left %s for its sender to repeat, after: %r", self.state.name, job.call.op, error)
             return
         finally:
             self._slow_count[job.call.credential] -= 1
+            self._away.discard(job.key)
         self._outbox.send_now(job.reply_to, replies, unread)
 
     async def _first_answer(self, offset: int) -> Answer | Refused:

@@ -61,8 +61,9 @@ class Registry:
             raise Refused("not_found", f"There is no run {name!r}.{hint or ' `agents-tool run list` shows them all.'}")
         return self._handles[tenant, name]
 
-    def name_of(self, run_id: str) -> str | None:
-        return self._all[run_id].listing.name if run_id in self._all else None
+    def name_of(self, run_id: str, *, unless_deleted: bool = False) -> str | None:
+        listing = self._all[run_id].listing if run_id in self._all else None
+        return None if listing is None or (unless_deleted and listing.deleted_ms is not None) else listing.name
 
     def is_responsible(self, tenant: str, name: str) -> bool:
         """Whether this broker is the one to answer an admin about the run of that name, if there is one or not."""
@@ -180,6 +181,7 @@ class Registry:
         await Snapshots(store, run, run_log).delete()
         await TaskQueue(store, run).delete()
         await self._receivers.clear_run(*run, self._context.clock.now_ms())
+        await self._context.spaces.clear_run(run)
         for view in Views(store, run, run_log).stored:
             await view.delete()
         await self._catalog.save(lambda: replace(handle.listing, cleared=True, summary={}))

@@ -15,7 +15,7 @@ from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.lifecycle import CLAIMABLE
 from felix_broker.core.names import is_thread
 from felix_broker.core.records import LogRecord, OwnerChanged
-from felix_broker.core.rules import Answer
+from felix_broker.core.rules import Answer, Visit
 from felix_broker.core.runs import describe_run
 from felix_broker.core.state import Live, State, Task
 from felix_broker.service import metrics
@@ -25,9 +25,12 @@ from felix_broker.service.dispatcher import Dispatcher
 from felix_broker.service.hydration import Hydrator, Mint
 from felix_broker.service.intake import Intake
 from felix_broker.service.loading import Loader
+from felix_broker.service.memory.spaces import Spaces
+from felix_broker.service.memory.visitor import Visitor
 from felix_broker.service.outbox import Outbox
 from felix_broker.service.ownership import Ownership
 from felix_broker.service.transfers import Transfers
+from felix_broker.service.waits import Job
 from felix_broker.store.commits import Draft
 from felix_broker.store.log import OutOfRoom
 from felix_broker.store.shells import artifacts_of, is_light, log_of
@@ -60,6 +63,7 @@ class BrokerContext(NamedTuple):
     store: Link
     clock: Clock
     ownership: Ownership
+    spaces: Spaces
     has_room: Callable[[], bool] = lambda: True
     """Whether the disk can take more, where the broker can see it."""
 
@@ -72,7 +76,7 @@ class Writer:
         """While an append is in flight it is ahead of the log. Only the writer changes it."""
         self.on_commit: Callable[[State | None], None] = lambda state: None
         self.is_stopping = False
-        self._run, self._has_room = run, context.has_room
+        self._run, self._has_room, self._spaces = run, context.has_room, context.spaces
         self._clock, self._commands, self._ownership = context.clock, context.commands, context.ownership
         self._wake = asyncio.Event()
         self.log = log_of(context.store, run)
@@ -94,6 +98,7 @@ class Writer:
             queue=self.queue,
             hydrator=self._hydrator,
             transfers=self._transfers,
+            visit=self._visit,
         )
         self._is_thread = is_thread(run.run_id)
         self._tick_ms = _THREAD_TICK_MS if self._is_thread else _TICK_MS
@@ -334,6 +339,19 @@ class Writer:
 
     async def _announce_artifact(self, agent: str, ref: str, size: int, start: str) -> None:
         await self.act(lambda state, write: write([artifacts.stored(state, ref, size, start, agent)]))
+
+    async def _visit(self, job: Job, visit: Visit) -> None:
+        dispatcher, call = self._dispatcher, job.call
+        agent = self.state.credentials[call.credential].agent
+        visitor = Visitor(self._run, agent, " ".join(job.key), self._clock.now_ms, self.act)
+        try:
+            found = await visitor.carry_out(self._spaces, visit.request)
+        except Refused as refusal:
+            await self._errand(partial(dispatcher.refuse, job, refusal))
+        else:
+            await self._errand(
+                lambda: dispatcher.conclude(job, machine.conclude(self.state, call, visit, found, dispatcher.now_ms))
+            )
 
     async def _errand(self, errand: Callable[[], None]) -> None:
         """Runs `errand` in the writer's next turn, and returns once that turn is on the log."""

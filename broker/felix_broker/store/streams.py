@@ -25,6 +25,7 @@ NO_SUCH_MESSAGE = 10037
 _NAME_IN_USE = 10058
 _NO_PLACEMENT = 10005
 _OUT_OF_ROOM = (10023, 10028, 10047)
+_GETS_BEFORE_A_SCAN = 24
 _PULL_MESSAGES = 1_000
 _PULL = json.dumps({"batch": _PULL_MESSAGES, "max_bytes": 4 * limits.MIB, "expires": 2 * 10**9}).encode()
 _PULL_TIMEOUT_S = 5
@@ -188,6 +189,21 @@ async def scan(
         link.on_change.remove(interrupt)
         link.unlisten(listener)
         link.send(f"$JS.API.CONSUMER.DELETE.{stream}.{consumer.name}", reply=inbox)
+
+
+async def between(link: Link, stream: str, subject: str, after: int, last: int) -> AsyncGenerator[Stored, None]:
+    """The messages on `subject` past `after`, at least as far as `last`.
+
+    A few are not worth a consumer, and on a cluster only the leader's word says that there are no more.
+    """
+    if last - after > _GETS_BEFORE_A_SCAN:
+        async with contextlib.aclosing(scan(link, stream, subject, after + 1)) as messages:
+            async for message in messages:
+                after = message.sequence
+                yield message
+    while after < last and (found := await next_message(link, stream, subject, after)):
+        after = found.sequence
+        yield found
 
 
 async def _next(arrivals: asyncio.Queue[_Arrival | None]) -> _Arrival:

@@ -29,6 +29,7 @@ class Control:
         """By id, those whose threads may still have to be erased."""
         self.keys: dict[str, ApiKey] = {}
         """By digest."""
+        self.skills_off: set[str] = set()
         self.revision = 0
         """Changes whenever anything here does."""
         self.is_in_doubt = False
@@ -46,7 +47,7 @@ class Control:
             return {key: entry.version for key, entry in state.board.items()}
 
         entries = await self.run.act(begin)
-        for key in [key for key in entries if key.startswith(("service/", "deleted/", "key/"))]:
+        for key in [key for key in entries if key.startswith(("service/", "deleted/", "key/", "skill_off/"))]:
             self._note(key, await self._read(key))
 
     def service(self, name: str) -> Service:
@@ -110,6 +111,8 @@ class Control:
         elif kind == "key" and value is not None:
             found = ApiKey.model_validate_json(value)
             self.keys[found.digest] = found
+        elif kind == "skill_off":
+            (self.skills_off.discard if value is None else self.skills_off.add)(name)
 
 
 def _encoded(value: BaseModel | str) -> bytes:

@@ -13,7 +13,7 @@ from felix_broker.core.commands import Command, Count, Name, OneOrMany, Ref
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import suggest
 from felix_broker.core.rules import Answer
-from felix_broker.core.services import ApiKey
+from felix_broker.core.services import ADMIN, ApiKey
 from felix_broker.service.hosting.commands import AsCaller, carries
 from felix_broker.service.hosting.control import Control
 from felix_broker.service.hosting.ledgers import Ledgers
@@ -66,8 +66,8 @@ class Keys:
 
     @carries("keys")
     async def key_check(self, key: str, command: AsCaller) -> Answer:
-        self.caller(command)
-        return {}
+        found = self.caller(command)
+        return {"caller": found.caller if found else ADMIN}
 
     @carries("keys", founds=True)
     async def key_create(self, key: str, command: CreateKey) -> Answer:
@@ -116,5 +116,5 @@ class Keys:
                     raise Refused("invalid", ledgers.without_a_budget("This key", name))
 
     async def _describe(self, api_key: ApiKey) -> Answer:
-        shown = api_key.model_dump(exclude={"command", "digest", "id"})
+        shown = api_key.model_dump(exclude={"command", "digest", "id"}) | {"caller": api_key.caller}
         return shown | {"spent_microusd": (await self._ledgers.spent(f"agent/{api_key.caller}"))["spent_microusd"]}

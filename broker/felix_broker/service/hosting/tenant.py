@@ -20,6 +20,7 @@ from felix_broker.service.hosting.ledgers import Ledgers
 from felix_broker.service.hosting.light_runs import LightRun
 from felix_broker.service.hosting.runners import Runners
 from felix_broker.service.hosting.schedules import Schedules
+from felix_broker.service.hosting.skills import Skills
 from felix_broker.service.hosting.thread import Parts
 from felix_broker.service.hosting.threads import Threads
 from felix_broker.service.hosting.uploads import Uploads
@@ -30,6 +31,7 @@ from felix_broker.store.artifacts import Artifacts
 from felix_broker.store.log import OutOfRoom, RunLog
 from felix_broker.store.offers import Offers
 from felix_broker.store.shells import CONTROL, own_run
+from felix_broker.store.streams import RunAddress
 from felix_broker.store.table import Row
 from felix_broker.store.thread_list import ThreadList
 from felix_broker.wire import subjects
@@ -73,11 +75,12 @@ class Tenant:
             ThreadList(store, name),
             now_ms,
             lambda *ending: self.schedules.note_end(*ending),
-            partial(around.forget_deliveries, name),
+            partial(self._erase_traces, around),
         )
         self._threads = threads = Threads(context, name, around.sign, parts)
         self.uploads = Uploads(now_ms)
         self.keys = Keys(self._control, parts.ledgers, threads, now_ms)
+        self.skills = Skills(self._control)
         self.deploying = Deploying(parts, threads, self.keys, self.uploads, partial(around.subscribe, name))
         self.calling = Calling(parts, threads, self.keys, self.uploads, context.has_room)
         self.schedules: Schedules = Schedules(context, name, self._control, threads, self.calling)
@@ -126,6 +129,10 @@ class Tenant:
         """So that no session lapses over an outage in which it could not be heard."""
         for thread in self._threads.open.values():
             thread.run.interrupt()
+
+    async def _erase_traces(self, around: Surroundings, run: str) -> None:
+        await around.forget_deliveries(self._name, run)
+        await self._context.spaces.erase_thread(RunAddress(self._name, run))
 
     async def _tidy(self) -> None:
         self.uploads.drop_idle()

@@ -265,7 +265,8 @@ class OpenThread:
                 return None
             handover = threads.Handover(state, waiting, version, self._parts.now_ms(), secrets.token_hex(6))
             write(handover.changes(runner, funds.ledger, funds.amounts, text))
-            return handover.ticket() | {"service_id": state.thread.service_id, "bound": funds.bound}
+            terms = {"bound": funds.bound, "skills_off": sorted(self._parts.control.skills_off)}
+            return handover.ticket() | {"service_id": state.thread.service_id, **terms}
 
         try:
             writer = await self.run.live_writer()

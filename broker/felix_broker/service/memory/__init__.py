@@ -1,0 +1,1 @@
+"""Spaces: what is remembered across runs."""
