@@ -1,4 +1,5 @@
 from collections.abc import AsyncIterator, Callable
+from pathlib import Path
 
 import click
 import uvloop
@@ -11,12 +12,15 @@ from benchmarks import (
     growth,
     hooks,
     leases,
+    locomo,
     mcp_start,
+    memory,
     proxy,
     runs,
     sandbox,
     shapes,
     task_lists,
+    tool_retrieval,
     viewer,
     watchers,
 )
@@ -52,7 +56,7 @@ def _add(name: str, summary: str | None, measure: Callable[[Home], AsyncIterator
 
 
 _ON_ONE_STACK = (backlog, crowd, flood, growth, hooks, leases, mcp_start, runs, sandbox, shapes, task_lists, viewer)
-for module in (*_ON_ONE_STACK, watchers):
+for module in (*_ON_ONE_STACK, memory, tool_retrieval, watchers):
     _add(module.__name__.rpartition(".")[2].replace("_", "-"), module.__doc__, module.measure)
 
 
@@ -73,6 +77,13 @@ def failover_command(faults: tuple[str, ...], rounds: int) -> None:
 @click.option("--stored", type=click.IntRange(min=0), default=100_000, show_default=True)
 def services_command(stored: int) -> None:
     uvloop.run(_report(services.measure(stored)))
+
+
+@main.command("locomo", help=locomo.__doc__)
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--embeddings", default="off", show_default=True, help="As FELIX_EMBEDDINGS, such as local.")
+def locomo_command(file: Path, embeddings: str) -> None:
+    uvloop.run(_report(locomo.measure(file, embeddings)))
 
 
 main()

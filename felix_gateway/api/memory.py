@@ -83,10 +83,11 @@ async def item_add(caller: Writer, space: NameInPath, backend: TheBackend, body:
         return await admin.memory_add(space, body.text, replaces=body.replaces, caller=body.caller)
 
 
-@router.delete("/{space}/{item:path}")
-async def item_forget(caller: Writer, space: NameInPath, item: str, backend: TheBackend) -> Forgotten:
+@router.delete("/{space}")
+async def item_forget(caller: Writer, space: NameInPath, id: str, backend: TheBackend) -> Forgotten:
+    """Erases the item with this `id`. That is no part of the path, since an imported one may be any text."""
     async with backend.attached(caller.token) if caller.kind == "agent" else backend.admin(caller) as client:
-        return await client.memory_forget(space, item)
+        return await client.memory_forget(space, id)
 
 
 def _require_own(caller: Principal, whose: str | None) -> None:

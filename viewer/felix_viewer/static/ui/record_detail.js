@@ -7,6 +7,7 @@ import { attachmentOf } from "./attachment.js";
 import { h } from "./dom.js";
 import { costOf, date, duration, listed, number, preciseClock } from "./format.js";
 import { messageForm } from "./forms.js";
+import { recalledPart } from "./items.js";
 import { spelledValue } from "./json_text.js";
 import { button, empty, facts, link, mono, part, pill } from "./parts.js";
 import { sentence, toneOf } from "./sentences.js";
@@ -16,11 +17,11 @@ import { toolArguments } from "./tool_arguments.js";
 /** @typedef {import("./page.js").Page} Page */
 /** @typedef {import("./dom.js").Child} Child */
 
-const TEXTS = ["goal", "body", "question", "arguments", "result", "reason", "value", "note"];
+const TEXTS = ["goal", "body", "question", "arguments", "result", "reason", "value", "note", "query"];
 /** A model call's, which its conversation shows. */
 const MESSAGES = ["prompt", "response", "thinking"];
 const SHOWN_APART = new RegExp(
-  `^(offset|time_ms|kind|preview|digest|options|(${[...TEXTS, ...MESSAGES].join("|")})(_ref|_bytes|_preview)?)$`,
+  `^(offset|time_ms|kind|preview|digest|options|items|(${[...TEXTS, ...MESSAGES].join("|")})(_ref|_bytes|_preview)?)$`,
 );
 const ARGUMENT_LINES = 60;
 const AGENTS = ["by", "agent", "holder", "author", "taken_from"];
@@ -87,6 +88,7 @@ export function recordDetail(page, id) {
     ),
     attachmentOf(page, record),
     ...TEXTS.map((name) => text(page, record, name)),
+    record.kind === "memory_recalled" && recalledPart(record.items),
     record.kind === "artifact_stored" && textPart(page, "Text", stored, "text"),
     facts(fields.map(([name, value]) => [label(name), field(page, record, name, value)])),
     asStored(page, record),

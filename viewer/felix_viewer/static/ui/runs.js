@@ -1,5 +1,6 @@
-// The list of runs, which an admin token opens on, and beside it what needs a person, and the services.
+// The list of runs, which an admin token opens on, and beside it what needs a person, the services, and memory.
 
+import { Memory } from "../model/memory.js";
 import { countOf, Needs } from "../model/needs.js";
 import { Rest } from "../model/rest.js";
 import { Services } from "../model/services.js";
@@ -8,6 +9,7 @@ import { Actions } from "./actions.js";
 import { byId, h, render } from "./dom.js";
 import { clock, counted, date, number, roughDollars } from "./format.js";
 import { taskBar } from "./gauges.js";
+import { MemoryView } from "./memory.js";
 import { NeedsView, showCount } from "./needs.js";
 import { showRefusal, showScreen, showWaiting } from "./notices.js";
 import { button, empty, line, mono, pill, searchBox } from "./parts.js";
@@ -29,6 +31,11 @@ export function showRuns(source, address, token) {
   const needsView = new NeedsView(needs, { texts, actions }, draw);
   const services = new Services(new Rest(token), draw);
   const servicesView = new ServicesView(services, draw);
+  const memory = new Memory(new Rest(token), draw);
+  /** @type {Map<string, {sheet(): import("./dom.js").Child}>} */
+  const screens = new Map(
+    Object.entries({ needs: needsView, services: servicesView, memory: new MemoryView(memory, draw) }),
+  );
   const search = searchBox("Find a run", (text) => {
     query = text;
     draw();
@@ -57,9 +64,9 @@ export function showRuns(source, address, token) {
       return showRefusal(needs.refusal, token);
     }
     if (down || !needs.runs) return showWaiting({ state: down ? "down" : "connecting" });
-    render(byId("runs"), view === "needs" ? needsView.sheet() : view === "services" ? servicesView.sheet() : list());
+    render(byId("runs"), screens.get(view)?.sheet() ?? list());
     byId("to-runs").ariaCurrent = view ? null : "page";
-    byId("to-services").ariaCurrent = view === "services" ? "page" : null;
+    for (const name of ["services", "memory"]) byId(`to-${name}`).ariaCurrent = view === name ? "page" : null;
     byId("needs").ariaPressed = `${view === "needs"}`;
     texts.sweep();
     showScreen("runs");
@@ -70,6 +77,7 @@ export function showRuns(source, address, token) {
     view = next.get("view") ?? "";
     needs.want(view === "needs");
     services.want(view === "services", next.get("service"));
+    memory.want(view === "memory", next.get("space"), next.get("caller") ?? "");
     draw();
   }
 
