@@ -1,7 +1,7 @@
 """One space's index, as a SQLite file. It holds no item's text: only hashes of its words, and its place in the stream.
 
 A shelf is one caller's items or the shared ones, and procedures have shelves of their own. Each term is hashed with its
-shelf, so a search cannot match an item on another, and no score depends on one.
+shelf, so a search reads no other shelf's entries, and no score depends on them.
 """
 
 import hashlib
@@ -11,13 +11,16 @@ import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from felix_broker import words
 from felix_broker.index import dates
 
-LAYOUT = 1
+_LAYOUT = 1
 """Raise it with any change to the tables or to the terms of a text. Indexes are then made again."""
+_DELETES_ENTRIES = sqlite3.sqlite_version_info >= (3, 42)
+"""Before, FTS5 only marks an entry as deleted, and it takes a merge of the whole index to drop it."""
+_VERSION = 2 * _LAYOUT + _DELETES_ENTRIES
 
 _TABLES = """
 create table state (birth text, position integer, quoted integer, embedder text);
@@ -43,8 +46,25 @@ create table unerased (sequence integer primary key);
 """
 _QUESTION_MARKS = "?\N{FULLWIDTH QUESTION MARK}\N{ARABIC QUESTION MARK}"
 _ENDING_CHARS = 30
+_COMMON_ITEMS = 200
 
 Item = dict[str, Any]
+
+
+class _Row(NamedTuple):
+    sequence: int
+    id: str
+    digest: bytes
+    shelf: int
+    said_in: str | None
+    thread: int | None
+    place: int | None
+    time_ms: int
+    length: int
+    size: int
+    asks: bool
+    subject: str
+    terms: str
 
 
 @lru_cache(maxsize=200_000)
@@ -61,15 +81,18 @@ class Database:
     def __init__(self, file: Path, birth: str, embedder: str | None) -> None:
         """A file that was made of another stream, or in another layout, is begun again."""
         self.file, self.birth = file, birth
+        self._having: dict[str, int] = {}
         self.sql = self._connect()
-        if self.value("pragma user_version") != LAYOUT or self.value("select birth from state") != birth:
+        if self.value("pragma user_version") != _VERSION or self.value("select birth from state") != birth:
             self.sql.close()
             remove_files(file)
             self.sql = self._connect()
             self.sql.executescript(_TABLES)
             with self.sql:
                 self.sql.execute("insert into state values (?, 0, 0, null)", [birth])
-                self.sql.execute(f"pragma user_version = {LAYOUT}")
+                if _DELETES_ENTRIES:
+                    self.sql.execute("insert into postings (postings, rank) values ('secure-delete', 1)")
+                self.sql.execute(f"pragma user_version = {_VERSION}")
         # With none, the vectors are kept for its return, since they may have cost money.
         if embedder and self.value("select embedder from state") != embedder:
             with self.sql:
@@ -86,23 +109,32 @@ class Database:
 
     def apply(self, messages: Sequence[tuple[int, bytes]], position: int) -> int:
         """Takes the stream's next messages, up to `position`. Returns how many items they removed."""
-        removed, before = 0, self.value("select position from state")
+        removed, before, new = 0, self.value("select position from state"), list[tuple[int, Item]]()
+        having, self._having = self._having, {}
         with self.sql:
-            for sequence, data in messages:
-                if sequence <= before:
+            for sequence, message in [(sequence, json.loads(data)) for sequence, data in messages if sequence > before]:
+                if "forgotten" not in message:
+                    new.append((sequence, message))
                     continue
-                if "forgotten" in (message := json.loads(data)):
-                    removed += sum(map(self._remove, message["forgotten"]))
-                    self.sql.execute("insert or ignore into forgettings values (?)", [message["command"]])
-                else:
-                    self._add(sequence, message)
-            if removed:
-                # A deletion only adds marks to FTS5's segments. Merging them drops the entries themselves.
+                self._add(new, having)
+                new, removed = [], removed + sum(map(self._remove, message["forgotten"]))
+                self.sql.execute("insert or ignore into forgettings values (?)", [message["command"]])
+            self._add(new, having)
+            if removed and not _DELETES_ENTRIES:
                 self.sql.execute("insert into postings (postings) values ('optimize')")
             self.sql.execute("update state set position = max(position, ?)", [position])
         if removed:
             self.sql.execute("pragma wal_checkpoint(truncate)")
+        else:
+            self._having = having
         return removed
+
+    def having(self, term: str) -> int:
+        """How many items hold a token. Counting reads all its entries, so the counts of common ones are kept."""
+        count = self._having.get(term) or self.value("select doc from vocabulary where term = ?", term) or 0
+        if count >= _COMMON_ITEMS:
+            self._having[term] = count
+        return int(count)
 
     def twins(self, items: Sequence[Item]) -> list[tuple[int | None, str | None, int | None]]:
         """For each item: which earlier one of these has its text, the id of the stored one that has, and where the
@@ -129,24 +161,29 @@ class Database:
             sql.execute(f"pragma {setting}")
         return sql
 
-    def _add(self, sequence: int, item: Item) -> None:
-        text, where = item["text"], (item.get("caller", ""), item["kind"] == "procedure")
-        self.sql.execute("insert or ignore into shelves (caller, procedures) values (?, ?)", where)
-        shelf = self.value("select shelf from shelves where caller = ? and procedures = ?", *where)
-        tokens = [token(shelf, term) for term in words.terms(text)]
-        # Sorted, so that the order of its words is not kept either.
-        terms = " ".join(sorted([*tokens, *(token(shelf, term) for term in dates.of_item(item["time_ms"]))]))
-        thread = int(token(shelf, f"thread {item['thread']}"), 16) if "thread" in item else None
-        place = thread and self.value("select coalesce(max(place), 0) + 1 from items where thread = ?", thread)
-        asks, size = any(mark in text[-_ENDING_CHARS:] for mark in _QUESTION_MARKS), len(text.encode())
-        row = (sequence, item["id"], _digest(item), shelf, _said_in(item), thread, place, item["time_ms"])
-        row += (len(tokens), size, asks, tokens[0] if tokens else "", terms)  # type: ignore[assignment]
-        self.sql.execute("insert into items values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-        self.sql.execute("insert into postings (rowid, terms) values (?, ?)", [sequence, terms])
-        self.sql.execute("insert into unembedded values (?)", [sequence])
-        self._count(shelf, 1, len(tokens), size)
-        if "run_id" in item:
-            self.sql.execute("insert or ignore into quotes values (?, ?)", [item["id"], item["run_id"]])
+    def _add(self, messages: Sequence[tuple[int, Item]], having: dict[str, int]) -> None:
+        rows, places, shelves = list[_Row](), dict[int, int](), dict[tuple[str, bool], int]()
+        for sequence, item in messages:
+            if (where := (item.get("caller", ""), item["kind"] == "procedure")) not in shelves:
+                self.sql.execute("insert or ignore into shelves (caller, procedures) values (?, ?)", where)
+                shelves[where] = self.value("select shelf from shelves where caller = ? and procedures = ?", *where)
+            thread = int(token(shelves[where], f"thread {item['thread']}"), 16) if "thread" in item else None
+            if thread:
+                last = places.get(thread) or self.value("select max(place) from items where thread = ?", thread)
+                places[thread] = (last or 0) + 1
+            rows.append(_row(sequence, item, shelves[where], thread, places.get(thread or 0)))
+        self.sql.executemany(f"insert into items values ({', '.join('?' * len(_Row._fields))})", rows)
+        self.sql.executemany("insert into unembedded values (?)", [[row.sequence] for row in rows])
+        quotes = [(item["id"], item["run_id"]) for _, item in messages if "run_id" in item]
+        self.sql.executemany("insert or ignore into quotes values (?, ?)", quotes)
+        for row in rows:
+            self._count(row.shelf, 1, row.length, row.size)
+            for each in having.keys() & row.terms.split():
+                having[each] += 1
+        # Last, since FTS5 writes a segment whenever another statement comes in between.
+        self.sql.executemany(
+            "insert into postings (rowid, terms) values (?, ?)", [(row.sequence, row.terms) for row in rows]
+        )
 
     def _remove(self, sequence: int) -> bool:
         found = self.sql.execute("select shelf, length, bytes, terms from items where sequence = ?", [sequence])
@@ -162,6 +199,18 @@ class Database:
     def _count(self, shelf: int, items: int, length: int, size: int) -> None:
         change = "update shelves set items = items + ?, length = length + ?, bytes = bytes + ? where shelf = ?"
         self.sql.execute(change, [items, length, size, shelf])
+
+
+def _row(sequence: int, item: Item, shelf: int, thread: int | None, place: int | None) -> _Row:
+    text, time_ms = item["text"], item["time_ms"]
+    tokens = [token(shelf, term) for term in words.terms(text)]
+    # Sorted, so that the order of its words is not kept either.
+    terms = " ".join(sorted([*tokens, *(token(shelf, term) for term in dates.of_item(time_ms))]))
+    asks, subject = any(mark in text[-_ENDING_CHARS:] for mark in _QUESTION_MARKS), tokens[0] if tokens else ""
+    where = (shelf, _said_in(item), thread, place)
+    return _Row(
+        sequence, item["id"], _digest(item), *where, time_ms, len(tokens), len(text.encode()), asks, subject, terms
+    )
 
 
 def _said_in(item: Item) -> str | None:

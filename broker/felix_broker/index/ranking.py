@@ -4,7 +4,6 @@ The weights were chosen on the first five conversations of LoCoMo, and `python -
 """
 
 import json
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,9 +12,8 @@ from felix_broker.index import dates
 from felix_broker.index.database import Database, token
 
 # What a word in an item counts for in the one so many places after it.
-_NEIGHBOURS = {1: 0.6, 2: 0.45, -1: 0.5, -2: 0.3}
-_ANSWER = 0.8
-"""In place of the first of those, where the item is a question."""
+_NEIGHBOURS = {0: 1.0, 1: 0.6, 2: 0.45, -1: 0.5, -2: 0.3}
+_AFTER_A_QUESTION = _NEIGHBOURS | {1: 0.8}
 _DATE = 1.5
 _SUBJECT = 1.5
 """For an item whose first word is in the query, as in `Ada: …` or `Ada prefers …`."""
@@ -23,10 +21,13 @@ _QUESTION = 0.9
 _MEANING = 0.5
 
 _QUERY_TERMS = 256
-_SCORED_TERMS = 32
-_CANDIDATES = 80
-_POSTINGS = 6_000
+_SCORED_TERMS = 24
+_CANDIDATES = 50
+_POSTINGS = 2_500
 """Commoner words than fit in this are scored, but do not pick candidates by themselves."""
+
+_Spreads = list[list[tuple[int, float]]]
+"""For each row, the rows for which its words count, and by how much."""
 
 
 class Shelf(NamedTuple):
@@ -45,8 +46,6 @@ class _Term(NamedTuple):
 class _Row(NamedTuple):
     sequence: int
     id: str
-    thread: int
-    place: int
     time_ms: int
     length: int
     asks: int
@@ -65,28 +64,27 @@ class Search:
         terms = self._known(words.query_terms(query)[:_QUERY_TERMS])[:_SCORED_TERMS]
         days = self._known(dates.of_query(query, now_ms)[:_SCORED_TERMS])
         picking = sorted([*terms, *(each for each in days if not dates.is_a_year(each.term))])
-        rows = self._with_neighbours([*self._candidates(picking, max(limit, _CANDIDATES)), *alike])
-        scores = self._by_words(rows, terms, days)
-        if alike:
-            top = max(scores.values(), default=0) or 1
-            for near in rows.values():
-                if likeness := alike.get(near.sequence):
-                    for place, share in [(_place(near), 1), *_around(near)]:
-                        scores[place] += _MEANING * top * share * likeness
+        placed = self._with_neighbours([*self._candidates(picking, max(limit, _CANDIDATES)), *alike])
+        rows, spreads = list(placed.values()), _spreads(placed)
+        scores = self._by_words(rows, spreads, terms, days)
+        top = max(scores, default=0) or 1
+        for row, spread in zip(rows, spreads, strict=True):
+            for near, share in spread if row.sequence in alike else ():
+                scores[near] += _MEANING * top * share * alike[row.sequence]
         subjects = {each for term in terms for each in term.tokens}
         ranked = [
             (score * _SUBJECT ** (row.subject in subjects) * _QUESTION**row.asks, row.time_ms, row.sequence, row.id)
-            for place, score in scores.items()
-            if score and (row := rows.get(place))
+            for row, score in zip(rows, scores, strict=True)
+            if score
         ]
         return [(sequence, name, round(score, 4)) for score, _, sequence, name in sorted(ranked, reverse=True)[:limit]]
 
     def _known(self, terms: Sequence[str]) -> list[_Term]:
         """Rarest first."""
-        known, count = [], "select doc from vocabulary where term = ?"
+        known = []
         for term in terms:
             tokens = (token(each.shelf, term) for each in self._shelves)
-            if counts := {each: having for each in tokens if (having := self._database.value(count, each))}:
+            if counts := {each: having for each in tokens if (having := self._database.having(each))}:
                 known.append(_Term(sum(counts.values()), term, list(counts)))
         return sorted(known)
 
@@ -112,46 +110,44 @@ class Search:
             and +rowid not in (select sequence from items where said_in = ?) order by {order} limit ?"""
         return self._database.column(query, expression, self._without, count)
 
-    def _with_neighbours(self, sequences: list[int]) -> dict[tuple[int, int], _Row]:
+    def _with_neighbours(self, sequences: list[int]) -> dict[int, _Row]:
+        """By a number in which neighbours differ by their distance. Two hashes can be equal, so the shelf is checked."""
         query = f"""
             with picked as (select sequence, thread, place from json_each(?) join items on sequence = value)
-            select {", ".join(_Row._fields)} from items where sequence in (
+            select thread, place, {", ".join(_Row._fields)} from items where sequence in (
                 select sequence from picked union all
                 select near.sequence from picked join items near
                 on near.thread = picked.thread and near.place between picked.place - 2 and picked.place + 2
-            ) and (said_in is null or said_in is not ?)"""
-        rows = map(_Row._make, self._database.sql.execute(query, [json.dumps(sequences), self._without]))
-        return {_place(row): row for row in rows}
+            ) and (said_in is null or said_in is not ?) and +shelf in (select value from json_each(?))"""
+        shelves = json.dumps([each.shelf for each in self._shelves])
+        rows = self._database.sql.execute(query, [json.dumps(sequences), self._without, shelves])
+        return {(thread << 32) + place if thread else -10 * row[0]: _Row(*row) for thread, place, *row in rows}
 
-    def _by_words(
-        self, rows: Mapping[tuple[int, int], _Row], terms: list[_Term], days: list[_Term]
-    ) -> defaultdict[tuple[int, int], float]:
+    def _by_words(self, rows: list[_Row], spreads: _Spreads, terms: list[_Term], days: list[_Term]) -> list[float]:
         """Each word counts once for an item: in the item itself, or in whichever neighbour gives it more."""
-        scores = defaultdict[tuple[int, int], float](float)
+        scores, texts = [0.0] * len(rows), [row.terms for row in rows]
         for term in terms:
-            best, rarity = dict[tuple[int, int], float](), words.rarity(term.having, self._items)
-            for each in term.tokens:
-                for row in [row for row in rows.values() if each in row.terms]:
-                    own = rarity * words.strength(row.terms.count(each), row.length / self._mean_length)
-                    for place, share in [(_place(row), 1), *_around(row)]:
-                        best[place] = max(best.get(place, 0), own * share)
-            for place, score in best.items():
-                scores[place] += score
-        matched = set(scores)
+            best, rarity = dict[int, float](), words.rarity(term.having, self._items)
+            for each, index in [
+                (each, index) for each in term.tokens for index, text in enumerate(texts) if each in text
+            ]:
+                own = rarity * words.strength(texts[index].count(each), rows[index].length / self._mean_length)
+                for near, share in spreads[index]:
+                    if own * share > best.get(near, 0):
+                        best[near] = own * share
+            for index, score in best.items():
+                scores[index] += score
+        matched = list(map(bool, scores))
         for day in days:
-            weight = _DATE * words.rarity(day.having, self._items)
-            for place, row in rows.items():
-                if any(each in row.terms for each in day.tokens) and (
-                    place in matched or not dates.is_a_year(day.term)
-                ):
-                    scores[place] += weight
+            weight, finds = _DATE * words.rarity(day.having, self._items), not dates.is_a_year(day.term)
+            for index in (index for each in day.tokens for index, text in enumerate(texts) if each in text):
+                scores[index] += weight * (finds or matched[index])
         return scores
 
 
-def _place(row: _Row) -> tuple[int, int]:
-    return (row.thread, row.place) if row.thread else (0, row.sequence)
-
-
-def _around(row: _Row) -> list[tuple[tuple[int, int], float]]:
-    shares = (_NEIGHBOURS | {1: _ANSWER} if row.asks else _NEIGHBOURS) if row.thread else {}
-    return [((row.thread, row.place + distance), share) for distance, share in shares.items()]
+def _spreads(rows: Mapping[int, _Row]) -> _Spreads:
+    indexes, spreads = {place: index for index, place in enumerate(rows)}, []
+    for place, row in rows.items():
+        shares = _AFTER_A_QUESTION if row.asks else _NEIGHBOURS
+        spreads.append([(indexes[place + apart], share) for apart, share in shares.items() if place + apart in indexes])
+    return spreads
