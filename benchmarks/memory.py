@@ -17,7 +17,7 @@ _DAY_MS, _START_MS = 86_400_000, 1_700_000_000_000
 
 
 def _items() -> list[NewItem]:
-    """Words by Zipf's law, so that most queries have some which tens of thousands of items hold. None is a stop word."""
+    """Words by Zipf's law, so most queries have some that tens of thousands of items hold. None is a stop word."""
     draw, words = random.Random(1), [f"w{number}" for number in range(_WORDS)]
     weights = list(itertools.accumulate(1 / rank for rank in range(10, _WORDS + 10)))
     return [

@@ -62,6 +62,7 @@ async def test_every_method_answers_as_its_type_says(run, tmp_path):
     with Desk.on(run.stack, tmp_path) as desk:
         async with desk.admin() as own:
             await hosting(Checked(own, called), desk)
+            await remembering(Checked(own, called), desk, called)
 
     methods = {name for cls in (Agent, Admin) for name, _ in inspect.getmembers(cls, inspect.isfunction)}
     assert {name for name in methods if not name.startswith("_")} - PLUMBING == called
@@ -178,6 +179,29 @@ async def hosting(admin, desk):
     await admin.key_revoke("k")
     for action in ("show", "promote", "rollback", "pause", "resume", "delete"):
         await getattr(admin, f"service_{action}")("s")
+
+
+async def remembering(admin, desk, called):
+    await admin.run_create("r")
+    await admin.memory_attach("r", "s")
+    async with desk.operator("r") as client:
+        operator = Checked(client, called)
+        await operator.memory_remember("s", "a heron")
+        await operator.memory_forget("s", (await operator.memory_recall("s", "heron"))[0]["id"])
+        assert "spaces" in await operator.status() and "spaces" in await operator.run_show()
+    await admin.memory_import("s", [{"text": "a kite", "caller": "admin"}])
+    added = await admin.memory_add("s", "a wren")
+    await admin.memory_search("s", "wren")
+    for method in (admin.memory_list, admin.memory_export):
+        await method("s")
+    await admin.memory_spaces()
+    await admin.memory_forget("s", added["id"])
+    await admin.memory_detach("r", "s")
+    await admin.memory_delete("s")
+    for name in "ab":
+        await admin.skill_disable(name)
+    await admin.skill_restore("a")
+    await admin.skill_list()
 
 
 def test_a_key_that_is_missing_undeclared_or_of_another_type_is_noticed():

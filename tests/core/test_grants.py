@@ -110,8 +110,9 @@ def prepare(swarm, role):
 
 def test_every_command_has_a_row():
     in_threads = {"turn_cancel", "turn_delta", "turn_finish", "turn_follow", "turn_list"}  # test_turns.py has these
+    on_spaces = {"memory_remember", "memory_recall", "memory_forget"}  # no role has them; see tests/memory
 
-    assert ROWS.keys() | in_threads == RULES.keys()
+    assert ROWS.keys() | in_threads | on_spaces == RULES.keys()
 
 
 @pytest.mark.parametrize("role", ROLES)
