@@ -60,6 +60,8 @@ def show_run(run: Fields, identity: "Identity", *, may_mend: bool) -> None:
     say()
     _show_progress(run["tasks"])
     _show_spending(run)
+    if spaces := run.get("spaces"):
+        _field("Memory", ", ".join(each["space"] for each in spaces))
     say()
     agents = sorted(run["agents"], key=lambda each: each["state"] not in ("busy", "lost"))
     if agents:

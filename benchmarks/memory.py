@@ -52,7 +52,7 @@ async def measure(home: Home) -> AsyncIterator[str]:
                 started = time.perf_counter()
                 hits += wanted in [each["id"] for each in await asker.memory_recall("large", query)]
                 times_ms.append((time.perf_counter() - started) * 1000)
-            yield f"an agent's recall of 10, by {words} words: {spread(times_ms)}; {hits / _RECALLS:.0%} found their item"
+            yield f"an agent's recall, by {words} words: {spread(times_ms)}; {hits / _RECALLS:.0%} found their item"
         async with new_run(home, "commits") as writer:
             for number in range(2):
                 yield f"another run's commits, alone: {spread(await _commits_ms(writer, f'alone-{number}'))}"
@@ -63,7 +63,7 @@ async def measure(home: Home) -> AsyncIterator[str]:
         yield f"forget: {spread([await timed_ms(admin.memory_forget('large', f'item-{n}')) for n in range(10)])}"
         yield f"index: {sum(file.stat().st_size for file in home.index.iterdir()) / 1e6:.0f} MB"
         shutil.rmtree(home.index)
-        yield f"a recall that has to make the index again: {await timed_ms(admin.memory_search('large', 'w9')) / 1000:.1f} s"
+        yield f"making it again: {await timed_ms(admin.memory_search('large', 'w9')) / 1000:.1f} s"
 
 
 async def _commits_ms(writer: Agent, prefix: str) -> list[float]:

@@ -9,7 +9,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from agents_run.manifest.member import InTurn, Listen, Member
-from agents_run.model.prompts import recalled
 from agents_run.runner.enrolment import Credentials
 from agents_run.runner.loading import Loaded
 from agents_run.runner.program import Program
@@ -123,7 +122,7 @@ class WorkerPool:
         program.site = site if site.is_confined else None
 
         async def handle(claim: Claim) -> str:
-            texts = filter(None, [recalled(claim), claim.body, *(task.result for task in claim.dependencies)])
+            texts = filter(None, [_recalled(claim), claim.body, *(task.result for task in claim.dependencies)])
             stdin = "".join(text.removesuffix("\n") + "\n" for text in texts)
             env = {"FELIX_TASK_META": json.dumps(claim.meta or {}), "FELIX_WORKSPACE": str(site.workspace)}
             if clone:
@@ -158,6 +157,15 @@ class WorkerPool:
             self.stalled.set()
             for worker in self._workers.values():
                 worker.stop()
+
+
+def _recalled(claim: Claim) -> str:
+    if not claim.recalled:
+        return ""
+    # A swarm of commands starts sooner without all that a model's prompts need.
+    from agents_run.model.prompts import recalled
+
+    return recalled(claim)
 
 
 def _recalling(handle: Handler, member: Member) -> Handler:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import regex
-import snowballstemmer
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _WORD = regex.compile(
@@ -96,6 +95,8 @@ def _stems(word: str) -> tuple[str, ...]:
 
 
 def _stem(word: str) -> str:
+    import snowballstemmer  # It loads every language, and most swarms never stem a word.
+
     plain = _ACCENT.sub("", unicodedata.normalize("NFD", word.casefold()))
     if number := _ORDINAL.fullmatch(plain):
         return str(number[1])

@@ -28,7 +28,7 @@ async def test_the_next_night_is_told_why_a_change_failed(night):
 async def test_only_a_change_that_landed_leaves_a_procedure(night):
     def respond(request):
         name = "good" if "Make good" in request.texts[0] else "bad"
-        return Reply("Done.") if request.turn else Reply(calls=[("write", {"path": name, "content": "x"})])
+        return Reply("Done.") if request.turn else Reply(calls=[("write", {"path": name, "text": "x"})])
 
     space = f"space-{secrets.token_hex(4)}"
     night.provider(respond)

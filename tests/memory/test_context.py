@@ -142,7 +142,7 @@ async def test_a_skills_files_are_read_and_run_but_not_changed_and_nothing_besid
     writes = f"sh {skill}/count.sh; echo x > {skill}/count.sh; mkdir {skill}/../new"
 
     read, *refused, ran, written = await shop.play(
-        *reads, ("exec", {"command": writes}), ("write", {"path": "skills/topic-0/new.md", "content": "x"})
+        *reads, ("exec", {"command": writes}), ("write", {"path": "skills/topic-0/new.md", "text": "x"})
     )
 
     assert "Body of 0." in shop.model.requests[0].system and f"in {skill}, where" in shop.model.requests[0].system

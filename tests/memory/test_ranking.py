@@ -95,6 +95,14 @@ def test_an_answer_is_found_by_its_question_but_only_within_its_thread(shelves):
     assert shelves.find("database") == ["Which database do we use?", "Postgres 16.", "Thanks."]
 
 
+def test_what_many_threads_have_said_takes_one_place(shelves):
+    for number in range(20):
+        shelves.add("What is my dog called?", kind="conversation", run=f"thr_{number:026}")
+    shelves.add("My dog is Rex")
+
+    assert shelves.find("What is my dog called?", limit=2) == ["What is my dog called?", "My dog is Rex"]
+
+
 def test_a_date_in_the_query_picks_among_equals_and_otherwise_the_newer_wins(shelves):
     for day in ("2025-05-08", "2026-03-02", "2026-06-09", "2024-11-30"):
         shelves.add(f"outage {day.replace('-', 'x')}", time_ms=at(day))

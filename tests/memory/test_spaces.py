@@ -95,9 +95,9 @@ async def test_no_recall_crosses_a_tenant_or_a_caller(stack, run, space):
             assert await operator.memory_recall(space, "word") == []
 
 
-async def test_an_imported_run_has_no_space_until_an_admin_attaches_it(run, space, tmp_path):
+async def test_an_imported_run_has_no_space_but_is_known_to_quote_it(run, space, tmp_path):
     await run.admin.memory_attach(run.name, space)
-    await run.operator.memory_remember(space, "kept")
+    kept = await run.operator.memory_remember(space, "kept")
     await run.operator.memory_recall(space, "kept")
     run.stack.json("run", "export", run.name, tmp_path / "run.zip")
 
@@ -106,6 +106,7 @@ async def test_an_imported_run_has_no_space_until_an_admin_attaches_it(run, spac
 
     copy = await run.connect(await run.admin.operator_token(f"{run.name}-copy"), join=False)
     assert await code_of(copy.memory_recall(space, "kept")) == "denied"
+    assert (await run.admin.memory_forget(space, kept["id"]))["runs"] == [run.name, f"{run.name}-copy"]
 
 
 async def test_forgetting_and_replacing_leave_the_text_in_no_file_but_the_logs_that_are_named(own_stack, new_run):

@@ -146,9 +146,12 @@ async def test_the_scope_says_whether_notes_cross_callers_and_procedures_never_d
     await desk.deploy_model("s", agent={"tools": ["memory"]}, memory={"space": "n", "scope": scope, "procedures": True})
     await desk.runner()
     one, two = await desk.key(), await desk.key()
-    await desk.turn("s", "Keep the heron", one)
+    first = await desk.turn("s", "Keep the heron", one)
 
     own, others = [(await desk.turn("s", "Look", key))["output"] for key in (one, two)]
 
     assert "nests here" in own and "Keep the heron" in own
     assert ("nests here" in others, "Keep the heron" in others) == (is_shared, False)
+    await desk.call("thread_delete", first["run"])
+    left = (await desk.turn("s", "Look", one))["output"]
+    assert ("nests here" in left, "Keep the heron" in left) == (True, False)

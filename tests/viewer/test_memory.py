@@ -56,4 +56,4 @@ async def test_a_recall_shows_what_the_agent_was_told(desk, page_for):
 
     await page.get_by_text("recalled 1 item from").first.click()
 
-    await expect(page.get_by_role("article")).to_contain_text(_HOSTILE)
+    await expect(page.locator(".remembered")).to_contain_text(_HOSTILE)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from felix_broker.core import budgets, limits, machine
+from felix_broker.core import budgets, limits, machine, memory
 from felix_broker.core.checker import Checker
 from felix_broker.core.commands import MAX_SAFE_INTEGER
 from felix_broker.core.errors import Refused
@@ -24,6 +24,8 @@ class Inspection:
 
     def __init__(self, now_ms: int) -> None:
         self.state = State()
+        self.quoted: dict[str, set[str]] = {}
+        """By space, the items that the log has written or recalled."""
         self._now_ms = now_ms
         self._checker = Checker()
 
@@ -40,6 +42,8 @@ class Inspection:
                 raise _refusal(f"The log breaks a promise at {self._checker.problems[0]}")
             machine.fold(self.state, [record])
         self._check_limits()
+        if ids := memory.quoted_in(record):
+            self.quoted.setdefault(record["space"], set()).update(ids)
 
     def close(self, name: str) -> tuple[list[list[Record]], Answer]:
         """The records to append, in groups that belong together, and the run as they leave it."""

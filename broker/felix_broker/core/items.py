@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from felix_broker.core import limits
 from felix_broker.core.commands import AnyCase, Command, Count, Key, Name
-from felix_broker.core.names import check_size, is_thread
+from felix_broker.core.names import check_size, said_in
 from felix_broker.core.records import ItemKind
 
 _LAST_MS = 253_402_300_799_999
@@ -41,7 +41,7 @@ class Item(Command):
 
     @model_validator(mode="after")
     def _check_origin(self) -> "Item":
-        if self.kind == "conversation" and not (self.caller and is_thread(self.run or "")):
+        if self.kind == "conversation" and not (self.caller and said_in(self.kind, self.run)):
             raise ValueError("a conversation needs its `caller`, and its thread as `run`")
         return self
 

@@ -19,7 +19,19 @@ from felix_broker.core.records import (
     RecalledItem,
 )
 from felix_broker.core.roles import MEMORY_ACTIONS, OPERATOR
-from felix_broker.core.rules import CARRIED, FROM_RECORDS, Answer, Decision, Turn, Visit, decides, folds, may, present
+from felix_broker.core.rules import (
+    CARRIED,
+    FROM_RECORDS,
+    Answer,
+    Decision,
+    Record,
+    Turn,
+    Visit,
+    decides,
+    folds,
+    may,
+    present,
+)
 from felix_broker.core.state import Agent, Attachment, State
 
 CARRIED["memory_recalled"] = ("items",)
@@ -97,7 +109,7 @@ def memory_remember(turn: Turn, command: Remember) -> Visit:
     name, how = turn.agent.name, _attachment(turn, "memory.write", command.space)
     if command.kind == "conversation" and not _is_a_threads_runner(turn):
         raise Refused("denied", "Only a thread's runner remembers its conversation.", {"resource": command.space})
-    if turn.agent.remembered >= limits.ITEMS_PER_AGENT:
+    if turn.agent.remembered >= limits.ITEMS_PER_AGENT and not command.replaces:
         raise Refused("too_large", f"An agent may remember at most {limits.ITEMS_PER_AGENT:,} items in a run.")
     item = Item(
         **command.model_dump(include={"text", "kind", "untrusted"}),
@@ -124,6 +136,9 @@ def memory_remember(turn: Turn, command: Remember) -> Visit:
 @decides(None)
 def memory_recall(turn: Turn, command: Recall) -> Visit:
     reach = _reach(_attachment(turn, "memory.read", command.space))
+    if turn.agent.artifact_bytes > limits.ARTIFACT_BYTES_PER_AGENT:
+        message = f"An agent may store and recall at most {limits.ARTIFACT_BYTES_PER_AGENT:,} bytes in a run."
+        raise Refused("too_large", message)
 
     def conclude(state: State, found: Answer) -> Decision:
         items: list[RecalledItem] = found["items"]
@@ -145,6 +160,13 @@ def memory_forget(turn: Turn, command: Forget) -> Visit:
         return Decision([{"kind": "memory_forgotten", "space": command.space, "item": command.id}], about)
 
     return Visit(Erasing(command, _reach(_attachment(turn, "memory.write", command.space))), conclude)
+
+
+def quoted_in(record: Record) -> list[str]:
+    """The ids of the items that a record has written or recalled."""
+    if record["kind"] == "memory_recalled":
+        return [each["id"] for each in record["items"]]
+    return [record["item"]] if record["kind"] == "memory_remembered" else []
 
 
 def _attachment(turn: Turn, action: str, space: str) -> Attachment:
@@ -187,5 +209,10 @@ def memory_detached(state: State, record: MemoryDetached) -> None:
 
 @folds
 def memory_remembered(state: State, record: MemoryRemembered) -> None:
-    is_new_note = record["item_kind"] != "conversation" and not record.get("known") and "replaces" not in record
-    state.agents[record["by"]].remembered += is_new_note
+    is_one_more = record["item_kind"] != "conversation" and not record.get("known") and "replaces" not in record
+    state.agents[record["by"]].remembered += is_one_more
+
+
+@folds
+def memory_recalled(state: State, record: MemoryRecalled) -> None:
+    state.agents[record["by"]].artifact_bytes += sum(len(each["text"].encode()) for each in record["items"])

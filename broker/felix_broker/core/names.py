@@ -42,6 +42,11 @@ def is_thread(run: str) -> bool:
     return re.fullmatch(THREAD_NAME, run) is not None
 
 
+def said_in(kind: str, run: str | None) -> str | None:
+    """The thread with which an item of memory is erased. All but a note hold what its caller wrote."""
+    return run if kind != "note" and is_thread(run or "") else None
+
+
 def service_scope(service: str) -> str:
     """Stands for a run's id in the receivers that a service's manifest names."""
     return f"service_{service}"

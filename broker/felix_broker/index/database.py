@@ -14,7 +14,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from felix_broker import words
+from felix_broker.core.names import said_in
 from felix_broker.index import dates
+
+TEXT_DIGEST_BYTES = 12
 
 _LAYOUT = 1
 """Raise it with any change to the tables or to the terms of a text. Indexes are then made again."""
@@ -214,11 +217,11 @@ def _row(sequence: int, item: Item, shelf: int, thread: int | None, place: int |
 
 
 def _said_in(item: Item) -> str | None:
-    return item["run"] if item["kind"] == "conversation" else None
+    return said_in(item["kind"], item.get("run"))
 
 
 def _digest(item: Item) -> bytes:
-    """What two threads both said is kept for each, since either may be deleted."""
+    """What two threads both said is kept for each, since either may be deleted. The two digests then start alike."""
     text = " ".join(unicodedata.normalize("NFC", item["text"]).split())
-    whole = repr((item.get("caller"), item["kind"], _said_in(item), text))
-    return hashlib.blake2b(whole.encode(), digest_size=16).digest()
+    parts = text, repr((item.get("caller"), item["kind"], _said_in(item), text))
+    return b"".join(hashlib.blake2b(part.encode(), digest_size=TEXT_DIGEST_BYTES).digest() for part in parts)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from felix_broker import words
 from felix_broker.index import dates
-from felix_broker.index.database import Database, token
+from felix_broker.index.database import TEXT_DIGEST_BYTES, Database, token
 
 # What a word in an item counts for in the one so many places after it.
 _NEIGHBOURS = {0: 1.0, 1: 0.6, 2: 0.45, -1: 0.5, -2: 0.3}
@@ -46,6 +46,7 @@ class _Term(NamedTuple):
 class _Row(NamedTuple):
     sequence: int
     id: str
+    digest: bytes
     time_ms: int
     length: int
     asks: int
@@ -73,11 +74,15 @@ class Search:
                 scores[near] += _MEANING * top * share * alike[row.sequence]
         subjects = {each for term in terms for each in term.tokens}
         ranked = [
-            (score * _SUBJECT ** (row.subject in subjects) * _QUESTION**row.asks, row.time_ms, row.sequence, row.id)
+            (score * _SUBJECT ** (row.subject in subjects) * _QUESTION**row.asks, row.time_ms, row)
             for row, score in zip(rows, scores, strict=True)
             if score
         ]
-        return [(sequence, name, round(score, 4)) for score, _, sequence, name in sorted(ranked, reverse=True)[:limit]]
+        # A question that was asked in ten threads must not fill all ten places.
+        by_text: dict[bytes, tuple[int, str, float]] = {}
+        for score, _, row in sorted(ranked, reverse=True):
+            by_text.setdefault(row.digest[:TEXT_DIGEST_BYTES], (row.sequence, row.id, round(score, 4)))
+        return list(by_text.values())[:limit]
 
     def _known(self, terms: Sequence[str]) -> list[_Term]:
         """Rarest first."""
@@ -111,7 +116,7 @@ class Search:
         return self._database.column(query, expression, self._without, count)
 
     def _with_neighbours(self, sequences: list[int]) -> dict[int, _Row]:
-        """By a number in which neighbours differ by their distance. Two hashes can be equal, so the shelf is checked."""
+        """By a number in which neighbours differ by their distance. Hashes can collide, so the shelf is checked."""
         query = f"""
             with picked as (select sequence, thread, place from json_each(?) join items on sequence = value)
             select thread, place, {", ".join(_Row._fields)} from items where sequence in (

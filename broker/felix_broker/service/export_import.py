@@ -20,6 +20,7 @@ from felix_broker.service.registry import Registry
 from felix_broker.store.artifacts import Artifacts
 from felix_broker.store.export_file import ExportFile, Findings, check_import_size, inspect_export
 from felix_broker.store.log import RunLog
+from felix_broker.store.quotes import Quotes
 from felix_broker.store.shells import artifacts_of
 from felix_broker.store.streams import RunAddress
 from felix_broker.wire.link import Link
@@ -64,6 +65,8 @@ async def store_export(store: Link, export: ExportFile, findings: Findings, run:
     for ref in findings.refs:
         with export.artifact(ref) as content:
             await artifacts.put(ref, cast(io.BufferedIOBase, content))
+    for space, ids in findings.quoted.items():
+        await Quotes(store, run.tenant).add(space, run.run_id, sorted(ids))
     await run_log.copy(export.commits())
     for records in findings.closing:
         closing.add(records)

@@ -55,6 +55,7 @@ class Findings(NamedTuple):
     summary: Answer
     refs: list[str]
     thread: Thread | None
+    quoted: dict[str, set[str]]
 
 
 def inspect_export(file: IO[bytes], name: str, now_ms: int) -> Findings:
@@ -68,7 +69,7 @@ def inspect_export(file: IO[bytes], name: str, now_ms: int) -> Findings:
         raise _damaged(f"Its log never stored {ARTIFACTS + min(strays)[:64]!r}.")
     for ref, artifact in stored.items():
         export.check_artifact(ref, artifact.bytes)
-    return Findings(*inspection.close(name), list(stored), inspection.state.thread)
+    return Findings(*inspection.close(name), list(stored), inspection.state.thread, inspection.quoted)
 
 
 class ExportFile:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import AsyncGenerator, Sequence
+from functools import partial
 
 from nats.js import api
 from nats.js.errors import NoStreamResponseError, NotFoundError
@@ -9,6 +10,8 @@ from nats.js.errors import NoStreamResponseError, NotFoundError
 from felix_broker.store import streams
 from felix_broker.store.streams import Stored
 from felix_broker.wire.link import Link
+
+_IDS_PER_MESSAGE = 250
 
 
 class Quotes:
@@ -18,13 +21,15 @@ class Quotes:
         self._link, self._stream, self._prefix = link, f"felix_quotes_{tenant}", f"felix.quotes.{tenant}"
 
     async def add(self, space: str, run_id: str, ids: Sequence[str]) -> None:
-        message = f"{self._prefix}.{space}.{run_id}", json.dumps({"run_id": run_id, "ids": ids}).encode()
-        try:
-            await self._link.jetstream.publish(*message)
-        except NoStreamResponseError:
-            config = api.StreamConfig(name=self._stream, subjects=[f"{self._prefix}.>"], allow_direct=True)
-            await streams.ensure_stream(self._link, config)
-            await self._link.jetstream.publish(*message)
+        for start in range(0, len(ids), _IDS_PER_MESSAGE):
+            data = json.dumps({"run_id": run_id, "ids": ids[start : start + _IDS_PER_MESSAGE]}, ensure_ascii=False)
+            publish = partial(self._link.jetstream.publish, f"{self._prefix}.{space}.{run_id}", data.encode())
+            try:
+                await publish()
+            except NoStreamResponseError:
+                config = api.StreamConfig(name=self._stream, subjects=[f"{self._prefix}.>"], allow_direct=True)
+                await streams.ensure_stream(self._link, config)
+                await publish()
 
     async def last(self) -> int:
         try:

@@ -12,6 +12,7 @@ from nats.js.errors import APIError, NotFoundError
 
 from felix_broker.core.errors import Unavailable
 from felix_broker.core.items import Item
+from felix_broker.core.names import said_in
 from felix_broker.store import streams
 from felix_broker.store.log import OutOfRoom
 from felix_broker.store.streams import Stored
@@ -92,7 +93,8 @@ class SpaceStream:
         return bool(await streams.next_message(self._link, self._stream, f"{self._prefix}.said.{run}", 0))
 
     def _subject_of(self, item: Item) -> str:
-        return f"{self._prefix}.said.{item.run}" if item.kind == "conversation" else f"{self._prefix}.item"
+        thread = said_in(item.kind, item.run)
+        return f"{self._prefix}.said.{thread}" if thread else f"{self._prefix}.item"
 
     async def _append(self, messages: Sequence[tuple[str, bytes]], after: int) -> bool:
         """All are sent at once. Each names the one before it, so none can land behind another writer's."""

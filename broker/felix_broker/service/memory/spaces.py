@@ -111,11 +111,8 @@ class Spaces:
         hits = await space.search(reach, query, vector, self._now_ms(), limit)
         if hits and on_found:
             await on_found([each.id for each in hits])
-        items, by_text = await space.items([each.sequence for each in hits]), dict[str, Answer]()
-        for hit in hits:
-            if item := items.get(hit.sequence):
-                by_text.setdefault(item["text"], item | {"score": hit.score})
-        return list(by_text.values())
+        items = await space.items([each.sequence for each in hits])
+        return [items[each.sequence] | {"score": each.score} for each in hits if each.sequence in items]
 
     async def clear_run(self, run: RunAddress) -> None:
         """For one that is deleted, and so quotes nothing."""

@@ -1,5 +1,6 @@
 """Carries out what the core has allowed an agent to do with a space, and charges it what that costs."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -31,14 +32,16 @@ class Visitor:
     async def carry_out(self, spaces: Spaces, request: object) -> Answer:
         assert isinstance(request, Storing | Finding | Erasing)
         space = spaces.get(self.run.tenant, request.command.space)
+        note = partial(space.quotes.add, space.name, self.run.run_id)
         try:
             if isinstance(request, Storing):
                 item = request.item.model_copy(update={"run_id": self.run.run_id})
-                return await spaces.remember(space, item, request.command.replaces, request.reach, self.command, self)
+                stored = await spaces.remember(space, item, request.command.replaces, request.reach, self.command, self)
+                await note([stored["id"]] * stored["known"])
+                return stored
             if isinstance(request, Erasing):
                 await space.forget(request.command.id, request.reach, self.command)
                 return {}
-            note = partial(space.quotes.add, space.name, self.run.run_id)
             found = await spaces.recall(space, request.reach, request.command.query, request.command.limit, self, note)
         except NoSpace:
             if not isinstance(request, Finding):
@@ -49,11 +52,16 @@ class Visitor:
     async def reserve(self, microusd: int | None, tokens: int, note: str) -> int:
         terms = {"microusd": microusd or 0, "tokens": tokens, "unpriced": microusd is None, "timeout_s": _CALL_S}
         command = budgets.Reserve.model_validate(terms | {"claimed": True, "note": note})
-        return int((await self.act(partial(self._spend, budgets.spend_reserve, command)))["id"])
+        return int((await self._decide(budgets.spend_reserve, command))["id"])
 
     async def settle(self, reservation: int, microusd: int, tokens: int) -> None:
         command = budgets.Settle(reservation=reservation, microusd=microusd, tokens=tokens)
-        await self.act(partial(self._spend, budgets.spend_settle, command))
+        await self._decide(budgets.spend_settle, command)
+
+    async def _decide(self, rule: Callable[[Turn, Any], Any], command: object) -> Any:
+        """A call to the embedder can outlast the writer, which then never answers."""
+        async with asyncio.timeout(_CALL_S):
+            return await self.act(partial(self._spend, rule, command))
 
     def _spend(self, rule: Callable[[Turn, Any], Any], command: object, state: State, write: _Write) -> Answer:
         if state.ended and isinstance(command, budgets.Reserve):

@@ -1,40 +1,31 @@
-// Items of memory, as a record that recalled them holds them.
+// An item of memory: on the Memory screen, and in a record that recalled it.
 
 import { h } from "./dom.js";
 import { clock, date } from "./format.js";
-import { mono, part, pill } from "./parts.js";
+import { mono, pill } from "./parts.js";
 
-/** @typedef {Record<string, any>} Item */
-
-/** What sets an item apart from a plain note. @param {Item} item */
-export function itemKind({ kind, untrusted }) {
-  return [
-    kind !== "note" && h("span.pill", {}, kind === "procedure" ? "Procedure" : "Conversation"),
-    untrusted && pill("trouble", "Written after untrusted text"),
-  ];
-}
-
-/** @param {Item[]} items */
-export function recalledPart(items) {
-  const shown = items.map((item) =>
+/**
+ * @param {Record<string, any>} item
+ * @param {boolean} mayOpenRuns Only an admin can.
+ * @param {import("./dom.js").Child} [actions]
+ */
+export function remembered({ id, text, kind, author, run, time_ms, untrusted }, mayOpenRuns, actions) {
+  const origin = run && [" in ", mayOpenRuns ? h("a", { href: `#${new URLSearchParams({ run })}` }, run) : run];
+  return h(
+    "article.remembered",
+    { key: id },
+    h("p.words", {}, text),
     h(
-      "article.remembered",
-      { key: item.id },
-      h("p.words", {}, item.text),
+      "footer",
+      {},
       h(
-        "footer",
+        "div.origin",
         {},
-        h(
-          "p.muted",
-          {},
-          item.author,
-          item.run && ` in ${item.run}`,
-          ` · ${date(item.time_ms)}, ${clock(item.time_ms)} · `,
-          mono(item.id),
-        ),
-        itemKind(item),
+        h("p.muted", {}, author, origin, ` · ${date(time_ms)}, ${clock(time_ms)} · `, mono(id)),
+        kind !== "note" && h("span.pill", {}, kind === "procedure" ? "Procedure" : "Conversation"),
+        untrusted && pill("trouble", "Written after untrusted text"),
       ),
+      actions,
     ),
   );
-  return items.length > 0 && part("Recalled", h("div.card", {}, shown));
 }

@@ -1,8 +1,8 @@
 // The Memory screen: all the spaces, or one with its items, a search, and the way to forget one.
 
 import { entered, h } from "./dom.js";
-import { clock, counted, date, number } from "./format.js";
-import { itemKind } from "./items.js";
+import { counted, number } from "./format.js";
+import { remembered } from "./items.js";
 import { button, empty, line, menu, mono } from "./parts.js";
 import { toast } from "./toast.js";
 
@@ -83,30 +83,18 @@ export class MemoryView {
 
   /** @param {Answer} item */
   #item(item) {
-    const { id, text, author, run, time_ms } = item;
-    const origin = run && [" in ", h("a", { href: `#${new URLSearchParams({ run })}` }, run)];
+    const { id } = item;
     const ask = (/** @type {string} */ about) => () => {
       this.#doomed = about;
       this.#draw();
     };
     // The first button stays the same element, so the focus stays, and a double click lands on "Keep".
     const isAsking = this.#doomed === id;
-    return h(
-      "article.remembered",
-      { key: id },
-      h("p.words", {}, text),
-      h(
-        "footer",
-        {},
-        h("p.muted", {}, author, origin, ` · ${date(time_ms)}, ${clock(time_ms)} · `, mono(id)),
-        itemKind(item),
-        h(
-          "div.deciding",
-          {},
-          button(isAsking ? "Keep" : "Forget", ask(isAsking ? "" : id)),
-          isAsking && button("Erase for good", () => this.#forget(id)),
-        ),
-      ),
+    const first = button(isAsking ? "Keep" : "Forget", ask(isAsking ? "" : id));
+    return remembered(
+      item,
+      true,
+      h("div.deciding", {}, first, isAsking && button("Erase for good", () => this.#forget(id))),
     );
   }
 

@@ -7,7 +7,7 @@ import { attachmentOf } from "./attachment.js";
 import { h } from "./dom.js";
 import { costOf, date, duration, listed, number, preciseClock } from "./format.js";
 import { messageForm } from "./forms.js";
-import { recalledPart } from "./items.js";
+import { remembered } from "./items.js";
 import { spelledValue } from "./json_text.js";
 import { button, empty, facts, link, mono, part, pill } from "./parts.js";
 import { sentence, toneOf } from "./sentences.js";
@@ -68,6 +68,7 @@ export function recordDetail(page, id) {
     page.may("message.send") && runState.questions.has(offset) && record.recipients.includes(player.viewer.name);
   const isAttempt = tone === "refusal" && Attempts.of(outline).all.some(({ agent }) => agent === record.by);
   const hasTopic = isCall || (record.kind === "approval_asked" && record.task);
+  const recalled = /** @type {object[]} */ (record.items ?? []).map((item) => remembered(item, false));
   const ahead = offset > player.offset ? offset : undefined;
   return [
     h(
@@ -88,7 +89,7 @@ export function recordDetail(page, id) {
     ),
     attachmentOf(page, record),
     ...TEXTS.map((name) => text(page, record, name)),
-    record.kind === "memory_recalled" && recalledPart(record.items),
+    recalled.length > 0 && part("Recalled", h("div.card", {}, recalled)),
     record.kind === "artifact_stored" && textPart(page, "Text", stored, "text"),
     facts(fields.map(([name, value]) => [label(name), field(page, record, name, value)])),
     asStored(page, record),
