@@ -65,6 +65,7 @@ def follow_the_schema(request):
     """A model that calls its first tool once, and gives a critic's verdict if one is asked for."""
     arguments = {"in_stock": {"tea": "assam"}, "order": {"tea": "assam"}, "jot": {"text": "Broken."}}
     arguments |= {"ask_user": {"question": "Which bird?"}, "exec": {"command": "python3 check.py"}}
+    arguments |= {"memory_recall": {"query": "tea"}}
     tool = request.tools[0] if request.tools and not request.turn else None
     if tool and (tool != "ask_user" or "Ask me" in request.texts[0]):
         return Reply(calls=[(tool, arguments[tool])])
@@ -84,6 +85,7 @@ def follow_the_schema(request):
         ("how-to/sandbox", ["AssertionError", "fixer used exec", "check.py\ntill.py", '"writable"']),
         ("how-to/task-lists", ["Would post 2 tasks", "Now waiting for it: publish.", "<result>\n  HELLO"]),
         ("how-to/notify", ["It is told of every event", "0/1   1     $0.00  dead", "no compiler", "night.html"]),
+        ("how-to/remember", ["come on Tuesdays", "clerk recalled 1 item", "granted counter", "too:\n  tuesday"]),
         ("how-to/write-a-pattern", ["PASS IT ON"]),
     ],
 )

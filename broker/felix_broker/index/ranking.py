@@ -98,12 +98,14 @@ class Search:
         while rare < len(terms) and (room := room - terms[rare].having) >= 0:
             rare += 1
         found = self._matching(terms[:rare], "OR", "rank, rowid desc", count)
-        common = terms[rare:]
-        # Of the commoner words: the newest items that have them all, or else as many of the rarer as any has.
-        more: list[int] = []
-        while common and len(more) < count // 2:
-            more += self._matching(common, "AND", "rowid desc", count // 2 if rare else count)
-            common = common[: min(len(common) - 1, 3)]
+        # Of the commoner words: the newest items that have the three rarest, or more if many do, or fewer if few do.
+        common, share = terms[rare:], count // 2 if rare else count
+        more = self._matching(common[:3], "AND", "rowid desc", share)
+        if len(more) == share and len(common) > 3:
+            more += self._matching(common, "AND", "rowid desc", share)
+        for fewer in (2, 1):
+            if len(common) > fewer and len(found) + len(more) < count:
+                more += self._matching(common[:fewer], "AND", "rowid desc", share)
         return found + more
 
     def _matching(self, terms: list[_Term], operator: str, order: str, count: int) -> list[int]:
