@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from agents_tool.exporting import replacing, write_export
 from agents_tool.item_files import as_line, read_items
-from felix_broker.client.admin import Admin
+from felix_broker.client.admin import Admin, connect_admin
 from felix_broker.client.channel import Answer
 from felix_broker.client.memory_dicts import AttachedSpace
 from felix_broker.client.turns import send_content
@@ -21,6 +21,7 @@ from felix_broker.store.shells import CONTROL
 _INDEX = "backup.json"
 _HOSTED = "services"
 _MEMORY = "memory"
+_INDEXING_S = 180
 _SPACE_FILE_BYTES = 8 * limits.SPACE_BYTES
 
 
@@ -69,7 +70,8 @@ async def back_up(admin: Admin, folder: Path, *, only_ended: bool) -> Index:
             index.failed[name] = str(error)
     if not only_ended:
         await _back_up_services(admin, folder / _HOSTED, index)
-        await _back_up_spaces(admin, folder / _MEMORY, index)
+        async with connect_admin(admin.token, patience_s=_INDEXING_S) as patient:
+            await _back_up_spaces(patient, folder / _MEMORY, index)
     index.attached = {run["run"]: run["spaces"] for run in runs if "spaces" in run and not run["ended"]}
     with replacing(folder / _INDEX) as file:
         file.write(index.model_dump_json(indent=2).encode() + b"\n")
@@ -146,7 +148,8 @@ async def restore(admin: Admin, folder: Path, index: Index) -> Restored:
         except (Refused, Unavailable, OSError) as error:
             outcome.failed[name] = str(error)
     await _restore_services(admin, folder / _HOSTED, index.hosted, outcome)
-    await _restore_spaces(admin, folder / _MEMORY, index.spaces, outcome)
+    async with connect_admin(admin.token, patience_s=_INDEXING_S) as patient:
+        await _restore_spaces(patient, folder / _MEMORY, index.spaces, outcome)
     return outcome
 
 

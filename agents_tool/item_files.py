@@ -40,6 +40,9 @@ def read_items(path: str, limit_bytes: int = limits.SPACE_BYTES) -> tuple[list[N
             if item.get("id") and text != item["text"]:
                 raise FileError(row.line, f"line {line} has the id {item['id']!r} too, with another text.")
     except FileError as error:
+        error.message += ' Each line must be an object, such as {"text": "…"}.' * (
+            not items and "JSON" in error.message
+        )
         raise refusal(file_name(path), error) from None
     return items, list(ignored)
 

@@ -84,7 +84,7 @@ class Source:
             for each in error.errors(include_url=False, include_input=False):
                 reason = str(each.get("ctx", {}).get("error") or _REASONS.get(each["type"], each["msg"]))
                 if each["type"] == "string_pattern_mismatch" and each["loc"][-1] == "history":
-                    reason = "it must be full_replay, windowed:N or summarizing:N"
+                    reason = "it must be full_replay, windowed:N, summarizing:N or semantic:N"
                 if each["type"] == "list_type" and each["loc"] and (about := _LISTS.get(str(each["loc"][-1]))):
                     reason = f"it must be a list, {about}"
                 if each["type"] != "missing" or not misspelt:

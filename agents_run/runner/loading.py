@@ -24,7 +24,7 @@ from felix_broker.core.commands import parse
 from felix_broker.core.errors import Refused
 from felix_broker.core.grants import ChangeGrant
 from felix_broker.core.names import check_name
-from felix_broker.core.roles import OPERATOR
+from felix_broker.core.roles import MEMORY_ACTIONS, OPERATOR
 
 # Not every built-in set, since a manifest may have had a server of that name before there was such a set.
 _RESERVED_SETS = ("felix", "workspace", "ask_user")
@@ -75,7 +75,12 @@ class Loaded:
 
     @property
     def warnings(self) -> list[str]:
-        return list(confinement.warnings(self.manifest, self.file, self.shells, in_clones=bool(self.backlog)))
+        found = list(confinement.warnings(self.manifest, self.file, self.shells, in_clones=bool(self.backlog)))
+        is_ours = any_has([self.sets.get("memory")], "needs_a_space")
+        for name, spec in self.manifest.agents.items() if is_ours and not self.manifest.memory else ():
+            if "memory" in spec.tools and not spec.grants.keys() & set(MEMORY_ACTIONS):
+                found.append(f"{name} has the set `memory` and no space. Add `memory: {{space: NAME}}` at the top.")
+        return found
 
     def delegates(self, spec: AgentSpec) -> bool:
         return _has(spec, self.sets, "delegates")

@@ -42,6 +42,7 @@ class _Forget(_InSpace):
 @tool_set("memory")
 class MemoryTools(ToolSet):
     names = ("memory_recall", "memory_remember", "memory_forget", "recall_procedure")
+    needs_a_space = True
 
     async def open(self, context: ToolContext) -> None:
         self._agent, self._memory, self._mask = context.agent, context.manifest.memory, context.mask

@@ -11,15 +11,16 @@ import click
 
 from agents_tool import display
 from agents_tool.access import open_admin, open_run, own_run
+from agents_tool.memory_display import show_items, show_spaces, what_is_not_shown
 from agents_tool.options import confirm, on_broker, run_argument, tenant_option, text_or_file, yes_option
-from agents_tool.output import Styled, json_option, print_json, print_table, say, say_block, warn
+from agents_tool.output import Styled, json_option, print_json, say, say_block, warn
 from felix_broker.core.errors import Refused
+from felix_broker.core.globs import covers
 from felix_broker.core.wording import counted, listed
 
 if TYPE_CHECKING:
     from felix_broker.client.admin import Admin
     from felix_broker.client.agent import Agent
-    from felix_broker.client.memory_dicts import SpaceSummary
 
 # The first use of a large space may have to make its index.
 PATIENCE_S = 180
@@ -36,15 +37,15 @@ def group() -> None:
 
 
 @asynccontextmanager
-async def _admin(tenant: str | None, caller: str | None = None) -> AsyncIterator[tuple["Admin", str | None]]:
-    """With the caller as the broker names it. A broker that is down is reported at once."""
+async def _admin(tenant: str | None, *callers: str | None) -> AsyncIterator["Admin"]:
+    """A broker that is down is reported at once, and so is a caller that is nobody."""
     async with open_admin(tenant) as admin:
-        keys = sorted(await admin.key_list(), key=lambda key: (not key["revoked"], key["created_ms"]))
-    known = {"admin": "admin", "schedule": "schedule"} | {key["name"]: key["caller"] for key in keys}
-    if caller and caller.lower() not in known and not caller.startswith("key-"):
-        raise Refused("not_found", f"There is no caller {caller!r}. There are {listed(list(known))}.")
+        known = dict.fromkeys(["admin", "schedule", *(key["name"] for key in await admin.key_list())])
+    for caller in filter(None, callers):
+        if caller.lower() not in known and not caller.startswith("key-"):
+            raise Refused("not_found", f"There is no caller {caller!r}. There are {listed(list(known))}.")
     async with open_admin(tenant, patience_s=PATIENCE_S) as admin:
-        yield admin, caller and known.get(caller.lower(), caller)
+        yield admin
 
 
 def _as_agent(tenant: str | None, *for_an_admin: object) -> AbstractAsyncContextManager["Agent"] | None:
@@ -70,15 +71,16 @@ def add(
     tenant: str | None,
     as_json: bool,
 ) -> None:
-    """Remember a text. The space is made if need be."""
+    """Remember a text, or stdin for -. The space is made if need be."""
 
     async def remember(text: str) -> Mapping[str, Any]:
         if acting := _as_agent(tenant, caller):
             async with acting as agent:
                 return await agent.memory_remember(space, text, replaces=replaces)
-        async with _admin(tenant, caller) as (admin, whose):
-            return await admin.memory_add(space, text, replaces=replaces, caller=whose)
+        async with _admin(tenant, caller) as admin:
+            return await admin.memory_add(space, text, replaces=replaces, caller=caller)
 
+    text, file = (None, "-") if text == "-" and file is None else (text, file)
     added = asyncio.run(remember(text_or_file("text", text, file)))
     if as_json:
         print_json(added)
@@ -111,10 +113,13 @@ async def search(
         async with acting as agent:
             found = await agent.memory_recall(space, " ".join(query), limit, procedures=procedures)
     else:
-        async with _admin(tenant, caller) as (admin, whose):
-            found = await admin.memory_search(space, " ".join(query), limit, caller=whose, procedures=procedures)
-            hint = "" if found or whose or as_json else await _others(admin, space)
-    _show(found, as_json, f"Nothing fits.{hint}")
+        async with _admin(tenant, caller) as admin:
+            found = await admin.memory_search(space, " ".join(query), limit, caller=caller, procedures=procedures)
+            hint = "" if found or caller or as_json else await what_is_not_shown(admin, space)
+    if as_json:
+        print_json(found)
+    else:
+        show_items(found, f"Nothing fits. {hint}".strip())
 
 
 @group.command("list")
@@ -128,14 +133,16 @@ async def list_items(
     """List a space's items, newest first. With no SPACE, list the spaces."""
     from agents_tool.paging import gather
 
-    async with _admin(tenant, caller) as (admin, whose):
+    async with _admin(tenant, caller) as admin:
         if space is None:
-            return _show_spaces(await admin.memory_spaces(), as_json)
+            return (print_json if as_json else show_spaces)(await admin.memory_spaces())
         limit = limit or (None if as_json else 50)
-        found = await gather(lambda cursor: admin.memory_list(space, cursor, caller=whose), limit and limit + 1)
-        hint = "" if whose or as_json else await _others(admin, space)
-    _show(found[:limit], as_json, "No items.")
-    if not as_json and (hint := f"{' There are more: raise --limit.' * (len(found) > (limit or 0))}{hint}"):
+        found = await gather(lambda cursor: admin.memory_list(space, cursor, caller=caller), limit and limit + 1)
+        hint = "" if caller or as_json else await what_is_not_shown(admin, space)
+    if as_json:
+        return print_json(found[:limit])
+    show_items(found[:limit], "No items.")
+    if hint := "There are more: raise --limit. " * (len(found) > (limit or 0)) + hint:
         say(Styled(hint.strip(), "dim"))
     return None
 
@@ -150,7 +157,7 @@ async def forget(space: str, item: str, tenant: str | None, as_json: bool) -> No
         async with acting as agent:
             gone = await agent.memory_forget(space, item)
     else:
-        async with _admin(tenant) as (admin, _):
+        async with _admin(tenant) as admin:
             gone = await admin.memory_forget(space, item)
     if as_json:
         return print_json(gone)
@@ -171,7 +178,7 @@ async def export(space: str, file: Path | None, tenant: str | None, as_json: boo
     from agents_tool.item_files import as_line
 
     count, file = 0, None if str(file) == "-" else file
-    async with _admin(tenant) as (admin, _):
+    async with _admin(tenant) as admin:
         with replacing(file) if file else nullcontext(sys.stdout.buffer) as output:
             async for item in admin.memory_export(space):
                 output.write(as_line(item))
@@ -195,7 +202,7 @@ def import_items(space: str, file: str, tenant: str | None, as_json: bool) -> No
     from agents_tool.item_files import read_items
 
     async def send() -> Mapping[str, Any]:
-        async with _admin(tenant) as (admin, _):
+        async with _admin(tenant, *{each.get("caller") for each in items}) as admin:
             return await admin.memory_import(space, items)
 
     items, ignored = read_items(file)
@@ -218,7 +225,7 @@ def import_items(space: str, file: str, tenant: str | None, as_json: bool) -> No
 @space_argument
 @run_argument
 @click.option("--agent", "agents", multiple=True, metavar="NAME", help="Grant it memory.read and memory.write too.")
-@click.option("--read-only", is_flag=True, help="Grant those agents only memory.read.")
+@click.option("--read-only", is_flag=True, help="Let those agents read it, and not write it.")
 @caller_option
 @on_broker
 async def attach(
@@ -233,14 +240,19 @@ async def attach(
     """Give a run a space. Its operator then has it, and other agents once they are granted it."""
     if read_only and not agents:
         raise click.UsageError("--read-only is about the agents that --agent names.")
-    async with _admin(tenant, caller) as (admin, whose):
-        attached = await admin.memory_attach(run, space, scope="caller" if whose else "shared", caller=whose)
+    async with _admin(tenant, caller) as admin:
+        is_new = space.lower() not in [each["space"] for each in await admin.memory_spaces()]
+        attached = await admin.memory_attach(run, space, scope="caller" if caller else "shared", caller=caller)
     actions = ["memory.read", *["memory.write"] * (not read_only)]
     async with open_run(run, tenant) as operator:
         for agent in agents:
             for action in actions:
                 await operator.grant_add(agent, action, space)
+            if read_only:
+                await _take_writing_away(operator, agent, attached["space"])
         identity = operator.identity
+    if is_new:
+        warn(f"There was no space {attached['space']}, so it is new and empty.")
     if as_json:
         print_json(attached)
     elif agents:
@@ -248,6 +260,15 @@ async def attach(
     else:
         granting = display.command_line(identity, "grant add", "AGENT", "memory.read", attached["space"])
         say(f"Attached {attached['space']} to {run}. Let an agent read it with: {granting}")
+
+
+async def _take_writing_away(operator: "Agent", agent: str, space: str) -> None:
+    grants = [each for each in await operator.grant_list() if each["agent"] == agent.lower()]
+    for pattern in [pattern for each in grants if each["action"] == "memory.write" for pattern in each["patterns"]]:
+        if pattern == space:
+            await operator.grant_remove(agent, "memory.write", space)
+        elif covers(pattern, space):
+            warn(f"Warning: {agent} can still write there, by its memory.write on {pattern}. `grant remove` ends that.")
 
 
 @group.command()
@@ -273,7 +294,7 @@ def delete(space: str, yes: bool, tenant: str | None, as_json: bool) -> None:
     """Delete a space with all its items."""
 
     async def remove() -> Mapping[str, Any]:
-        async with _admin(tenant) as (admin, _):
+        async with _admin(tenant) as admin:
             return await admin.memory_delete(space)
 
     confirm(yes, lambda: f"Delete the space {space} with all its items?", f"The space {space} is kept.")
@@ -282,44 +303,3 @@ def delete(space: str, yes: bool, tenant: str | None, as_json: bool) -> None:
         print_json(deleted)
     else:
         say(f"Deleted the space {deleted['space']}.")
-
-
-async def _others(admin: "Admin", space: str) -> str:
-    callers = next((each["callers"] for each in await admin.memory_spaces() if each["space"] == space.lower()), {})
-    names = {key["caller"]: key["name"] for key in await admin.key_list()} if callers else {}
-    whose = listed([names.get(caller, caller) for caller in callers])
-    return f" Callers have {counted(sum(callers.values()), 'item')} of their own. Pass --caller: {whose}." * bool(
-        callers
-    )
-
-
-def _show(items: Sequence[Mapping[str, Any]], as_json: bool, if_none: str) -> None:
-    if as_json:
-        return print_json(items)
-    for item in items:
-        origin = f"{item['author']}{f' in {run}' if (run := item['run']) else ''}, {display.moment(item['time_ms'])}"
-        notes = [f"  {item['kind']}"] * (item["kind"] != "note")
-        marks = [Styled("  after reading untrusted text", "yellow")] * item["untrusted"]
-        say(Styled(item["id"], "bold"), Styled(f"  {origin}", "dim"), *notes, *marks)
-        say_block(item["text"])
-    return None if items else say(if_none)
-
-
-def _show_spaces(spaces: Sequence["SpaceSummary"], as_json: bool) -> None:
-    if as_json:
-        print_json(spaces)
-    elif not spaces:
-        say("No spaces yet. Make one with `agents-tool memory add SPACE TEXT`.")
-    else:
-        rows = [
-            [each["space"], f"{each['items']:,}", f"{each['bytes']:,}", str(len(each["callers"])), _ranking(each)]
-            for each in spaces
-        ]
-        print_table(["SPACE", "ITEMS", "BYTES", "CALLERS", "FOUND BY"], rows)
-
-
-def _ranking(space: "SpaceSummary") -> str:
-    if (vectors := space["vectors"]) is None:
-        return "words"
-    waiting = f", {counted(vectors['waiting'], 'item')} to go" if vectors["waiting"] else ""
-    return f"words and {vectors['embedder']}{waiting}{f'. It failed: {why}' if (why := vectors['problem']) else ''}"

@@ -31,6 +31,10 @@ async def restore(name: str, tenant: str | None, as_json: bool) -> None:
         _show(await admin.skill_restore(name), as_json)
 
 
+# Without it, click would answer `enable` with "Did you mean 'disable'?"
+group.add_command(click.Command("enable", callback=restore.callback, params=restore.params, hidden=True))
+
+
 @group.command("list")
 @on_broker
 async def list_skills(tenant: str | None, as_json: bool) -> None:

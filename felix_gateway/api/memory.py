@@ -54,6 +54,8 @@ async def item_search(
 ) -> Items:
     """The items that best fit `q`, best first. Without `q`, an admin gets the newest, a page at a time."""
     _require_own(caller, whose)
+    if q is None and caller.kind != "admin":
+        raise Refused("invalid", "q: give what to search for. Only an admin can list a space.", {"field": "q"})
     if caller.kind == "agent":
         async with backend.attached(caller.token) as agent:
             return {"items": await agent.memory_recall(space, q or "", limit, procedures=procedures), "cursor": None}

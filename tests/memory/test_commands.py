@@ -63,6 +63,7 @@ async def test_a_shell_with_an_agents_token_acts_under_its_grants_and_prints_tex
     assert "not attached" in stack.cli("memory", "search", space, "red", env=own).stderr
     assert "cannot act" in stack.cli("memory", "attach", space, run.name, env=own).stderr
 
+    stack.json("memory", "attach", space, run.name, "--agent", "ada")
     stack.json("memory", "attach", space, run.name, "--agent", "ada", "--read-only")
 
     found = stack.cli("memory", "search", space, "red", env=own).stdout
@@ -88,12 +89,14 @@ async def test_over_http_each_credential_reaches_only_its_own(stack, run, space,
 
         added = (await desk.request("POST", path, {"text": "grey heron"}, ada.token)).json()
         await desk.request("POST", path, {"text": "a heron and some other birds"})
-        await desk.request("POST", path, {"text": "own heron", "caller": made["caller"]})
+        await desk.call("memory_import", space, [{"text": "own heron", "caller": made["name"]}])
 
         assert await found("q=heron&limit=1") == await found("q=grey", ada.token) == ["grey heron"]
         assert (await found("q=heron", made["key"]), await found("q="), len(await found(""))) == (["own heron"], [], 2)
         assert refusal(await desk.request("GET", f"{path}?q=heron", token=eve)) == (403, "denied")
         assert refusal(await desk.request("GET", f"{path}?q=heron&caller=admin", token=made["key"]))[1] == "invalid"
+        assert await found(f"q=heron&caller={made['name']}") == ["own heron"]
+        assert refusal(await desk.request("GET", f"{path}?query=heron", token=ada.token))[1] == "invalid"
         assert refusal(await desk.request("GET", f"{path}x?q=heron")) == (404, "not_found")
         assert (await desk.request("DELETE", f"{path}?id={added['id']}", token=made["key"])).is_client_error
         assert (await desk.request("DELETE", f"{path}?id={added['id']}")).json()["runs"] == [run.name]

@@ -168,6 +168,22 @@ async def test_the_index_can_be_deleted_damaged_or_killed_and_the_broker_too(own
     assert (await admin.memory_spaces())[0]["items"] == 598
 
 
+async def test_an_index_that_is_deleted_under_load_never_gives_a_wrong_answer(own_stack, new_run):
+    admin = (await new_run(own_stack)).admin
+    await admin.memory_import("notes", [{"id": f"i{n}", "text": f"heron {n}"} for n in range(600)])
+
+    async def ask():
+        for _ in range(40):
+            assert (await admin.memory_search("notes", "599"))[0]["id"] == "i599"
+            assert (await admin.memory_add("notes", "heron 598"))["id"] == "i598"
+
+    asking = asyncio.gather(*(ask() for _ in range(4)))
+    for _ in range(6):
+        await admin.memory_spaces()
+        shutil.rmtree(own_stack.home.index, ignore_errors=True)
+    await asking
+
+
 async def test_a_forgetting_that_was_cut_off_is_finished_by_the_next_use(stack, run, link, space):
     await run.admin.memory_add(space, secret := unique("secret"))
     stream = SpaceStream(link, "default", space)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from agents_run.runner.loading import load
 from tests.memory.support import texts
 from tests.services.desk import asked, files_with, unique
 from tests.support.provider import Reply
@@ -155,3 +156,10 @@ async def test_the_scope_says_whether_notes_cross_callers_and_procedures_never_d
     await desk.call("thread_delete", first["run"])
     left = (await desk.turn("s", "Look", one))["output"]
     assert ("nests here" in left, "Keep the heron" in left) == (True, False)
+
+
+def test_the_set_without_a_space_is_warned_of(bench):
+    bench.write(agents={"a": GPT | {"tools": ["memory"]}})
+
+    with load(bench.file) as loaded:
+        assert [each for each in loaded.warnings if "no space" in each]

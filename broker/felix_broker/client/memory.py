@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any, Literal, cast
 
@@ -38,7 +39,10 @@ class MemoryMethods(Connection):
 
 
 class SpaceMethods(Connection):
-    """Where a method takes a `caller`, it is about that caller's own items, and otherwise about the shared ones."""
+    """Where a method takes a `caller`, it is about that caller's own items, and otherwise about the shared ones.
+
+    A caller is a key's name or its `caller`, or `admin` or `schedule`.
+    """
 
     async def memory_spaces(self) -> list[typed.SpaceSummary]:
         return list((await self.call("memory_spaces"))["spaces"])
@@ -53,19 +57,22 @@ class SpaceMethods(Connection):
         caller: str | None = None,
     ) -> typed.Remembered:
         """Makes the space if need be."""
+        caller = await self._caller(caller)
         return await self._ask("memory_add", space=space, text=text, replaces=replaces, thread=thread, caller=caller)
 
     async def memory_search(
         self, space: str, query: str, limit: int | None = None, *, caller: str | None = None, procedures: bool = False
     ) -> list[typed.MemoryItem]:
-        terms = {"query": query, "limit": limit, "caller": caller, "procedures": procedures}
+        terms = {"query": query, "limit": limit, "caller": await self._caller(caller), "procedures": procedures}
         return list((await self.call("memory_search", space=space, **terms))["items"])
 
     async def memory_list(
         self, space: str, cursor: int | None = None, *, limit: int | None = None, caller: str | None = None
     ) -> Page[typed.MemoryItem]:
         """One page, newest first."""
-        answer = await self.call("memory_list", space=space, cursor=cursor, limit=limit, caller=caller)
+        answer = await self.call(
+            "memory_list", space=space, cursor=cursor, limit=limit, caller=await self._caller(caller)
+        )
         return Page.of(answer["items"], answer["cursor"])
 
     async def memory_forget(self, space: str, id: str) -> typed.Forgotten:
@@ -84,7 +91,11 @@ class SpaceMethods(Connection):
     async def memory_import(self, space: str, items: Iterable[typed.NewItem]) -> typed.ItemsImported:
         """Never replaces an item, so it can be repeated after an interruption."""
         total: dict[str, Any] = {"added": 0, "known": 0, "taken": []}
+        callers: dict[str, str | None] = {}
         for batch in _batches(items):
+            for item in [each for each in batch if isinstance(each.get("caller"), str)]:
+                name = item["caller"]
+                callers[name] = item["caller"] = callers.get(name) or await self._caller(name)
             try:
                 answer = await self.call("memory_import", space=space, items=batch)
             except Refused as refusal:
@@ -101,10 +112,17 @@ class SpaceMethods(Connection):
         self, run: str, space: str, *, scope: Literal["shared", "caller"] = "shared", caller: str | None = None
     ) -> typed.AttachedSpace:
         """The run's operator then has the space, and can grant it. With the scope `caller`, only `caller`'s items."""
-        return await self._ask("memory_attach", run=run, space=space, scope=scope, caller=caller)
+        return await self._ask("memory_attach", run=run, space=space, scope=scope, caller=await self._caller(caller))
 
     async def memory_detach(self, run: str, space: str) -> typed.SpaceDetachment:
         return await self._ask("memory_detach", run=run, space=space)
+
+    async def _caller(self, name: str | None) -> str | None:
+        """Of the keys that have had a name, the one that is not revoked, or else the last. An id is never a name."""
+        if not isinstance(name, str) or re.fullmatch("admin|schedule|key-[0-9a-f]{12}", name, re.IGNORECASE):
+            return name
+        named = [key for key in (await self.call("key_list"))["keys"] if key["name"] == name.lower()]
+        return str(max(named, key=lambda key: (not key["revoked"], key["created_ms"]))["caller"]) if named else name
 
 
 def _batches(items: Iterable[typed.NewItem]) -> Iterator[list[dict[str, Any]]]:

@@ -46,6 +46,9 @@ class Index:
         rows = self.database.sql.execute(query, [item_id])
         return [sequence for sequence, caller in rows if callers is None or (caller or None) in callers]
 
+    def has_any(self, callers: Callers, procedures: bool) -> bool:
+        return bool(self._shelves(callers, procedures))
+
     def has_forgotten(self, command: str) -> bool:
         return bool(self.database.value("select 1 from forgettings where command = ?", command))
 
@@ -96,16 +99,18 @@ class Indexes:
     def answer(self, file: str, birth: str, position: int, method: str, *arguments: Any) -> Any:
         """`position` is how far the broker takes this index to have read."""
         if method == "remove":
-            return self._remove(file)
+            self._close(file)
+            return remove_files(Path(file))
         try:
             index = self._open[file] = self._take(file, birth)
             if index.position() < position:
                 raise pipe.Lost
             return getattr(index, method)(*arguments)
         except sqlite3.DatabaseError as error:
+            self._close(file)
             if not getattr(error, "sqlite_errorname", "").startswith(_DAMAGE):
                 raise
-            self._remove(file)
+            remove_files(Path(file))
             raise pipe.Lost from None
 
     def _take(self, file: str, birth: str) -> Index:
@@ -114,13 +119,12 @@ class Indexes:
                 return index
             index.database.sql.close()
         if len(self._open) >= _OPEN_AT_ONCE:
-            self._open.pop(next(iter(self._open))).database.sql.close()
+            self._close(next(iter(self._open)))
         return Index(Database(Path(file), birth, self._embedder))
 
-    def _remove(self, file: str) -> None:
+    def _close(self, file: str) -> None:
         if index := self._open.pop(file, None):
             index.database.sql.close()
-        remove_files(Path(file))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 _CALL_S = 20
+_ADVICE = dict.fromkeys((401, 403), " Check FELIX_EMBEDDINGS_KEY.")
+_ADVICE[404] = " Check the model's name, and FELIX_EMBEDDINGS_URL, which usually ends in /v1."
 
 
 class EmbeddingFailed(Exception):
@@ -91,7 +93,8 @@ class Endpoint:
         if not response.is_success:
             # Its own words are left out: they may quote an item, or the key.
             status = response.status_code
-            raise EmbeddingFailed(f"It answered {status}.", is_free=True, is_the_texts_fault=status in (400, 413, 422))
+            message = f"It answered {status}.{_ADVICE.get(status, '')}"
+            raise EmbeddingFailed(message, is_free=True, is_the_texts_fault=status in (400, 413, 422))
         try:
             reply = _Reply.model_validate_json(response.content)
         except ValidationError:

@@ -18,14 +18,14 @@ from felix_broker.core.rules import Answer
 from felix_broker.index.pipe import Lost
 from felix_broker.service.memory.children import Child, IndexFault
 from felix_broker.store.quotes import Quotes
-from felix_broker.store.spaces import SpaceStream
+from felix_broker.store.spaces import Head, SpaceStream
 from felix_broker.store.streams import Stored
 from felix_broker.wire.link import Link
 
 T = TypeVar("T")
 
 _BATCH_MESSAGES = 250
-_REBUILDS = 3
+_TRIES = 3
 
 
 class NoSpace(Exception):
@@ -50,25 +50,24 @@ class Space:
         self.stream, self.quotes = SpaceStream(link, tenant, name), Quotes(link, tenant)
         self._file, self._indexes = file, indexes
         self._changing = asyncio.Lock()
-        self._birth = ""
-        self._position: int | None = None
+        self._read_to: Head | None = None
         """How far the index has read, with nothing left to erase."""
+
+    @property
+    def may_exist(self) -> bool:
+        return self._read_to is not None or self._changing.locked()
 
     async def ask(self, method: str, *arguments: object) -> Any:
         """Calls a method of the index, once it has all that any broker has acknowledged. Raises `NoSpace`."""
 
-        async def caught_up() -> Any:
-            if await self.stream.head() != (self._birth, self._position):
-                async with self._changing:
-                    await self._catch_up()
-            return await self._index(method, *arguments)
+        async def ask() -> Any:
+            return await self._index(await self._current(), method, *arguments)
 
-        return await self._rebuilding(caught_up)
+        return await self._rebuilding(ask)
 
     async def follow(self) -> None:
         """So that what another broker has forgotten leaves this one's index too."""
-        if await self.stream.head() != (self._birth, self._position):
-            await self.ask("position")
+        await self._rebuilding(self._current)
 
     async def search(self, reach: Reach, query: str, vector: list[float] | None, now_ms: int, limit: int) -> list[Hit]:
         return list(map(Hit._make, await self.ask("search", reach, query, vector, now_ms, limit)))
@@ -81,11 +80,11 @@ class Space:
     async def add(self, items: Sequence[Item], now_ms: int) -> list[Added]:
         named, sent = [_named(each, now_ms) for each in items], set[str | None]()
 
-        async def add(last: int) -> list[Added] | None:
-            added, new = await self._sort_out(named, sent)
-            await self._require_room(new)
+        async def add(head: Head) -> list[Added] | None:
+            added, new = await self._sort_out(head, named, sent)
+            await self._require_room(head, new)
             sent.update(each.id for each in new)
-            return added if await self.stream.add(new, last) else None
+            return added if await self.stream.add(new, head.last) else None
 
         return await self._change(add)
 
@@ -105,10 +104,11 @@ class Space:
         """The ids of the runs that wrote or recalled it."""
 
         async def quoting() -> list[str]:
-            after, last = await self.ask("quoted"), await self.quotes.last()
+            head, last = await self._current(), await self.quotes.last()
+            after = await self._index(head, "quoted")
             async for batch, position in _batches(self.quotes.read(self.name, after, last), last):
-                await self._index("note_quotes", batch, position)
-            return list(await self._index("quoting", item_id))
+                await self._index(head, "note_quotes", batch, position)
+            return list(await self._index(head, "quoting", item_id))
 
         return await self._rebuilding(quoting)
 
@@ -121,15 +121,15 @@ class Space:
     async def _erase(self, command: str, method: str, *arguments: object) -> bool:
         """The forgetting is stored first, so whoever next reads the stream finishes what a kill has cut off."""
 
-        async def erase(last: int) -> bool | None:
-            if not (sequences := await self._index(method, *arguments)):
-                return bool(await self._index("has_forgotten", command))
-            return await self.stream.note_forgetting(sequences, command, last) or None
+        async def erase(head: Head) -> bool | None:
+            if not (sequences := await self._index(head, method, *arguments)):
+                return bool(await self._index(head, "has_forgotten", command))
+            return await self.stream.note_forgetting(sequences, command, head.last) or None
 
         return await self._change(erase)
 
-    async def _change(self, change: Callable[[int], Awaitable[T | None]]) -> T:
-        """`change` takes the stream's last sequence, and gives None if another broker wrote first."""
+    async def _change(self, change: Callable[[Head], Awaitable[T | None]]) -> T:
+        """`change` takes the stream's end, and gives None if another broker wrote first."""
 
         async def changed() -> T:
             async with self._changing:
@@ -141,48 +141,62 @@ class Space:
         return await self._rebuilding(changed)
 
     async def _rebuilding(self, work: Callable[[], Awaitable[T]]) -> T:
-        for _ in range(_REBUILDS):
+        """A file that is deleted in the middle of a call can make that fail in any way, so a fault is tried again."""
+        for _ in range(_TRIES - 1):
             try:
                 return await work()
-            except Lost:
-                self._position = None
-        raise Unavailable(f"The index of {self.name} keeps being lost.")
+            except (Lost, IndexFault):
+                self._read_to = None
+        try:
+            return await work()
+        except Lost:
+            self._read_to = None
+            raise Unavailable(f"The index of {self.name} keeps being lost.") from None
 
-    async def _catch_up(self) -> int:
+    async def _current(self) -> Head:
+        if (head := await self.stream.head()) is not None and head == self._read_to:
+            return head
+        async with self._changing:
+            return await self._catch_up()
+
+    async def _catch_up(self) -> Head:
+        """With the lock."""
         if (head := await self.stream.head()) is None:
             await self._drop_index()
             raise NoSpace
-        if head == (self._birth, self._position):
-            return head.last
-        self._birth, self._position = head.birth, None
-        if (after := await self._index("position")) > head.last:
+        if head == self._read_to:
+            return head
+        self._read_to = None
+        reached = Head(head.birth, await self._index(Head(head.birth, 0), "position"))
+        if reached.last > head.last:
             # The store was put back to an earlier copy.
             await self._drop_index()
             raise Lost
-        async for batch, position in _batches(self.stream.read(after, head.last), head.last):
-            unerased, after = await self._index("apply", batch, position, since=after), position
+        async for batch, position in _batches(self.stream.read(reached.last, head.last), head.last):
+            unerased, reached = await self._index(reached, "apply", batch, position), Head(head.birth, position)
         for sequence in unerased:
             await self.stream.erase(sequence)
         if unerased:
-            await self._index("note_erased", unerased)
-        self._position = after
-        return int(after)
+            await self._index(reached, "note_erased", unerased)
+        self._read_to = reached
+        return reached
 
     async def _drop_index(self) -> None:
-        self._position = None
+        self._read_to = None
         if self._file.exists():
-            await self._index("remove")
+            await self._index(Head("", 0), "remove")
 
-    async def _index(self, method: str, *arguments: object, since: int = 0) -> Any:
+    async def _index(self, head: Head, method: str, *arguments: object) -> Any:
+        """Raises `Lost` unless the index has read as far as `head`, so none that was just deleted can answer."""
         try:
-            return await self._indexes.ask(str(self._file), self._birth, self._position or since, method, *arguments)
+            return await self._indexes.ask(str(self._file), *head, method, *arguments)
         except IndexFault as fault:
             raise IndexFault(f"The index of the space {self.name} failed ({fault}). It is {self._file}.") from None
 
-    async def _sort_out(self, items: list[Item], sent: set[str | None]) -> tuple[list[Added], list[Item]]:
+    async def _sort_out(self, head: Head, items: list[Item], sent: set[str | None]) -> tuple[list[Added], list[Item]]:
         """What comes of each, and those that have to be stored. `sent` has the ids of those in an earlier try."""
         added, new = list[Added](), dict[str, Item]()
-        twins = await self._index("twins", [each.model_dump(exclude_none=True) for each in items])
+        twins = await self._index(head, "twins", [each.model_dump(exclude_none=True) for each in items])
         for item, (earlier, twin, namesake) in zip(items, twins, strict=True):
             name = item.id or ""
             if earlier is not None and added[earlier].outcome != "taken":
@@ -196,9 +210,9 @@ class Space:
                 new[name] = item
         return added, list(new.values())
 
-    async def _require_room(self, new: list[Item]) -> None:
+    async def _require_room(self, head: Head, new: list[Item]) -> None:
         items, sizes = Counter[str](), Counter[str]()
-        for caller, count, size in await self._index("sizes") if new else ():
+        for caller, count, size in await self._index(head, "sizes") if new else ():
             items[caller], sizes[caller] = count, size
         for item in new:
             items[caller := item.caller or ""] += 1

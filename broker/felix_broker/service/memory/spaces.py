@@ -23,6 +23,7 @@ from felix_broker.store.streams import RunAddress
 from felix_broker.wire.link import OUTAGES, Link
 
 _FOLLOW_S = 5
+_NAMES_BEFORE_A_SWEEP = 1_000
 _SUFFIX = ".sqlite"
 
 
@@ -58,6 +59,9 @@ class Spaces:
     def get(self, tenant: str, name: str) -> Space:
         """Whether it exists or not."""
         if (tenant, name) not in self._spaces:
+            # Anybody with a key can ask for any name.
+            if len(self._spaces) % _NAMES_BEFORE_A_SWEEP == 0:
+                self._spaces = {key: space for key, space in self._spaces.items() if space.may_exist}
             file = self._folder / f"{tenant}+{name}{_SUFFIX}"
             self._spaces[tenant, name] = Space(self._link, tenant, name, file, self._indexes)
         return self._spaces[tenant, name]
@@ -104,10 +108,9 @@ class Spaces:
         on_found: Callable[[list[str]], Awaitable[None]] | None = None,
     ) -> list[Answer]:
         """`on_found` has the ids before any text is read, so a forgetting that comes too late has heard of it."""
-        if not query.strip():
-            await space.ask("position")
-            return []
-        vector = await self.embedding.of_query(space, query, payer) if self.embedding else None
+        vector = None
+        if self.embedding and query.strip() and await space.ask("has_any", reach.callers, reach.procedures):
+            vector = await self.embedding.of_query(space, query, payer)
         hits = await space.search(reach, query, vector, self._now_ms(), limit)
         if hits and on_found:
             await on_found([each.id for each in hits])

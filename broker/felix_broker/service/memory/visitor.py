@@ -71,6 +71,8 @@ class Visitor:
         except Refused as refusal:
             # Words alone will do, so the run is not held to be out of money.
             refusal.details.pop("asked", None)
+            advice = " Give the broker FELIX_EMBEDDINGS_PRICE." * ("unpriced" in refusal.details)
+            refusal.message = f"Memory goes by words alone. {refusal.message}{advice}"
             write([self._as_agent(refusals.refused(state, self.agent, rule.__name__, refusal, self.now_ms()))])
             raise
         assert isinstance(outcome, Decision) and isinstance(outcome.answer, dict)
