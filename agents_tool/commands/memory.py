@@ -1,6 +1,7 @@
 """`memory`: the items of a space, and which runs have it."""
 
 import asyncio
+import re
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 # The first use of a large space may have to make its index.
 PATIENCE_S = 180
+# A text may start with a dash, and `-h` would be found inside `-the`.
+_ANY_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 
 space_argument = click.argument("space")
 caller_option = click.option(
@@ -54,7 +57,7 @@ def _as_agent(tenant: str | None, *for_an_admin: object) -> AbstractAsyncContext
     return open_run(run, tenant, patient=True) if run and not any(for_an_admin) else None
 
 
-@group.command()
+@group.command(context_settings=_ANY_TEXT)
 @space_argument
 @click.argument("text", required=False)
 @click.option("--file", metavar="FILE", help="Take the text from a file, or from stdin for -.")
@@ -80,6 +83,8 @@ def add(
         async with _admin(tenant, caller) as admin:
             return await admin.memory_add(space, text, replaces=replaces, caller=caller)
 
+    if text and re.fullmatch(r"--?[a-z-]+", text):
+        raise click.NoSuchOption(text)
     text, file = (None, "-") if text == "-" and file is None else (text, file)
     added = asyncio.run(remember(text_or_file("text", text, file)))
     if as_json:
@@ -90,7 +95,7 @@ def add(
         say(f"{done} in {added['space']} as {added['id']}.{replaced}")
 
 
-@group.command()
+@group.command(context_settings=_ANY_TEXT)
 @space_argument
 @click.argument("query", nargs=-1, required=True)
 @click.option("--limit", type=click.IntRange(1), default=10, show_default=True, metavar="N", help="The most to show.")
@@ -107,6 +112,8 @@ async def search(
     as_json: bool,
 ) -> None:
     """Show the items that best fit a query, best first."""
+    for word in [word for word in query if word.startswith("--")]:
+        warn(f"Warning: {word} is no option, so it is searched for.")
     found: Sequence[Mapping[str, Any]]
     hint = ""
     if acting := _as_agent(tenant, caller):

@@ -57,6 +57,15 @@ def test_a_bad_line_is_named_and_nothing_is_imported(own_desk, tmp_path, line, t
     assert own_desk.json("memory", "list") == []
 
 
+def test_a_text_or_a_query_may_start_with_a_dash(own_desk):
+    own_desk.json("memory", "add", "notes", "- the 東京 list")
+
+    for query in ("-the", '-"list" NEAR(*', "東京"):
+        assert texts(own_desk.json("memory", "search", "notes", query)) == ["- the 東京 list"]
+    assert own_desk.json("memory", "search", "notes", "") == own_desk.json("memory", "search", "notes", "-") == []
+    assert own_desk.cli("memory", "add", "notes", "--fiel").returncode == 2
+
+
 async def test_a_shell_with_an_agents_token_acts_under_its_grants_and_prints_text_as_text(stack, run, space):
     own = {"FELIX_TOKEN": await run.token("ada"), "FELIX_AGENT": "ada"}
     stack.json("memory", "add", space, "red \x1b[31m alert")
