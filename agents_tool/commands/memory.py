@@ -1,6 +1,5 @@
 """`memory`: the items of a space, and which runs have it."""
 
-import asyncio
 import re
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -75,6 +74,7 @@ def add(
     as_json: bool,
 ) -> None:
     """Remember a text, or stdin for -. The space is made if need be."""
+    import asyncio
 
     async def remember(text: str) -> Mapping[str, Any]:
         if acting := _as_agent(tenant, caller):
@@ -206,6 +206,8 @@ def import_items(space: str, file: str, tenant: str | None, as_json: bool) -> No
 
     It replaces nothing, so it is safe to run again.
     """
+    import asyncio
+
     from agents_tool.item_files import read_items
 
     async def send() -> Mapping[str, Any]:
@@ -299,6 +301,7 @@ async def detach(space: str, run: str, tenant: str | None, as_json: bool) -> Non
 @json_option
 def delete(space: str, yes: bool, tenant: str | None, as_json: bool) -> None:
     """Delete a space with all its items."""
+    import asyncio
 
     async def remove() -> Mapping[str, Any]:
         async with _admin(tenant) as admin:
