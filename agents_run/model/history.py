@@ -6,7 +6,6 @@ call and its result stay or go together.
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from pydantic_ai.messages import (
@@ -20,7 +19,7 @@ from pydantic_ai.messages import (
 )
 
 from agents_run.model.failures import Overflow
-from agents_run.model.shortening import without_middle
+from agents_run.model.shortening import with_note, without_middle
 from agents_run.model.transcript import Progress, parts_json, reply_indexes
 from felix_broker import words
 from felix_broker.core.wording import marked
@@ -62,7 +61,7 @@ async def carried(
         progress.summary = await _summary(summarize, pinned, progress.summary, parts_json(leaving), turns)
         progress.summarized_turns = turns
     if progress.summarized_turns:
-        pinned = _with_note(pinned, f"A summary of your work so far:\n{marked('data', progress.summary)}")
+        pinned = with_note(pinned, f"A summary of your work so far:\n{marked('data', progress.summary)}")
     return pinned + messages[replies[progress.summarized_turns] :]
 
 
@@ -87,7 +86,7 @@ def _relevant(
     query = f"{str(task)[-_QUERY_CHARS:]} {without_middle(_text_of(turns[-1]), _QUERY_CHARS)}"
     kept = most_relevant(query, [*progress.terms, Counter()], size)
     if len(kept) < len(turns):
-        pinned = _with_note(pinned, "Those of your earlier turns that bear least on the present one are left out.")
+        pinned = with_note(pinned, "Those of your earlier turns that bear least on the present one are left out.")
     return pinned + [message for index in kept for message in turns[index]]
 
 
@@ -95,12 +94,6 @@ def _text_of(turn: list[ModelMessage]) -> str:
     parts = [part for message in turn for part in message.parts]
     calls = [f"{part.tool_name} {part.args_as_json_str()}" for part in parts if isinstance(part, ToolCallPart)]
     return " ".join([*calls, *(str(part.content) for part in parts if isinstance(part, TextPart | ToolReturnPart))])
-
-
-def _with_note(pinned: list[ModelMessage], note: str) -> list[ModelMessage]:
-    *first, last = pinned
-    assert isinstance(last, ModelRequest)
-    return [*first, replace(last, parts=[*last.parts, UserPromptPart(note)])]
 
 
 async def _summary(summarize: Summarize, pinned: list[ModelMessage], earlier: str, work: str, turns: int) -> str:

@@ -32,10 +32,14 @@ def fitted(messages: list[ModelMessage], room_chars: int | None) -> list[ModelMe
         if room_chars < 0:
             break
         kept, left_out = turn + kept, left_out - 1
-    *pinned, last = messages[: replies[0]]
+    pinned = messages[: replies[0]]
+    return (with_note(pinned, _LEFT_OUT.format(count=left_out)) if left_out else pinned) + kept
+
+
+def with_note(pinned: list[ModelMessage], note: str) -> list[ModelMessage]:
+    *first, last = pinned
     assert isinstance(last, ModelRequest)
-    notes = [UserPromptPart(_LEFT_OUT.format(count=left_out))] if left_out else []
-    return [*pinned, replace(last, parts=[*last.parts, *notes]), *kept]
+    return [*first, replace(last, parts=[*last.parts, UserPromptPart(note)])]
 
 
 def without_middle(text: str, chars: int) -> str:

@@ -53,8 +53,11 @@ class Toolbox:
     def _from_outside(self) -> set[str]:
         """The web, other people's servers, and programs that can reach either."""
         is_online = bool(self._site.settings.network) or not self._site.is_confined
-        traits = ["reads_outside", *["runs_programs"] * is_online]
-        sets = [each for each in self._sets.values() if any(getattr(each, trait, False) for trait in traits)]
+        sets = [
+            each
+            for each in self._sets.values()
+            if any_has([each], "reads_outside") or (is_online and any_has([each], "runs_programs"))
+        ]
         return {name for each in sets for name in each.names or ()}
 
     def _tools(self, name: str, task: TaskContext) -> list[Tool]:

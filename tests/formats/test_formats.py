@@ -6,7 +6,6 @@ records that both must give. Never regenerate one. A new format gets a new folde
 
 import asyncio
 import json
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -38,9 +37,7 @@ async def assert_work_goes_on(token, url):
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 def test_a_home(idle_stack, folder):
-    idle_stack.home.prepare()
-    with tarfile.open(folder / "home.tar.gz") as archive:
-        archive.extractall(idle_stack.home.path, filter="data")
+    idle_stack.unpack(folder / "home.tar.gz")
     running = idle_stack.start()
 
     [listed] = idle_stack.json("run", "list")

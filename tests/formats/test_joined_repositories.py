@@ -6,7 +6,6 @@ import json
 import os
 import subprocess
 import sysconfig
-import tarfile
 from contextlib import closing
 from pathlib import Path
 
@@ -28,9 +27,7 @@ STORED = (RELEASE / "joins.yaml").read_text()
 def stack(tmp_path_factory):
     """The home that those joins were made with."""
     with Stack(tmp_path_factory.mktemp("joins")) as stack:
-        stack.home.prepare()
-        with tarfile.open(RELEASE / "joins-home.tar.gz") as archive:
-            archive.extractall(stack.home.path, filter="data")
+        stack.unpack(RELEASE / "joins-home.tar.gz")
         running = stack.start()
         # An invite names the ports that the home had, which may be anybody's here.
         for file in stack.home.tokens.rglob("*.token"):

@@ -5,7 +5,6 @@ and a key's conversation with the service `support`. The open run `night` has re
 """
 
 import json
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -18,12 +17,7 @@ KNOWN = json.loads((FOLDER / "known.json").read_text())
 
 @pytest.mark.parametrize("stored", ["home", "backup"])
 async def test_items_attachments_quotes_and_conversations_go_on(idle_stack, tmp_path, stored):
-    idle_stack.home.prepare()
-    with tarfile.open(FOLDER / f"{stored}.tar.gz") as archive:
-        archive.extractall(idle_stack.home.path if stored == "home" else tmp_path, filter="data")
-    url = idle_stack.start().http_url
-    if stored == "backup":
-        idle_stack.json("restore", tmp_path / "backup")
+    url = idle_stack.start_from(FOLDER, stored, tmp_path).http_url
 
     with Desk(idle_stack.home.admin_token("default"), url, tmp_path, idle_stack.env) as desk:
         async with desk.admin() as admin, desk.operator("night") as operator:

@@ -5,7 +5,6 @@ One thread was answered, one ended in a question, and one has a turn that no run
 """
 
 import json
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -19,12 +18,7 @@ KNOWN = json.loads((FOLDER / "known.json").read_text())
 
 @pytest.mark.parametrize("stored", ["home", "backup"])
 async def test_versions_keys_schedules_and_threads_go_on(idle_stack, tmp_path, stored):
-    idle_stack.home.prepare()
-    with tarfile.open(FOLDER / f"{stored}.tar.gz") as archive:
-        archive.extractall(idle_stack.home.path if stored == "home" else tmp_path, filter="data")
-    url, key = idle_stack.start().http_url, KNOWN["key"]
-    if stored == "backup":
-        idle_stack.json("restore", tmp_path / "backup")
+    url, key = idle_stack.start_from(FOLDER, stored, tmp_path).http_url, KNOWN["key"]
 
     with Desk(idle_stack.home.admin_token("default"), url, tmp_path, idle_stack.env) as desk:
         desk.respond = lambda request: Reply(" ".join(["Heard", *request.tool_results, *request.texts[:-1]]))

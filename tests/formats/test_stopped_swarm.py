@@ -8,7 +8,6 @@ import json
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 from tests.support.provider import Provider, Reply
@@ -18,9 +17,7 @@ NOTE = "The till is short by 3."
 
 
 def test_a_stopped_swarm_is_finished_without_repeating_a_task_or_a_paid_call(idle_stack, tmp_path):
-    idle_stack.home.prepare()
-    with tarfile.open(RELEASE / "swarm-home.tar.gz") as archive:
-        archive.extractall(idle_stack.home.path, filter="data")
+    idle_stack.unpack(RELEASE / "swarm-home.tar.gz")
     idle_stack.start()
     shutil.copy(RELEASE / "swarm.yaml", tmp_path)
     (tmp_path / "go").touch()

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tarfile
 
 from felix_broker.local.background import ensure_down, health
 from felix_broker.local.home import Home, Running
@@ -55,6 +56,23 @@ class Stack:
             line = stdout.readline()
         assert "nats_url" in line, f"serve did not start: {line}{self.stderr}"
         return Running(**json.loads(line))
+
+    def unpack(self, archive):
+        """Makes a stored home this one."""
+        self.home.prepare()
+        with tarfile.open(archive) as opened:
+            opened.extractall(self.home.path, filter="data")
+
+    def start_from(self, folder, stored, scratch):
+        """Starts with what `folder` has as `home.tar.gz` or as `backup.tar.gz`, whichever `stored` names."""
+        if stored == "home":
+            self.unpack(folder / "home.tar.gz")
+            return self.start()
+        with tarfile.open(folder / "backup.tar.gz") as opened:
+            opened.extractall(scratch, filter="data")
+        running = self.start()
+        self.json("restore", scratch / "backup")
+        return running
 
     def stop(self):
         """Stops whatever serves this home, one begun by `up` included."""

@@ -83,7 +83,7 @@ def remove_files(file: Path) -> None:
 class Database:
     def __init__(self, file: Path, birth: str, embedder: str | None) -> None:
         """A file that was made of another stream, or in another layout, is begun again."""
-        self.file, self.birth = file, birth
+        self._file, self.birth = file, birth
         self._having: dict[str, int] = {}
         self.sql = self._connect()
         if self.value("pragma user_version") != _VERSION or self.value("select birth from state") != birth:
@@ -158,8 +158,8 @@ class Database:
             self.sql.execute("update state set quoted = max(quoted, ?)", [position])
 
     def _connect(self) -> sqlite3.Connection:
-        self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        sql = sqlite3.connect(self.file)
+        self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        sql = sqlite3.connect(self._file)
         for setting in ("journal_mode = wal", "synchronous = normal", "secure_delete = on", "cache_size = -16384"):
             sql.execute(f"pragma {setting}")
         return sql
@@ -189,15 +189,16 @@ class Database:
         )
 
     def _remove(self, sequence: int) -> bool:
-        found = self.sql.execute("select shelf, length, bytes, terms from items where sequence = ?", [sequence])
-        for shelf, length, size, terms in found.fetchall():
-            self.sql.execute("insert into postings (postings, rowid, terms) values ('delete', ?, ?)", [sequence, terms])
-            for table in ("items", "vectors", "unembedded"):
-                self.sql.execute(f"delete from {table} where sequence = ?", [sequence])
-            self.sql.execute("insert into unerased values (?)", [sequence])
-            self._count(shelf, -1, -length, -size)
-            return True
-        return False
+        query = "select shelf, length, bytes, terms from items where sequence = ?"
+        if (found := self.sql.execute(query, [sequence]).fetchone()) is None:
+            return False
+        shelf, length, size, terms = found
+        self.sql.execute("insert into postings (postings, rowid, terms) values ('delete', ?, ?)", [sequence, terms])
+        for table in ("items", "vectors", "unembedded"):
+            self.sql.execute(f"delete from {table} where sequence = ?", [sequence])
+        self.sql.execute("insert into unerased values (?)", [sequence])
+        self._count(shelf, -1, -length, -size)
+        return True
 
     def _count(self, shelf: int, items: int, length: int, size: int) -> None:
         change = "update shelves set items = items + ?, length = length + ?, bytes = bytes + ? where shelf = ?"

@@ -135,10 +135,8 @@ class Search:
         scores, texts = [0.0] * len(rows), [row.terms for row in rows]
         for term in terms:
             best, rarity = dict[int, float](), words.rarity(term.having, self._items)
-            for each, index in [
-                (each, index) for each in term.tokens for index, text in enumerate(texts) if each in text
-            ]:
-                own = rarity * words.strength(texts[index].count(each), rows[index].length / self._mean_length)
+            for index, count in _counts(term, texts):
+                own = rarity * words.strength(count, rows[index].length / self._mean_length)
                 for near, share in spreads[index]:
                     if own * share > best.get(near, 0):
                         best[near] = own * share
@@ -147,9 +145,14 @@ class Search:
         matched = list(map(bool, scores))
         for day in days:
             weight, finds = _DATE * words.rarity(day.having, self._items), not dates.is_a_year(day.term)
-            for index in (index for each in day.tokens for index, text in enumerate(texts) if each in text):
+            for index, _ in _counts(day, texts):
                 scores[index] += weight * (finds or matched[index])
         return scores
+
+
+def _counts(term: _Term, texts: list[str]) -> list[tuple[int, int]]:
+    """Which of the texts hold it, and how often."""
+    return [(index, text.count(each)) for each in term.tokens for index, text in enumerate(texts) if each in text]
 
 
 def _spreads(rows: Mapping[int, _Row]) -> _Spreads:

@@ -122,6 +122,7 @@ class MemoryCommands:
     async def memory_attach(self, tenant: str, key: str, command: AttachSpace) -> Answer:
         how = Attachment(command.scope, command.caller or (ADMIN if command.scope == "caller" else None))
         writer = await self._registry.find(tenant, command.run).writer()
+        # This writes nothing. It refuses before a space is made for a run that cannot have it.
         await writer.act(lambda state, _: memory.attached(state, command.space, how))
         await self._spaces.create(self._spaces.get(tenant, command.space))
         await writer.act(lambda state, write: write([memory.attached(state, command.space, how)]))
