@@ -10,10 +10,10 @@ from felix_gateway.auth import Principal
 from felix_gateway.routing import Accepts, AuthenticatedRoute
 
 KEY_ADVICE = "Send `Authorization: Bearer KEY`, with a key from `agents-tool key create NAME`."
-_ADMIN_ADVICE = "Send `Authorization: Bearer TOKEN`, with the token from `agents-tool admin-token`."
+ADMIN_ADVICE = "Send `Authorization: Bearer TOKEN`, with the token from `agents-tool admin-token`."
 
 Caller = Annotated[Principal, Depends(Accepts(("key", "admin"), KEY_ADVICE, limits.TURN_BYTES))]
-AnAdmin = Annotated[Principal, Depends(Accepts(("admin",), _ADMIN_ADVICE))]
+AnAdmin = Annotated[Principal, Depends(Accepts(("admin",), ADMIN_ADVICE))]
 NameInPath = Annotated[str, Path(pattern=r"^[a-zA-Z0-9_-]+$", max_length=limits.NAME_CHARS)]
 ThreadInPath = Annotated[str, Path(pattern=THREAD_NAME, description="The thread's run, as `x-felix-run` gives it.")]
 TurnInPath = Annotated[int, Path(ge=1, le=limits.TURNS_PER_THREAD)]

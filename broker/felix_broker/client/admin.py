@@ -11,6 +11,7 @@ from typing import IO, cast
 
 from felix_broker.client import typed
 from felix_broker.client.connection import PATIENCE_S, A
+from felix_broker.client.evals import EvalMethods
 from felix_broker.client.memory import SpaceMethods
 from felix_broker.client.services import ServiceMethods
 from felix_broker.core import limits
@@ -20,7 +21,7 @@ _WHOLE_LOG_S = 3_600
 _PIECE_BYTES = 256 * limits.KIB
 
 
-class Admin(ServiceMethods, SpaceMethods):
+class Admin(ServiceMethods, SpaceMethods, EvalMethods):
     async def run_create(
         self,
         run: str,
@@ -61,6 +62,10 @@ class Admin(ServiceMethods, SpaceMethods):
             offset += len(data)
             if len(data) < _PIECE_BYTES:
                 return await self._ask_patiently("run_import", **about)
+
+    async def run_fork(self, run: str, at: int, name: str) -> typed.RunListing:
+        """Makes the run `name` of this one's log, up to the end of the command at offset `at`. It starts no agent."""
+        return await self._ask_patiently("run_fork", run=run, at=at, name=name)
 
     async def export_commits(self, run: str) -> AsyncIterator[bytes]:
         """The log's commits as they are stored, up to the one that is last when this begins."""
@@ -114,7 +119,7 @@ class Admin(ServiceMethods, SpaceMethods):
     async def notify_remove(self, receiver: str) -> typed.ReceiverRemoval:
         return await self._ask("notify_remove", receiver=receiver)
 
-    async def _ask_patiently(self, op: str, **arguments: str) -> A:
+    async def _ask_patiently(self, op: str, **arguments: str | int) -> A:
         return cast(A, await self._channel.call(op, arguments, patience_s=_WHOLE_LOG_S))
 
 

@@ -302,6 +302,11 @@ class RunSummary(_Amounts, RunEnding):
     """The offset of the last record of which a receiver may be told, or 0."""
     alerted_ms: int
     spaces: NotRequired[list[AttachedSpace]]
+    fork_of: NotRequired[str]
+    forked_at: NotRequired[int]
+    """The last offset that it shares with that run."""
+    is_case: NotRequired[bool]
+    """Of an eval."""
 
 
 class RunListing(RunSummary):

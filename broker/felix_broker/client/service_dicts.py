@@ -4,6 +4,8 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from felix_broker.core.evidence import Anomaly
+
 TurnStatus = Literal["waiting", "running", "approval", "done", "question", "failed", "cancelled"]
 
 
@@ -70,6 +72,8 @@ class ServiceSummary(ServiceCard):
 class ServiceDetails(ServiceSummary):
     versions: list[ServiceVersion]
     """The last hundred, and the stable one."""
+    anomalies: list[Anomaly]
+    """The last ten, newest first."""
 
 
 class ServiceDeletion(TypedDict):

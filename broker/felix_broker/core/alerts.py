@@ -1,12 +1,13 @@
 """What a person is told of an event: a line of text, the facts, and the commands that deal with it."""
 
+import json
 import shlex
 from typing import NamedTuple
 
 from felix_broker.core.budgets import describe_budget
 from felix_broker.core.durations import format_duration
 from felix_broker.core.money import UNITS, dollars, raise_arguments, spoken
-from felix_broker.core.names import NOTICE
+from felix_broker.core.names import NOTICE, ROLLBACK
 from felix_broker.core.rules import Answer, Record, present
 from felix_broker.core.state import State
 from felix_broker.core.wording import command_line, counted, excerpt
@@ -28,6 +29,8 @@ def of_record(state: State, record: Record) -> News:
             return _approval(state, record)
         case "message_sent":
             return _question(state, record)
+        case "board_put" if record["key"].startswith(ROLLBACK):
+            return _rollback(state, record["key"].removeprefix(ROLLBACK), json.loads(record["value"]))
         case "board_put":
             service = record["key"].removeprefix(NOTICE)
             return News(
@@ -38,6 +41,11 @@ def of_record(state: State, record: Record) -> News:
         case "task_unfunded":
             return spent_budget(state, f"task/{record['task']}", {unit: record.get(unit, 0) for unit in UNITS})
     return spent_budget(state, record["resource"], record["needs"])
+
+
+def _rollback(state: State, service: str, evidence: Answer) -> News:
+    text = f"The canary of {service} was rolled back, and gets no more threads. {evidence.pop('text')}"
+    return News(text, {"service": service} | evidence, [command_line(state.live.tenant, service, "service show")])
 
 
 def _approval(state: State, record: Record) -> News:

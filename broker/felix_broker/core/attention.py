@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 from felix_broker.core import limits
 from felix_broker.core.budgets import scopes
-from felix_broker.core.names import CONTROL_GOAL, NOTICE, SWARM_OUTCOME
+from felix_broker.core.names import CONTROL_GOAL, NOTICE, ROLLBACK, SWARM_CASE, SWARM_OUTCOME
 from felix_broker.core.roles import OPERATOR
 from felix_broker.core.rules import Answer, Record
 from felix_broker.core.state import Alert, Shortfall, State
 
 MOVES = frozenset(
-    """run_created run_imported task_posted task_updated task_ready task_claimed task_extended task_done task_failed
-    task_lapsed task_released task_cancelled task_requeued model_call tool_call spend_settled approval_decided
-    budget_set""".split()  # noqa: SIM905
+    """run_created run_imported run_forked task_posted task_updated task_ready task_claimed task_extended task_done
+    task_failed task_lapsed task_released task_cancelled task_requeued model_call tool_call spend_settled
+    approval_decided budget_set""".split()  # noqa: SIM905
 )
 """The kinds of record by which work gets further. Joining, leaving, talking and being refused do not count."""
 
@@ -26,7 +26,7 @@ def summary(state: State) -> Answer:
         "budgets": len(state.exhausted),
     }
     return {
-        "waiting": dict.fromkeys(waiting, 0) if state.ended else waiting,
+        "waiting": dict.fromkeys(waiting, 0) if state.ended or state.is_case else waiting,
         "moved_ms": state.moved_ms,
         "active_ms": state.active_ms,
         "alerted": state.alerts[-1].offset if state.alerts else 0,
@@ -43,7 +43,7 @@ def with_defaults(run: Answer) -> Answer:
 
 def reasons(run: Answer, now_ms: int, stalled_after_ms: int) -> list[str]:
     """Why a run, as `describe_run` gives it, needs a person."""
-    if run["ended"]:
+    if run["ended"] or "is_case" in run:
         return []
     waiting = run["waiting"]
     found = {
@@ -57,7 +57,7 @@ def reasons(run: Answer, now_ms: int, stalled_after_ms: int) -> list[str]:
 
 
 def has_idle_work(run: Answer) -> bool:
-    return not run["ended"] and bool(run["tasks"]["ready"] or run["waiting"]["stuck"])
+    return not (run["ended"] or "is_case" in run) and bool(run["tasks"]["ready"] or run["waiting"]["stuck"])
 
 
 def is_awaited(state: State, offset: int) -> bool:
@@ -66,7 +66,7 @@ def is_awaited(state: State, offset: int) -> bool:
 
 def _alert(state: State, record: Record, event: str) -> None:
     # All else that happens in a thread ends its turn, and its caller is told.
-    if state.thread is None or event == "approval":
+    if not state.is_case and (state.thread is None or event == "approval"):
         state.alerts.append(Alert(record["offset"], record["time_ms"], event))
 
 
@@ -148,6 +148,10 @@ def _written(state: State, record: Record) -> None:
         _alert(state, record, "finished")
     elif record["key"].startswith(NOTICE) and state.goal == CONTROL_GOAL:
         _alert(state, record, "stalled")
+    elif record["key"].startswith(ROLLBACK) and state.goal == CONTROL_GOAL:
+        _alert(state, record, "rollback")
+    elif record["key"] == SWARM_CASE and record["by"] == OPERATOR:
+        state.is_case = True
 
 
 def _created(state: State, record: Record) -> None:
@@ -157,6 +161,7 @@ def _created(state: State, record: Record) -> None:
 NOTES: dict[str, Callable[[State, Record], object]] = {
     "run_created": _created,
     "run_imported": _imported,
+    "run_forked": _imported,
     "run_ended": lambda state, record: _alert(state, record, "finished"),
     "board_put": _written,
     "approval_asked": _asked,

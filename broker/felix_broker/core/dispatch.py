@@ -158,6 +158,8 @@ def _grant(turn: Turn, tasks: list[Task]) -> Decision:
             claim["dependency_count"] = len(task.after)
         if task.attempts:
             claim["previous_attempts"] = previous_attempts(task)
+        if state.fork_of:
+            claim["claims_since_fork"] = sum(each.fence > state.forked_at for each in task.attempts)
         claims.append(claim)
         state.live.granted_ms[fence] = turn.now_ms
     return Decision(records, {"claims": claims})

@@ -7,8 +7,9 @@ from felix_broker.core import budgets, limits, machine, memory
 from felix_broker.core.checker import Checker
 from felix_broker.core.commands import MAX_SAFE_INTEGER
 from felix_broker.core.errors import Refused
+from felix_broker.core.money import UNITS
 from felix_broker.core.record_checks import TEXT_REFS, check_record
-from felix_broker.core.records import AgentLeft
+from felix_broker.core.records import AgentLeft, LogRecord
 from felix_broker.core.roles import OPERATOR, ROLES
 from felix_broker.core.rules import Answer, Record
 from felix_broker.core.runs import describe_run
@@ -45,13 +46,13 @@ class Inspection:
         if ids := memory.quoted_in(record):
             self.quoted.setdefault(record["space"], set()).update(ids)
 
-    def close(self, name: str) -> tuple[list[list[Record]], Answer]:
+    def close(self, name: str, fork_of: str | None = None) -> tuple[list[list[Record]], Answer]:
         """The records to append, in groups that belong together, and the run as they leave it."""
         state, groups = self.state, []
         if OPERATOR not in state.agents:
             raise _refusal("The log has no operator")
         with _folding("The log ends in a state that no run can be in"):
-            for records in self._closing(name):
+            for records in self._closing(name, fork_of):
                 machine.fold(state, records)
                 groups.append(records)
             if state.leases or state.counts["claimed"]:
@@ -62,16 +63,21 @@ class Inspection:
                 machine.fold(state, records)
         return groups, summary
 
-    def _closing(self, name: str) -> Iterator[list[Record]]:
-        state = self.state
-        yield machine.stamp(state, [{"kind": "run_imported", "run": name}], None, self._now_ms)
+    def _closing(self, name: str, fork_of: str | None) -> Iterator[list[Record]]:
+        state, cause = self.state, "forked" if fork_of else "imported"
+        first: LogRecord = {"kind": "run_imported", "run": name}
+        if fork_of:
+            first = {"kind": "run_forked", "run": name, "source": fork_of}
+        yield machine.stamp(state, [first], None, self._now_ms)
         for agent in state.agents.values():
             if agent.presence == "present":
-                left: AgentLeft = {"kind": "agent_left", "agent": agent.name, "cause": "imported"}
+                left: AgentLeft = {"kind": "agent_left", "agent": agent.name, "cause": cause}
                 yield machine.stamp(state, [left], None, self._now_ms)
         yield from machine.follow_up(state, self._now_ms)
-        for reservation in list(state.reservations.values()):
-            yield machine.stamp(state, [budgets.estimated(reservation, "imported")], None, self._now_ms)
+        for each in list(state.reservations.values()):
+            # A call that was under way at a fork is the other run's, which pays for it.
+            settled = budgets.settled(each, dict.fromkeys(UNITS, 0)) if fork_of else budgets.estimated(each, cause)
+            yield machine.stamp(state, [settled], None, self._now_ms)
 
     def _check_place(self, record: Record) -> None:
         state, kind = self.state, record["kind"]

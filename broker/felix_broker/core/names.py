@@ -17,10 +17,14 @@ SWARM_MANIFEST, SWARM_OUTPUT = "swarm/manifest", "swarm/output"
 """Board keys that the runner writes and a report reads."""
 SWARM_OUTCOME = "swarm/outcome"
 """A backlog's run stays open, since its list may grow. The runner writes this each time that nothing is left to do."""
+SWARM_CASE = "swarm/case"
+"""In the run of an eval's case, that case."""
 
 CONTROL_GOAL = "The tenant's services and keys"
 NOTICE = "notice/"
 """With a service's name, the key in a control run under which the broker says that it has stopped something."""
+ROLLBACK = "rollback/"
+"""The same for a canary that it has rolled back, with the evidence."""
 RUNNER, TURNS = "felix-runner", "felix-turns"
 """The agent that runs a thread's turns, and their queue."""
 THREAD_NAME = r"^thr_[0-9a-f]{26}$"
@@ -40,6 +44,11 @@ def check_name(text: str) -> str:
 
 def is_thread(run: str) -> bool:
     return re.fullmatch(THREAD_NAME, run) is not None
+
+
+def replays_of(thread: str) -> str:
+    """How the name of each run begins that replays one of its turns. They are deleted with it."""
+    return f"replay-{thread.removeprefix('thr_')}-"
 
 
 def said_in(kind: str, run: str | None) -> str | None:

@@ -144,6 +144,12 @@ class RunImported(Common):
     run: Name
 
 
+class RunForked(Common):
+    kind: Literal["run_forked"]
+    run: Name
+    source: Name
+
+
 class OwnerChanged(Common):
     kind: Literal["owner_changed"]
     broker: Name
@@ -488,6 +494,9 @@ class TurnCounted(Common):
     duration_ms: Count
     microusd: Count
     tokens: Count
+    variant: NotRequired[Word]
+    errors: NotRequired[list[Short]]
+    """For each way in which calls failed, the tool and the code, with a space between."""
 
 
 ItemKind = Literal["note", "conversation", "procedure"]
@@ -543,7 +552,7 @@ class MemoryForgotten(_ByAgent):
 
 # fmt: off
 LogRecord = (
-    RunCreated | RunImported | OwnerChanged | RunEnded | InviteAdded | InviteRevoked | GrantChanged
+    RunCreated | RunImported | RunForked | OwnerChanged | RunEnded | InviteAdded | InviteRevoked | GrantChanged
     | AgentAdded | AgentRotated | AgentGone | AgentJoined | AgentLeft
     | TaskPosted | TaskMoved | TaskStuck | TaskUnfunded | TaskDead | TaskRequeued | TaskUpdated | TaskRelinked
     | TaskClaimed | TaskExtended | TaskFinished | TaskFailed | ClaimEnded

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from felix_broker.core import agents, attention, budgets, leases, limits, memory, messages
 from felix_broker.core.commands import Command, Count, InlineText, Name, WaitingCommand, WithBudget
-from felix_broker.core.records import LogRecord, OwnerChanged, RunCreated, RunEnded, RunImported
+from felix_broker.core.records import LogRecord, OwnerChanged, RunCreated, RunEnded, RunForked, RunImported
 from felix_broker.core.roles import OPERATOR
 from felix_broker.core.rules import RECORD_RANGE, Answer, Decision, Turn, Wait, decides, folds
 from felix_broker.core.state import EVERYTHING, State
@@ -60,6 +60,8 @@ def describe_run(state: State) -> Answer:
         "messages": len(state.senders),
         **attention.summary(state),
         **memory.summary(state),
+        **({"fork_of": state.fork_of, "forked_at": state.forked_at} if state.fork_of else {}),
+        **({"is_case": True} if state.is_case else {}),
         **{name: amount for name, amount in budgets.describe_budget(state, "run").items() if name != "scope"},
     }
 
@@ -132,7 +134,7 @@ def run_created(state: State, record: RunCreated) -> None:
 
 
 @folds
-def run_imported(state: State, record: RunImported) -> None:
+def run_imported(state: State, record: RunImported | RunForked) -> None:
     state.name = record["run"]
     for key, credential in state.credentials.items():
         state.credentials[key] = credential._replace(valid=key == OPERATOR)
@@ -140,6 +142,12 @@ def run_imported(state: State, record: RunImported) -> None:
         invite.revoked = True
     for space in list(state.spaces):
         memory.detach(state, space)
+
+
+@folds
+def run_forked(state: State, record: RunForked) -> None:
+    run_imported(state, record)
+    state.fork_of, state.forked_at, state.is_case = record["source"], record["offset"] - 1, False
 
 
 @folds

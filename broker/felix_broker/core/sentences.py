@@ -31,6 +31,7 @@ _BECAUSE: Part = {
     "cause=rotated": ": its token was replaced",
     "cause=run_ended": ": the run ended",
     "cause=imported": ": the run was imported",
+    "cause=forked": ": the run was forked",
     "cause=budget": ", for want of budget",
     "cause=left": " on leaving",
     "cause=unnamed": ", whose claim never reached its process",
@@ -68,6 +69,7 @@ _REFUSED: Part = {
 SENTENCES: dict[str, tuple[Part, ...]] = {
     "run_created": ("milestone", "Run {run} began{goal:quote}"),
     "run_imported": ("milestone", "The run was imported as {run}, which voided its agents' tokens"),
+    "run_forked": ("milestone", "The run was forked here from {source}, and goes on as {run}"),
     "run_ended": ("milestone", "{by} ended the run"),
     "owner_changed": ("plain", "Broker {broker:text} took charge of the run"),
     "agent_added": ("plain", "{agent} was added with the role {role:text}"),

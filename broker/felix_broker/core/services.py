@@ -9,6 +9,7 @@ from felix_broker.core import limits
 from felix_broker.core.agents import Role
 from felix_broker.core.commands import AnyCase, Command, Count, InlineText, Key, Line, Name, Ref
 from felix_broker.core.errors import Refused
+from felix_broker.core.evidence import Anomaly
 from felix_broker.core.items import SpaceScope
 from felix_broker.core.rules import present
 
@@ -61,6 +62,10 @@ class Terms(Command):
     retention_ms: Count | None = None
     memory: Memory | None = None
     schedules: Annotated[list[Schedule], Field(max_length=limits.SCHEDULES_PER_SERVICE)] = Field(default_factory=list)
+    auto_rollback: bool = True
+    cost_tolerance: Annotated[float, Field(ge=1)] = 1.5
+    replays: bool = False
+    """While it is the canary, runners replay real turns through it."""
 
 
 class Version(Terms):
@@ -89,6 +94,9 @@ class Service(Stored):
     stable: int = 0
     canary: int | None = None
     weight: float = 0
+    weighted_ms: int = 0
+    """Since when the canary has had threads. Its turns before that are not held against it again."""
+    anomalies: list[Anomaly] = []
     paused: bool = False
     earlier: list[int] = []
     """The versions that were stable before, for rolling back."""

@@ -237,6 +237,8 @@ class ThreadTurn:
     ledger: str | None = None
     spent_before: dict[str, int] = field(default_factory=dict)
     usage: dict[str, int] = field(default_factory=lambda: dict.fromkeys(USAGE, 0))
+    errors: list[str] = field(default_factory=list)
+    """As `turn_counted` has them."""
     outcome: Outcome | None = None
     code: str | None = None
     approval: int | None = None
@@ -326,6 +328,10 @@ class State:
     ended: bool = False
     owner: str | None = None
     """The broker that last took charge, where several share the run's NATS."""
+    fork_of: str | None = None
+    forked_at: int = 0
+    is_case: bool = False
+    """Of an eval, which answers for it. So no person is told of it."""
 
     agents: dict[str, Agent] = field(default_factory=dict)
     credentials: dict[str, Credential] = field(default_factory=dict)

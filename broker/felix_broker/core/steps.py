@@ -3,6 +3,7 @@
 A model call is logged with its settlement in one commit, so a call is never paid for and then forgotten.
 """
 
+import re
 from typing import Annotated
 
 from pydantic import Field
@@ -14,12 +15,14 @@ from felix_broker.core.errors import Refused
 from felix_broker.core.lifecycle import find_task
 from felix_broker.core.records import ModelCall, OnCall, ToolCall
 from felix_broker.core.rules import CARRIED, FROM_RECORDS, Decision, Record, Turn, decides, denial, folds, present
-from felix_broker.core.state import State
+from felix_broker.core.state import State, ThreadTurn
 
 CARRIED["model_call"] = ("kind", "model", "code", "meta", *text_names("prompt"), *text_names("response"))
 CARRIED["tool_call"] = ("kind", "tool", "call", "code", "meta", *text_names("arguments"), *text_names("result"))
 
 _STEPS_PER_PAGE = limits.PAGE_ITEMS // 5
+_ERRORS_PER_TURN = 16
+_TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 
 class Step(Command):
@@ -153,8 +156,20 @@ def model_call(state: State, record: ModelCall) -> None:
     if state.thread and (turn := state.thread.started):
         counts: Record = record
         turn.usage = {name: total + counts.get(name, 0) for name, total in turn.usage.items()}
+        _note_error(turn, "(model)", record.get("code"))
 
 
 @folds
 def tool_call(state: State, record: ToolCall) -> None:
     _add_step(state, record)
+    if state.thread and (turn := state.thread.started):
+        # A name that was refused may be any text of a caller's, and a ledger is not erased with the thread.
+        is_real = record.get("code") != "permission_denied" and _TOOL_NAME.fullmatch(record["tool"])
+        _note_error(turn, record["tool"] if is_real else "(refused)", record.get("code"))
+
+
+def _note_error(turn: ThreadTurn, tool: str, code: str | None) -> None:
+    """A call that a person denied or that was interrupted has not gone wrong."""
+    is_error = code not in (None, "user_aborted", "interrupted", "unknown_outcome")
+    if is_error and (error := f"{tool} {code}") not in turn.errors and len(turn.errors) < _ERRORS_PER_TURN:
+        turn.errors.append(error)

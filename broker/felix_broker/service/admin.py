@@ -15,6 +15,7 @@ from felix_broker.core.roles import OPERATOR
 from felix_broker.core.rules import Answer
 from felix_broker.core.runs import AboutRun, CreateRun
 from felix_broker.service.export_import import ExportArtifact, ExportCommits, Exports, FinishImport, Imports, PutImport
+from felix_broker.service.forking import ForkRun, Forks
 from felix_broker.service.hosting.hosting import COMMANDS, ON_THREADS, Hosting
 from felix_broker.service.memory.children import IndexFault
 from felix_broker.service.memory.commands import MemoryCommands
@@ -72,6 +73,7 @@ class Admin:
             "export_artifact": (ExportArtifact, exports.artifact),
             "import_put": (PutImport, self._imports.put),
             "run_import": (FinishImport, self._imports.finish),
+            "run_fork": (ForkRun, Forks(registry, now_ms).fork),
             "notify_add": (notifying.AddReceiver, subscribing.add),
             "notify_set": (notifying.SetReceivers, subscribing.set),
             "notify_list": (notifying.ListReceivers, subscribing.list),

@@ -79,6 +79,7 @@ class Broker:
             lambda tenant: keys.threads_token(tenant),
             subscribing.set_for_service,
             subscribing.forget_thread,
+            self._registry.delete_all,
         )
         self._hosting = Hosting(context, around)
         memory = MemoryCommands(self._spaces, self._registry)

@@ -73,6 +73,8 @@ def _lulls(receiver: Receiver, handle: RunHandle, progress: Progress, now_ms: in
     """The events that have no record, since they are about nothing happening. Each has its name, id and time."""
     run = handle.summary
     counts = run["tasks"]
+    if "is_case" in run:
+        return
     if attention.has_idle_work(run):
         # A receiver for all runs is spared those that had stalled before it came. A run's own is not.
         since_ms = max(run["moved_ms"], receiver.since_ms if receiver.run_id else 0)

@@ -13,10 +13,11 @@ from pydantic import Field
 from felix_broker.core import limits
 from felix_broker.core.commands import Count, Name, Ref
 from felix_broker.core.errors import Refused
-from felix_broker.core.rules import Answer
+from felix_broker.core.rules import Answer, Record
 from felix_broker.core.runs import AboutRun
 from felix_broker.service.batch import Batch
 from felix_broker.service.registry import Registry
+from felix_broker.service.run_handle import RunHandle
 from felix_broker.store.artifacts import Artifacts
 from felix_broker.store.export_file import ExportFile, Findings, check_import_size, inspect_export
 from felix_broker.store.log import RunLog
@@ -61,17 +62,35 @@ async def page_of_commits(run_log: RunLog, start: int) -> Answer:
 
 
 async def store_export(store: Link, export: ExportFile, findings: Findings, run: RunAddress, run_log: RunLog) -> None:
-    artifacts, closing = artifacts_of(store, run), Batch()
+    artifacts = artifacts_of(store, run)
     for ref in findings.refs:
         with export.artifact(ref) as content:
             await artifacts.put(ref, cast(io.BufferedIOBase, content))
-    for space, ids in findings.quoted.items():
-        await Quotes(store, run.tenant).add(space, run.run_id, sorted(ids))
     await run_log.copy(export.commits())
-    for records in findings.closing:
-        closing.add(records)
-    for draft in closing.drafts:
+    await close_copy(store, run, run_log, findings.quoted, findings.closing)
+
+
+async def close_copy(
+    store: Link, run: RunAddress, run_log: RunLog, quoted: dict[str, set[str]], closing: list[list[Record]]
+) -> None:
+    """Makes a log that was copied this run's own."""
+    for space, ids in quoted.items():
+        await Quotes(store, run.tenant).add(space, run.run_id, sorted(ids))
+    batch = Batch()
+    for records in closing:
+        batch.add(records)
+    for draft in batch.drafts:
         await run_log.append(draft)
+
+
+async def settled_listing(handle: RunHandle) -> Answer:
+    """Of a run that was copied, once its views are made."""
+    if not handle.is_responsible:
+        return handle.summary | {"run_id": handle.listing.run_id}
+    writer = await handle.writer()
+    await writer.mend_views(thorough=False)
+    async with writer.views.held():
+        return handle.summary | {"run_id": handle.listing.run_id}
 
 
 class Exports:
@@ -130,13 +149,7 @@ class Imports:
     async def finish(self, tenant: str, key: str, command: FinishImport) -> Answer:
         if not self._registry.made_by(tenant, command.run, key):
             await self._import(tenant, key, command)
-        handle = self._registry.find(tenant, command.run)
-        if not handle.is_responsible:
-            return handle.summary | {"run_id": handle.listing.run_id}
-        writer = await handle.writer()
-        await writer.mend_views(thorough=False)
-        async with writer.views.held():
-            return handle.summary | {"run_id": handle.listing.run_id}
+        return await settled_listing(self._registry.find(tenant, command.run))
 
     async def _import(self, tenant: str, key: str, command: FinishImport) -> None:
         name = tenant, command.upload

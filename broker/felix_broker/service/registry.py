@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -134,6 +135,12 @@ class Registry:
         await self._catalog.save(deleted)
         if handle := done():
             await self._clear(handle)
+
+    async def delete_all(self, tenant: str, prefix: str) -> None:
+        await self.catch_up()
+        for name in [name for of, name in self._handles if of == tenant and name.startswith(prefix)]:
+            with suppress(Refused):
+                await self.delete(tenant, secrets.token_hex(8), name)
 
     async def tidy(self) -> None:
         """Saves the summaries that changed, and finishes deletions."""

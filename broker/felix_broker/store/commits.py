@@ -84,3 +84,14 @@ def read_commit(data: bytes, end: Position | None = None) -> Commit:
     if end is not None and previous != end.digest:
         raise DamagedLog(f"{where} does not match the one before it. One of the two was changed.")
     return commit
+
+
+def cut_short(commit: Commit, before: Position, at: int) -> Commit:
+    """Without the commands that come after the one at this offset. `before` is where the log ends without it."""
+    end = min((each[2] for each in commit.receipts if each[2] > at), default=None)
+    if end is None:
+        return commit
+    draft = draft_of(commit.records[: end - commit.first])
+    draft.receipts = [each for each in commit.receipts if each[2] < end]
+    draft.packed_receipts = list(map(pack, draft.receipts))
+    return draft.seal(before)

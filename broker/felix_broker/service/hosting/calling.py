@@ -107,6 +107,7 @@ class Calling:
             for number in current.union(version for of, version in wanted if of == service.id):
                 version = await self._control.version(service.id, number)
                 about = {"service": service.name, "service_id": service.id, "version": number}
+                about |= {"replays": True} if version.replays and number == service.canary else {}
                 versions.append(about | version.model_dump(include={"files", "manifest"}))
         return {"turns": tickets, "revision": revision, "versions": versions, "erased": list(self._threads.erased)}
 

@@ -1,4 +1,4 @@
-"""A tenant's control run. Its board holds the services, versions and keys, so its log is their audit trail."""
+"""A tenant's control run. Its board holds the services, versions, keys and evals, so its log is their audit trail."""
 
 import asyncio
 import hashlib
@@ -70,6 +70,16 @@ class Control:
     async def file_chunk(self, ref: str, offset: int) -> dict[str, object]:
         size = await self.run.act(lambda state, _: artifacts.find_artifact(state, ref).bytes)
         return {"bytes": size, "data": await self._files.chunk(ref, offset) if offset < size else b""}
+
+    async def file(self, ref: str) -> bytes:
+        return await self._files.read(ref, await self.run.act(lambda state, _: state.artifacts[ref].bytes))
+
+    async def entries(self, prefix: str) -> dict[str, bytes]:
+        """By the rest of each key, in the order in which they were last written."""
+        found = await self.run.act(
+            lambda state, _: sorted((each.version, key) for key, each in state.board.items() if key.startswith(prefix))
+        )
+        return {key.removeprefix(prefix): await self._read(key) for _, key in found}
 
     async def write(self, entries: Mapping[str, BaseModel | str | None], files: bytes | None = None) -> None:
         """In one commit. None deletes an entry, and `files` is stored as an artifact."""

@@ -148,6 +148,8 @@ class Deploying:
         service.schedules_paused = {
             name: why for name, why in service.schedules_paused.items() if name in service.schedules_since_ms
         }
+        if not (before and before.weight and before.canary == service.canary):
+            service.weighted_ms = self._parts.now_ms()
         service.command = key
         entries: dict[str, BaseModel] = {f"version/{service.id}/{new.number}": new} if new else {}
         await control.write(entries | {f"service/{service.name}": service}, files)
@@ -178,6 +180,7 @@ class Deploying:
             "runners": self._parts.runners.serving(service.id),
         }
         if whole:
+            described["anomalies"] = service.anomalies[::-1]
             numbers = {service.stable, *range(max(service.latest - _VERSIONS_SHOWN, 0) + 1, service.latest + 1)}
             described["versions"] = [
                 {"version": each.number, "created_ms": each.created_ms, "files": each.files, "manifest": each.manifest}

@@ -15,6 +15,7 @@ from felix_broker.core.rules import Answer
 from felix_broker.service.export_import import store_export
 from felix_broker.service.hosting.archive import inspected
 from felix_broker.service.hosting.commands import OPERATIONS
+from felix_broker.service.hosting.evals import no_such
 from felix_broker.service.hosting.keys import unknown_key
 from felix_broker.service.hosting.light_runs import Sublease
 from felix_broker.service.hosting.tenant import Surroundings, Tenant
@@ -171,6 +172,9 @@ async def _without_services(answer: Answer | None, command: Any) -> Answer:
         return answer
     if run := getattr(command, "run", None):
         raise no_thread(run)
+    for kind in ("dataset", "eval"):
+        if name := getattr(command, kind, None):
+            raise no_such(kind, name)
     if service := getattr(command, "service", None):
         raise Refused("not_found", f"There is no service {service!r}. Deploy one with `agents-run deploy FILE`.")
     raise Refused("not_found", "This tenant has no services and no keys.")

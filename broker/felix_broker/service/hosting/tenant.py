@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from felix_broker.core.errors import Refused
-from felix_broker.core.names import service_scope
+from felix_broker.core.names import replays_of, service_scope
 from felix_broker.core.notifying import NewReceiver
 from felix_broker.core.roles import OPERATOR
 from felix_broker.service.hosting import retention
@@ -15,10 +15,12 @@ from felix_broker.service.hosting.archive import Archive
 from felix_broker.service.hosting.calling import Calling
 from felix_broker.service.hosting.control import Control
 from felix_broker.service.hosting.deploying import Deploying
+from felix_broker.service.hosting.evals import Evals
 from felix_broker.service.hosting.keys import Keys
 from felix_broker.service.hosting.ledgers import Ledgers
 from felix_broker.service.hosting.light_runs import LightRun
 from felix_broker.service.hosting.runners import Runners
+from felix_broker.service.hosting.scanning import SCAN_S, Scanning
 from felix_broker.service.hosting.schedules import Schedules
 from felix_broker.service.hosting.skills import Skills
 from felix_broker.service.hosting.thread import Parts
@@ -53,6 +55,8 @@ class Surroundings(NamedTuple):
     """Takes the tenant, the service and its receivers."""
     forget_deliveries: Callable[[str, str], Awaitable[None]]
     """Takes the tenant and a run's id."""
+    delete_runs: Callable[[str, str], Awaitable[None]]
+    """Takes the tenant, and how their names begin."""
 
 
 class Tenant:
@@ -81,6 +85,8 @@ class Tenant:
         self.uploads = Uploads(now_ms)
         self.keys = Keys(self._control, parts.ledgers, threads, now_ms)
         self.skills = Skills(self._control)
+        self.evals = Evals(self._control, self.uploads, now_ms)
+        self._scanning = Scanning(store, name, parts)
         self.deploying = Deploying(parts, threads, self.keys, self.uploads, partial(around.subscribe, name))
         self.calling = Calling(parts, threads, self.keys, self.uploads, context.has_room)
         self.schedules: Schedules = Schedules(context, name, self._control, threads, self.calling)
@@ -114,7 +120,12 @@ class Tenant:
         await self._threads.take_offers()
         doorbell = subjects.thread_commands(self._name, credential=OPERATOR)
         self._doorbell = self._context.commands.listen(doorbell, self._threads.ring)
-        jobs = ((self._tidy, _TIDY_S), (self.schedules.fire_the_due, _SCHEDULES_S), (self._sweep, _TIDY_S))
+        jobs = (
+            (self._tidy, _TIDY_S),
+            (self.schedules.fire_the_due, _SCHEDULES_S),
+            (self._sweep, _TIDY_S),
+            (self._scanning.scan, SCAN_S),
+        )
         self._jobs = [asyncio.create_task(self._repeat(*job)) for job in jobs]
 
     async def stop(self) -> None:
@@ -132,6 +143,7 @@ class Tenant:
 
     async def _erase_traces(self, around: Surroundings, run: str) -> None:
         await around.forget_deliveries(self._name, run)
+        await around.delete_runs(self._name, replays_of(run))
         await self._context.spaces.erase_thread(RunAddress(self._name, run))
 
     async def _tidy(self) -> None:

@@ -207,7 +207,10 @@ class OpenThread:
             "duration_ms": turn.ended_ms - turn.accepted_ms,
             "microusd": spent["microusd"],
             "tokens": spent["tokens"],
+            "variant": turn.variant,
         }
+        if turn.errors:
+            counted["errors"] = list(turn.errors)
         if turn.code:
             counted["code"] = turn.code
         # Set first: if the settlement is cut off, it may have been logged.

@@ -264,7 +264,7 @@ export class RunState {
     const { kind, offset, key } = record;
     const by = record.by ?? "";
     if (kind === "run_created") ({ run: this.run, goal: this.goal } = record);
-    else if (kind === "run_imported") this.run = record.run;
+    else if (kind === "run_imported" || kind === "run_forked") this.run = record.run;
     else if (kind === "run_ended") this.ended = true;
     else if (kind === "approval_asked") this.approvals.set(offset, 0);
     else if (kind === "approval_decided") this.approvals.set(record.approval, offset);
