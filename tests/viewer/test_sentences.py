@@ -21,7 +21,7 @@ SAMPLES = {
     **dict.fromkeys(["attempt", "attempts", "version", "approval", "max_agents", "count", "bytes", "reply_to"], 1_234),
     **dict.fromkeys(["microusd", "tokens", "input_tokens", "output_tokens", "through", "waited_ms"], 1_000_050),
     **dict.fromkeys(["redo_of", "old", "new", "assignee", "priority", "body_ref", "taken_from"], "word"),
-    **dict.fromkeys(["thread", "service", "caller", "runner", "variant", "outcome"], "na{me}"),
+    **dict.fromkeys(["thread", "service", "caller", "runner", "variant", "outcome", "source"], "na{me}"),
     **dict.fromkeys(["space", "item", "item_kind", "replaces", "query"], "na{me}"),
     "items": [{"id": "a"}],
     "keys": list("abcdefg"),

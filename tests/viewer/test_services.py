@@ -1,5 +1,7 @@
 """The Services screen, in a browser."""
 
+import asyncio
+
 import pytest
 from playwright.async_api import expect
 
@@ -9,6 +11,7 @@ from tests.support.provider import Reply, Status
 from tests.viewer.pages import LAPTOP, PHONE
 
 _HOSTILE = '<img src=x onerror="alert(1)"> **hello**'
+_BROKEN = "from felix_agents import AttemptError\n\ndef work(claim):\n    raise AttemptError('No', retry=False)\n"
 
 
 @pytest.fixture
@@ -89,3 +92,22 @@ async def test_versions_and_schedules_are_managed_from_the_screen(desk, page_for
     shown = await desk.call("service_show", "echo")
     assert (shown["stable"], shown["canary"]) == (2, None)
     await desk.call("service_delete", "echo")
+
+
+async def test_a_canary_that_the_scan_rolled_back_is_said_to_be_until_it_gets_a_share_again(desk, page_for):
+    await desk.deploy_function(name="echo")
+    await desk.deploy_function(_BROKEN, name="echo", canary=100)
+    await desk.runner()
+    page = await page_for(f"{viewer_url(desk.token)}&view=services&service=echo", viewport=LAPTOP)
+    versions, notice = page.get_by_label("Versions"), page.get_by_text("The canary, version 2, was rolled back.")
+
+    await asyncio.gather(*(desk.post_turn("echo", f"Turn {n}") for n in range(45)))
+
+    await expect(notice).to_be_in_viewport()
+    await expect(versions).to_contain_text("Canary, rolled back")
+    await expect(page.get_by_label("Anomalies")).to_contain_text("Version 2: 100.0% of its last")
+    await expect(page.get_by_role("button", name="Send")).to_be_in_viewport(ratio=1)
+    await page.get_by_label("The canary's share").select_option("5")
+    await expect(versions).to_contain_text("Canary, 5%")
+    await expect(notice).to_be_hidden()
+    await expect(page.get_by_label("Anomalies")).to_contain_text("Rolled back")

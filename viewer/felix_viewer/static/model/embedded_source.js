@@ -36,7 +36,7 @@ export class EmbeddedSource {
       runState.fold(record);
     }
     listener.connection({ state: "offline" });
-    return { name: "", actions: [] };
+    return { name: "", actions: [], run: runState.run };
   }
 
   /** @type {Source["range"]} */

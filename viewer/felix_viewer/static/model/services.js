@@ -1,7 +1,9 @@
 // A tenant's services as they are now. It asks again every few seconds, while their screen is on show.
 
+import { liveTrafficOf } from "./evals.js";
+
 /** @typedef {Record<string, any>} Answer */
-/** @typedef {{service: Answer, schedules: Answer[], threads: Answer[], hasMore: boolean}} Detail */
+/** @typedef {{service: Answer, schedules: Answer[], threads: Answer[], hasMore: boolean, replay?: Answer}} Detail */
 
 const LOOK_MS = 2000;
 const PAGE_THREADS = 20;
@@ -70,8 +72,9 @@ export class Services {
     if (!this.name) return { all: await this.rest.json("GET", "services") };
     const name = encodeURIComponent(this.name);
     const service = await this.rest.json("GET", `services/${name}`);
-    const paths = [`schedules?service=${name}`, `services/${name}/threads?limit=${this.#limit}`];
-    const [schedules, page] = await Promise.all(paths.map((path) => this.rest.json("GET", path)));
-    return { detail: { service, schedules, threads: page.threads, hasMore: page.cursor !== null } };
+    const paths = [`schedules?service=${name}`, `services/${name}/threads?limit=${this.#limit}`, "evals"];
+    const [schedules, page, evals] = await Promise.all(paths.map((path) => this.rest.json("GET", path)));
+    const replay = /** @type {Answer[]} */ (evals).find(({ dataset }) => dataset === liveTrafficOf(service.service));
+    return { detail: { service, schedules, threads: page.threads, hasMore: page.cursor !== null, replay } };
   }
 }

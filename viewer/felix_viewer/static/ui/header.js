@@ -9,12 +9,12 @@ const CONNECTIONS = {
   refused: ["refusal", "Refused"],
 };
 
-/** @param {import("../model/player.js").Player} player */
-export function renderHeader(player) {
+/** @param {import("./page.js").Page} page */
+export function renderHeader({ run, player }) {
   const { runState } = player;
   const [tone, state] = CONNECTIONS[player.connection.state];
   const mode = modeOf(player);
-  render(byId("run-name"), runState.run);
+  render(byId("run-name"), run);
   render(byId("goal"), runState.goal);
   byId("goal").title = runState.goal;
   render(byId("mode"), mode);

@@ -74,7 +74,8 @@ export function bindKeys(page, transport, side) {
     const target = /** @type {HTMLElement} */ (event.target);
     const key = event.key?.toLowerCase();
     if (key === "tab") page.byKeyboard = true;
-    if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || help.open) return;
+    if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (document.querySelector("dialog[open]")) return;
     if (target.matches("input, textarea, select")) return key === "escape" ? target.blur() : undefined;
     // What scrolls keeps the keys that scroll it, once the keyboard has put the focus there.
     if (page.byKeyboard && target.matches("#turns, #sheet") && [" ", "home", "end"].includes(key)) return;

@@ -54,7 +54,7 @@ export class Page {
     for (const each of [player, needs]) each?.addEventListener("change", () => this.update());
   }
 
-  /** The run's name now, which an import may have changed since the playhead. */
+  /** The run's name now, which an import or a fork may have changed since the playhead. */
   get run() {
     return this.player.viewer.run ?? this.player.runState.run;
   }

@@ -44,7 +44,7 @@ export function showRun(player, address, token) {
     page.stale = false;
     showScreen("run");
     byId("outage").hidden = player.connection.state !== "down";
-    renderHeader(player);
+    renderHeader(page);
     for (const area of [scene, transport, side]) area.render();
     page.fetchMissing();
     document.documentElement.dataset.offset = `${player.offset}`;
@@ -103,7 +103,7 @@ function needsOf(player) {
  * @param {string} token
  */
 function shut(refusal, token) {
-  for (const element of document.querySelectorAll("#run, #outage, #help, .in-run")) element.remove();
+  for (const element of document.querySelectorAll("#run, #outage, dialog, .in-run")) element.remove();
   delete document.documentElement.dataset.offset;
   document.title = "Felix";
   byId("needs").hidden = true;

@@ -85,7 +85,7 @@ export class Scene {
     );
     if (page.selection !== this.#revealed && revealSelected()) this.#revealed = page.selection;
     const deserted = outline.agents.list.length <= 2 && !runState.ended && player.connection.state !== "offline";
-    const command = h("code", {}, `agents-tool agent add ${runState.run} NAME --role worker`);
+    const command = h("code", {}, `agents-tool agent add ${page.run} NAME --role worker`);
     byId("stage-empty").hidden = !deserted || view !== "stage";
     render(byId("stage-empty"), deserted && ["No agents yet. Add one with ", command]);
   }

@@ -1,8 +1,10 @@
-// The Services screen: all of them, or one with its versions, runners, schedules, threads and chat box.
+// The Services screen: all of them, or one with its versions, anomalies, runners, schedules, threads and chat box.
 
 import { Chat } from "../model/chat.js";
+import { anomalyRow, rollbackNotice, rollbackOf } from "./anomalies.js";
 import { chatBox } from "./chat.js";
 import { h } from "./dom.js";
+import { passes, subject, verdict } from "./eval_words.js";
 import { clock, counted, date, duration, excerpt, number, roughDollars } from "./format.js";
 import { bar, button, empty, line, menu, mono, pill } from "./parts.js";
 import { toast } from "./toast.js";
@@ -49,8 +51,8 @@ export class ServicesView {
   }
 
   /** @param {import("../model/services.js").Detail} detail */
-  #detail({ service, schedules, threads, hasMore }) {
-    const { service: name, paused, goal } = service;
+  #detail({ service, schedules, threads, hasMore, replay }) {
+    const { service: name, paused, goal, anomalies } = service;
     const more = this.#services.mayShowMore
       ? button("Show more", () => this.#services.showMore())
       : h("p.muted", {}, "For the rest: ", h("code", {}, `agents-tool thread list ${name}`));
@@ -62,12 +64,15 @@ export class ServicesView {
         {},
         h("div", {}, h("div.named", {}, h("h1", {}, name), statePill(service)), goal && h("p.clip.muted", {}, goal)),
         paused ? this.#action("Resume", "resume", "Resumed.") : this.#action("Pause", "pause", "Paused."),
+        rollbackNotice(service),
       ),
       h(
         "div.about",
         {},
         today(service),
         section("Versions", this.#versions(service)),
+        anomalies.length > 0 && section("Anomalies", anomalies.map(anomalyRow)),
+        replay && section("Evals of live traffic", replayRow(replay)),
         section("Runners", runners(service)),
         schedules.length > 0 &&
           section(
@@ -93,7 +98,9 @@ export class ServicesView {
   }
 
   /** @param {Answer} service */
-  #versions({ versions, stable, canary, weight }) {
+  #versions(service) {
+    const { versions, stable, canary, weight } = service;
+    const isRolledBack = Boolean(rollbackOf(service));
     const shown = /** @type {Answer[]} */ (versions).filter(
       ({ version }, at) => at >= versions.length - VERSIONS_SHOWN || version === stable || version === canary,
     );
@@ -106,13 +113,13 @@ export class ServicesView {
         this.#action(text, "rollback", `Version ${version} is the stable one.`, { to: version });
       const role =
         (version === stable && pill("done", canary ? `Stable, ${number(100 - weight)}%` : "Stable")) ||
-        (version === canary && pill("trouble", `Canary, ${weight}%`));
+        (version === canary && pill("trouble", isRolledBack ? "Canary, rolled back" : `Canary, ${weight}%`));
       const actions =
         version === canary
           ? [
               menu("The canary's share", options, `${weight}`, share),
               makeStable("Promote"),
-              this.#action("Roll back", "rollback", "The canary was dropped.", { to: stable }),
+              this.#action(isRolledBack ? "Drop" : "Roll back", "rollback", "The canary was dropped.", { to: stable }),
             ]
           : version !== stable && makeStable("Make stable");
       const facts = `${moment(created_ms)} · ${traffic(today)} · ${roughDollars(today.microusd)}`;
@@ -242,6 +249,22 @@ function runners({ service, runners }) {
         ? h("span.problem", {}, problems.join(" "))
         : `${counted(turns, "turn")} in hand, over all its services`,
     ),
+  );
+}
+
+/** @param {Answer} replay The latest. */
+function replayRow(replay) {
+  const { dataset, time_ms, difference } = replay;
+  return h(
+    "a.item",
+    { href: `#${new URLSearchParams({ view: "evals", dataset })}` },
+    h(
+      "div",
+      {},
+      h("p", {}, `Real turns replayed through ${subject(replay)}`),
+      h("p.muted", {}, `${moment(time_ms)} · ${passes(replay)}`),
+    ),
+    difference && verdict(difference),
   );
 }
 

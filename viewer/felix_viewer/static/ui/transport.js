@@ -2,6 +2,7 @@
 
 import { shareLink } from "./address.js";
 import { byId, entered, h, render } from "./dom.js";
+import { mayFork, offerFork } from "./fork.js";
 import { number, preciseClock } from "./format.js";
 import { offsetFor } from "./moments.js";
 import { toast } from "./toast.js";
@@ -30,6 +31,7 @@ export class Transport {
     };
     byId("go-to").onblur = () => /** @type {HTMLFormElement} */ (byId("go")).reset();
     byId("copy-link").onclick = () => shareLink(page);
+    byId("fork").onclick = () => offerFork(page);
     render(
       byId("speed"),
       SPEEDS.map((speed) => h("option", { value: speed }, `${speed}×`)),
@@ -77,6 +79,7 @@ export class Transport {
     );
     render(byId("live"), this.#closed ? "To the end" : "Back to live");
     byId("live").toggleAttribute("disabled", mode === "live");
+    byId("fork").hidden = !mayFork(this.#page);
     byId("play").ariaLabel = this.#moving ? "Pause" : "Play";
     const menu = /** @type {HTMLSelectElement} */ (byId("speed"));
     if (menu.value !== `${speed}`) menu.value = `${speed}`;
