@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 from agents_run.commands.backlog import backlog
+from agents_run.commands.evals import case, compare, eval_
+from agents_run.commands.fork import fork
 from agents_run.commands.reporting import json_option, reported
 from agents_run.commands.services import deploy, serve
 from agents_run.commands.shell import shell
@@ -25,12 +27,12 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[swarm, backlog, deploy, serve, check, shell],
+    commands=[swarm, backlog, deploy, serve, eval_, compare, case, fork, check, shell],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="felix-agents")
 def main() -> None:
-    """Run a swarm from a manifest, serve one, land a backlog of changes, or run workers."""
+    """Run a swarm from a manifest, serve, evaluate or fork one, land a backlog of changes, or run workers."""
 
 
 @main.command("exec", context_settings={"allow_interspersed_args": False})

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from agents_tool.exporting import replacing, write_export
+from agents_run.files.writing import replacing
+from agents_tool.exporting import write_export
 from agents_tool.item_files import as_line, read_items
 from felix_broker.client.admin import Admin, connect_admin
 from felix_broker.client.channel import Answer

@@ -23,6 +23,7 @@ from agents_tool.commands import (
     board,
     budget,
     demo,
+    evals,
     grant,
     init,
     join,
@@ -89,6 +90,8 @@ _COMMANDS: list[click.Command] = [
     key.group,
     memory.group,
     skill.group,
+    evals.evals,
+    evals.datasets,
     log.log,
     transcript.transcript,
 ]

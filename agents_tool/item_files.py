@@ -7,9 +7,9 @@ from typing import Any, cast
 
 from pydantic import TypeAdapter, ValidationError
 
+from agents_run.files.json_values import read_json
 from agents_run.files.text import file_name, read_text, refusal
 from agents_run.files.values import FileError, Object, Scalar
-from agents_run.task_files.json_values import read_json
 from felix_broker.client.memory_dicts import MemoryItem, NewItem
 from felix_broker.core import limits
 from felix_broker.core.commands import parse

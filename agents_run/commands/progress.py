@@ -65,10 +65,11 @@ class Teller:
         started: Callable[[str], None] = lambda _: None,
     ) -> SwarmResult:
         """`again` is the command that resumes it, and `started` is told the run's name."""
-        resume = None
+        resume, has_flags = None, False
         try:
             async with start_swarm(file, text, run, isolate=False) as swarm:
                 resume = again or shlex.join(["agents-run", "swarm", os.fspath(file), "--run", swarm.run])
+                has_flags = bool(again) and swarm.is_backlog
                 started(swarm.run)
                 self._retry = (
                     "add --retry." if again else f"run: {tool_command(swarm.client, 'task requeue', '--dead')}"
@@ -78,7 +79,7 @@ class Teller:
         except BaseException as error:
             if resume and can_resume(error):
                 if isinstance(error, Refused):
-                    message = error.message.replace("in the manifest", "with --budget") if again else error.message
+                    message = error.message.replace("in the manifest", "with --budget") if has_flags else error.message
                     raise Refused(error.code, f"{message}\nTo resume:\n  {resume}", error.details) from None
                 if isinstance(error, Unavailable):
                     raise Unavailable(f"{error}\nTo resume:\n  {resume}") from None

@@ -1,1 +1,1 @@
-"""Reads the files that people write: task lists and manifests."""
+"""Reads the files that people write, and writes those that they ask for."""

@@ -1,6 +1,6 @@
 """One agent of a manifest's swarm, as the code that works for it sees it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ Listen = Callable[[str, Claim], Callable[[str], None]]
 
 
 class InTurn(Protocol):
-    """A turn of a service, as the agents that work on it see it."""
+    """A turn of a service or a case of an eval, as the agents that work on it see it."""
 
     request: Request
     since: int
@@ -41,6 +41,26 @@ class InTurn(Protocol):
 
     def asked(self, claim: Claim, approval: Approval) -> None:
         """The question will end the turn."""
+
+    def equip(self, queue: str, tools: list[Any], in_run: Collection[str]) -> list[Any]:
+        """The tools that an entry's model gets in place of its own. Those `in_run` reach nothing outside the run."""
+
+
+def briefed(claim: Claim, request: Request) -> Claim:
+    """With what the caller has said."""
+    meta = dict(claim.meta or {})
+    if request.instructions:
+        meta["instructions"] = "\n\n".join(filter(None, [meta.get("instructions"), request.instructions]))
+    if request.output_schema is not None and "gives" in meta:
+        meta["output_schema"] = request.output_schema
+    if request.images:
+        meta["images"] = [each.model_dump(exclude_none=True) for each in request.images]
+    claim.meta, claim.history = meta, [{"role": each.role, "text": each.text} for each in request.earlier]
+    return claim
+
+
+def as_answer(question: Approval) -> str:
+    return question.question + "\n" * bool(question.options) + "".join(f"\n- {each}" for each in question.options)
 
 
 @dataclass(frozen=True)
@@ -68,7 +88,7 @@ class Member:
 
     @property
     def folder(self) -> Path:
-        """The manifest's own, from which its paths start. A thread has a copy."""
+        """The manifest's own, from which its paths start. A thread or a case has a copy."""
         return self.file.parent if self.file and self.turn else self.namespace.folder
 
     @property

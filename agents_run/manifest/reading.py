@@ -125,7 +125,7 @@ class Source:
         fields = {field.alias or name: field for name, field in kind.model_fields.items()} if is_model else None
         data: dict[str, Any] = {}
         for key, value in node.items():
-            is_setting = place[:1] == ("agents",) and place[2:] == ("settings",)
+            is_setting = place[-1:] == ("settings",) and (place[0], len(place)) in (("agents", 3), ("evals", 4))
             name = key if fields is None and not is_setting else field_name(key)
             if place in (("agents",), ("mcp_servers",)) or place[2:] == ("grants",):
                 name = key.lower()

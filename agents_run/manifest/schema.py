@@ -9,8 +9,16 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from agents_run.manifest.network import parse_rule
 from felix_broker.core.agents import Role
-from felix_broker.core.commands import MAX_SAFE_INTEGER, InlineText, Name
-from felix_broker.core.limits import AGENTS, ITEMS_PER_RECALL, MIB, RECEIVERS, SCHEDULES_PER_SERVICE, STALLED_AFTER_S
+from felix_broker.core.commands import MAX_SAFE_INTEGER, InlineText, Name, OneOrMany
+from felix_broker.core.limits import (
+    AGENTS,
+    ITEMS_PER_RECALL,
+    JUDGES,
+    MIB,
+    RECEIVERS,
+    SCHEDULES_PER_SERVICE,
+    STALLED_AFTER_S,
+)
 from felix_broker.core.money import parse_dollars
 from felix_broker.core.names import EVENTS
 from felix_broker.core.notifying import AsSeconds, Duration, Events
@@ -179,6 +187,10 @@ class ServiceSpec(Part):
     """How long after its last turn a thread is erased, such as `30d`. By default it is kept."""
     files: list[str] = Field(default_factory=list)
     """Further files, folders or globs that a version carries, such as data that its Python opens."""
+    auto_rollback: bool = True
+    """Whether an anomaly in this version, while it is the canary, sets its weight to 0."""
+    cost_tolerance: Annotated[float, Field(ge=1)] = 1.5
+    """How many times the usual cost its turns may have before that can be an anomaly."""
 
 
 class ScheduleSpec(Part):
@@ -266,6 +278,51 @@ class AgentSpec(Part):
     """How many of its tools each call carries. The model finds the others with `search_tools`."""
 
 
+class Judge(Part):
+    """A model that scores answers. Its fields are as an agent's."""
+
+    model: str
+    base_url: Url | None = None
+    api: Literal["responses", "chat"] | None = None
+    api_key_env: Variable | None = None
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+def _judge(value: Any) -> Any:
+    return {"model": value} if isinstance(value, str) else value
+
+
+def _percent(value: Any) -> Any:
+    return value.strip().removesuffix("%") if isinstance(value, str) else value
+
+
+class Continuous(Part):
+    """While this version is the canary, real turns are replayed through it and judged beside the stable answers."""
+
+    sample: Annotated[float, Field(gt=0, le=100), BeforeValidator(_percent, json_schema_input_type=float | str)] = 10
+    """The percentage of the stable version's turns."""
+    daily_budget: BudgetOrDollars
+    """For the replays and their judges. It is apart from the service's."""
+    criteria: str = "The answer is correct, complete and helpful."
+
+
+class Evals(Part):
+    """For `agents-run eval` and `compare`."""
+
+    judges: Annotated[
+        list[Annotated[Judge, BeforeValidator(_judge, json_schema_input_type=Judge | str)]],
+        Field(max_length=JUDGES),
+        OneOrMany,
+    ] = Field(default_factory=list)
+    """By default the model of the first agent that has one."""
+    panel: Literal["median", "mean", "minimum"] = "median"
+    """How several judges' scores become one."""
+    pass_score: Annotated[float, Field(ge=0, le=1)] = 0.7
+    budget: BudgetOrDollars | None = None
+    """For all the cases and judges together. By default the manifest's `budget`."""
+    continuous: Continuous | None = None
+
+
 class Manifest(Part):
     version: Literal[1, 2]
     """In version 2 a command is sandboxed, pays through the proxy, and inherits only the variables in `env`."""
@@ -287,6 +344,7 @@ class Manifest(Part):
     memory: Annotated[Memory | None, BeforeValidator(_memory, json_schema_input_type=Memory | str | None)] = None
     notify: Annotated[list[Notify], Field(max_length=RECEIVERS)] = Field(default_factory=list)
     service: ServiceSpec = ServiceSpec()
+    evals: Evals = Evals()
     schedules: Annotated[list[ScheduleSpec], Field(max_length=SCHEDULES_PER_SERVICE)] = Field(default_factory=list)
     agents: Annotated[dict[Name, AgentSpec], Field(min_length=1)]
 
@@ -300,6 +358,13 @@ class Manifest(Part):
         if spec.sandbox is False or (spec.sandbox is None and spec.command is not None and self.version == 1):
             return None
         return spec.sandbox if isinstance(spec.sandbox, SandboxSpec) else SandboxSpec()
+
+    @property
+    def judges(self) -> list[AgentSpec]:
+        own = [spec for spec in self.agents.values() if spec.model][:1]
+        named = [each.model_dump(exclude_unset=True) for each in self.evals.judges]
+        fields = named or [spec.model_dump(include=set(Judge.model_fields), exclude_unset=True) for spec in own]
+        return list(map(AgentSpec.model_validate, fields))
 
     def has_money_budget(self, spec: AgentSpec) -> bool:
         return any(budget and budget.usd is not None for budget in (self.budget, spec.budget))

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from pydantic_ai import Agent, UsageLimits
 from pydantic_ai.exceptions import UnexpectedModelBehavior
@@ -30,7 +30,7 @@ from agents_run.model.meter import Call, MeteredModel, drain
 from agents_run.model.output import CUT_SHORT, OutputCheck
 from agents_run.model.prompts import system_prompt, task_prompt, whole_skill
 from agents_run.model.shortening import fitted, history_chars
-from agents_run.model.transcript import Progress, reply_indexes, restore
+from agents_run.model.transcript import Progress, reply_indexes, restore, reword
 from agents_run.tools import remembering
 from agents_run.tools.adapter import ClaimToolset
 from agents_run.tools.governor import Governor
@@ -88,8 +88,13 @@ class Conversations:
             messages.append(ModelRequest([SystemPromptPart(self._mask(system)), UserPromptPart(self._mask(task))]))
         elif nudge := _way_out(messages[-1]):
             messages.append(ModelRequest([UserPromptPart(nudge)]))
+        since_fork = vars(claim).get("claims_since_fork")
+        if since_fork is not None:
+            progress.reworded = reword(messages, self._mask(system_prompt(self.member, self._toolbox.skills, claim)))
         clock, last = TaskClock(limits.seconds), messages[-1]
-        unanswered = [call.tool_call_id for call in last.tool_calls] if isinstance(last, ModelResponse) else []
+        # A call that a fork came before was not cut off: in this run it has yet to be made.
+        was_calling = isinstance(last, ModelResponse) and since_fork != 0
+        unanswered = [call.tool_call_id for call in cast("ModelResponse", last).tool_calls] if was_calling else []
         gone = _GONE_IN_A_THREAD if self.member.turn else PROGRAMS_GONE
         news = [gone] if self._toolbox.runs_programs and progress.tool_call_ids else []
         try:
@@ -201,7 +206,7 @@ class _Turns(WrapperModel):
                 self._clock,
                 await earlier.added_to(shown) if earlier else shown,
                 parameters,
-                new=messages[replies[-1] + 1 :] if replies else messages,
+                new=[*progress.reworded, *messages[replies[-1] + 1 :]] if replies else messages,
                 meta={"turn": len(replies) + 1, **facts, **(earlier.facts if earlier else {})},
                 follows=progress.last_call,
                 amend=self._make_ids_unique,
@@ -209,6 +214,7 @@ class _Turns(WrapperModel):
             )
             try:
                 reply, progress.last_call = await self._meter.send(call)
+                progress.reworded = []
                 return reply
             except Rejected:
                 if shown is told or self._images.are_refused:

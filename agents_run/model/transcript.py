@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
-from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelResponse
+from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelRequest, ModelResponse, SystemPromptPart
 
 from agents_run.surrogates import mended, mended_json
 from felix_broker.client.dicts import ModelStep, ToolStep
@@ -71,6 +71,18 @@ class Progress:
     """Something that was recalled for the task is."""
     terms: list[Counter[str]] = field(default_factory=list)
     """Of each turn so far, under `semantic:N`."""
+    reworded: list[ModelMessage] = field(default_factory=list)
+    """A fork's new system prompt, until a call has put it on the log."""
+
+
+def reword(messages: list[ModelMessage], system: str) -> list[ModelMessage]:
+    """Gives a conversation this system prompt. Returns the message that says so on the log, if it had another."""
+    first = messages[0]
+    assert isinstance(first, ModelRequest) and isinstance(first.parts[0], SystemPromptPart)
+    if first.parts[0].content == system:
+        return []
+    first.parts = [SystemPromptPart(system), *first.parts[1:]]
+    return [ModelRequest([first.parts[0]])]
 
 
 def restore(steps: Sequence[ModelStep | ToolStep]) -> tuple[list[ModelMessage], Progress]:
@@ -89,7 +101,11 @@ def restore(steps: Sequence[ModelStep | ToolStep]) -> tuple[list[ModelMessage], 
         (reply,) = ModelMessagesTypeAdapter.validate_json(step["response"])
         assert isinstance(reply, ModelResponse)
         if "turn" in meta:
-            messages += [*ModelMessagesTypeAdapter.validate_json(step["prompt"]), reply]
+            new = ModelMessagesTypeAdapter.validate_json(step["prompt"])
+            if messages and new and isinstance(system := next(iter(new[0].parts), None), SystemPromptPart):
+                reword(messages, system.content)
+                del new[0]
+            messages += [*new, reply]
             progress.last_call, progress.room_chars, turns = step["id"], meta.get("room_chars"), turns + 1
             progress.began_untrusted |= "began_untrusted" in meta
             progress.tool_call_ids.update(call.tool_call_id for call in reply.tool_calls)

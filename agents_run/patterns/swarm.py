@@ -36,6 +36,7 @@ class Swarm:
         self._members = members
         self._prefix = ""
         """In a thread each turn has its own, or the second would find the first one's answer."""
+        self._has_a_caller = False
 
     def others(self, *taken: str | None) -> list[str]:
         """The manifest's agents apart from these, or all of them if that leaves none."""
@@ -66,7 +67,7 @@ class Swarm:
             raise Refused("not_found", f"The manifest has no agent {agent!r}.{suggest(agent, self.manifest.agents)}")
         given = {"instructions": instructions, "output_schema": schema}
         meta: dict[str, Any] = {name: value for name, value in given.items() if value}
-        meta |= {"gives": gives} if gives and self._prefix else {}
+        meta |= {"gives": gives} if gives and self._has_a_caller else {}
         meta |= {"plans": True} if plans and self.manifest.memory else {}
         spec = {
             "id": self._id(task),

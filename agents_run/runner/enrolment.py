@@ -14,9 +14,9 @@ from felix_broker.core.errors import Refused
 from felix_broker.core.names import SWARM_MANIFEST
 from felix_broker.core.roles import MEMORY_ACTIONS, starting_grants
 
-_INPUT = "swarm/input"
+INPUT = "swarm/input"
 FILE = "swarm/file"
-"""Where the manifest was, for `agents-run shell`."""
+"""Where the manifest was, for `agents-run shell` and `fork`."""
 
 
 class Credentials(NamedTuple):
@@ -29,7 +29,7 @@ class Credentials(NamedTuple):
 
 async def recall(operator: Agent, loaded: Loaded, text: str | None) -> tuple[Manifest | None, str]:
     """The manifest that the run last had, and its input. Refuses a run that was made for something else."""
-    stored, stored_input = (await operator.board_get(SWARM_MANIFEST)).value, (await operator.board_get(_INPUT)).value
+    stored, stored_input = (await operator.board_get(SWARM_MANIFEST)).value, (await operator.board_get(INPUT)).value
     manifest, mask = loaded.manifest, operator.masker.mask
     earlier = None if stored is None else Manifest.model_validate_json(stored)
     if stored_input is None and (
@@ -38,12 +38,16 @@ async def recall(operator: Agent, loaded: Loaded, text: str | None) -> tuple[Man
         raise _other_work(operator, "has agents or tasks that are not a swarm's")
     if stored_input is not None and text is not None and mask(text) != mask(stored_input):
         raise _other_work(operator, "began with another input (leave the input out to resume it)")
-    now, before = _shape(as_stored(operator, manifest)), _shape(as_stored(operator, earlier)) if earlier else {}
-    # A backlog's tasks come from its list, and are set against that at each go.
-    fixed = ["goal", "pattern"] if loaded.backlog else list(now)
-    if earlier and (changed := [name for name in fixed if now[name] != before[name]]):
+    if earlier and (changed := reshaped(operator, loaded, earlier)):
         raise _other_work(operator, f"began with a manifest that differs in its {' and '.join(changed)}")
     return earlier, text or stored_input or ""
+
+
+def reshaped(operator: Agent, loaded: Loaded, earlier: Manifest) -> list[str]:
+    """What has changed of the manifest that cannot, once the run has begun."""
+    now, before = (_shape(as_stored(operator, each)) for each in (loaded.manifest, earlier))
+    # A backlog's tasks come from its list, and are set against that at each go.
+    return [name for name in (["goal", "pattern"] if loaded.backlog else now) if now[name] != before[name]]
 
 
 async def _has_namesakes(operator: Agent, manifest: Manifest) -> bool:
@@ -72,8 +76,8 @@ def _other_work(operator: Agent, why: str) -> Refused:
 async def enrol(operator: Agent, loaded: Loaded, earlier: Manifest | None, text: str) -> list[Credentials]:
     """Only what changed in the manifest is applied, so that an operator's own `budget set` or `grant` stands."""
     manifest = loaded.manifest
-    await put_entry(operator, _INPUT, text)
-    if loaded.needs_sandbox:
+    await put_entry(operator, INPUT, text)
+    if loaded.needs_sandbox or not loaded.backlog:
         await put_entry(operator, FILE, str(loaded.file))
     await _set_budget(operator, None, manifest.budget, earlier.budget if earlier else None)
     present = {agent["name"] for agent in await operator.agent_list()}

@@ -28,6 +28,7 @@ from felix_broker.core.roles import MEMORY_ACTIONS, OPERATOR
 
 # Not every built-in set, since a manifest may have had a server of that name before there was such a set.
 _RESERVED_SETS = ("felix", "workspace", "ask_user")
+_WITHOUT_FILES = ("felix", "ask_user", "delegate", "web")
 _FOR_MODELS = ("base_url", "api", "api_key_env", "settings", "prompt", "skills", "history")
 _FOR_HOSTS_TOO = ("settings", "prompt", "skills")
 _FOR_MODELS_TOOLS = ("tools", "allow", "deny", "approvals", "tool_retrieval")
@@ -66,6 +67,13 @@ class Loaded:
         specs = self.manifest.agents.values()
         has_servers = any(each.command for each in self.manifest.mcp_servers.values())
         return has_servers or any(spec.command or spec.host or _has(spec, self.sets, "runs_programs") for spec in specs)
+
+    @property
+    def touches_files(self) -> bool:
+        """Python functions aside, which run in this process's own folder."""
+        specs = self.manifest.agents.values()
+        tools = [name for spec in specs for name in spec.tools if ":" not in name and name not in _WITHOUT_FILES]
+        return bool(tools) or any(spec.command or spec.host for spec in specs)
 
     @property
     def changeable(self) -> list[Path]:
@@ -117,6 +125,7 @@ def _checked(source: Source, manifest: Manifest, path: Path, namespace: Namespac
     _check_prices(source, manifest)
     _check_notify(source, manifest, folder)
     _check_service(source, manifest)
+    _check_evals(source, manifest)
     if manifest.web.search == "searxng" and not manifest.web.url:
         source.complain(("web", "search"), "give the address of your SearXNG as `url`")
     if (manifest.web.url or manifest.web.key_env) and not manifest.web.search:
@@ -202,6 +211,26 @@ def _check_service(source: Source, manifest: Manifest) -> None:
             source.complain(("schedules", index, "name"), "another schedule has this name. Choose another")
         if not (schedule.input or manifest.goal).strip():
             source.complain(("schedules", index), "give it an `input`, or the manifest a `goal`")
+
+
+def _check_evals(source: Source, manifest: Manifest) -> None:
+    evals, continuous = manifest.evals, manifest.evals.continuous
+    if continuous and not manifest.judges:
+        source.complain(("evals", "continuous"), "no agent has a model that could judge. Name one under `evals.judges`")
+    if continuous and continuous.daily_budget == Budget():
+        source.complain(("evals", "continuous", "daily_budget"), "give it in `usd` or in `tokens`")
+    for name, spec in manifest.agents.items() if continuous else ():
+        box = manifest.sandbox_of(spec)
+        if spec.function or (not spec.model and (box is None or box.network or box.write)):
+            what = "a function" if spec.function else "a program that can reach outside its workspace"
+            source.complain(("evals", "continuous"), f"{name} is {what}, so a replay could repeat its side effects")
+    if evals.judges or continuous:
+        from agents_run.model.handler import check_model
+
+        priced = manifest.model_copy(update={"budget": continuous.daily_budget if continuous else evals.budget})
+        for index, judge in enumerate(manifest.judges):
+            for problem in check_model(judge, priced, Path()):
+                source.complain(("evals", "judges", index), problem)
 
 
 def _check_prices(source: Source, manifest: Manifest) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from agents_run.hosts.checks import missing_host_keys
-from agents_run.manifest.member import Listen
+from agents_run.manifest.member import InTurn, Listen
 from agents_run.manifest.schema import Manifest
 from agents_run.patterns.swarm import Swarm, put_entry
 from agents_run.runner import backlogs
@@ -64,9 +64,15 @@ async def open_runner(
         raise Refused("invalid", f"manifest: it must be the path of a YAML file, not {type(file).__name__}.")
     if not isinstance(text, str | None):
         raise Refused("invalid", f"input: it must be text, not {type(text).__name__}.")
+    with load(file, isolate=isolate) as loaded:
+        async with runner_of(loaded, text, run, token) as runner:
+            yield runner
+
+
+@asynccontextmanager
+async def runner_of(loaded: Loaded, text: str | None, run: str | None, token: str | None) -> AsyncIterator["Runner"]:
     parts = AsyncExitStack()
     try:
-        loaded = parts.enter_context(load(file, isolate=isolate))
         manifest, specs = loaded.manifest, loaded.manifest.agents.values()
         open_files.require(agents=sum(spec.count for spec in specs), commands=any(spec.command for spec in specs))
         job = await backlogs.job_of(loaded)
@@ -81,7 +87,7 @@ async def open_runner(
         admin = await admin_token(token)
         if is_new:
             receivers(manifest, loaded.file.parent, admin)
-        token = await _operator_token(admin, run, manifest)
+        token = await open_run(admin, run, manifest.goal)
         operator = await parts.enter_async_context(connect(token, join=False, patience_s=limits.RETRY_WINDOW_S))
         outages = await parts.enter_async_context(watching(operator))
         operator.masker.add(own_key_variables(manifest))
@@ -108,6 +114,8 @@ class Runner:
     """Of the records that belong to this go."""
     job: "Job | None"
     """If it is a backlog."""
+    case: InTurn | None = None
+    """If it is an eval's."""
 
     @property
     def run(self) -> str:
@@ -120,7 +128,7 @@ class Runner:
                 # Its run stays open, since its list may grow.
                 output = await self._work(await self._begin(), listen)
             else:
-                output = await self._output(listen)
+                output = await self.output(listen)
                 await self.operator.run_end()
             shown = await self.operator.run_show()
         except Exception as error:
@@ -135,7 +143,8 @@ class Runner:
         await self._let_receivers_hear()
         return SwarmResult(self.run, output, shown["spent_microusd"], shown["spent_tokens"])
 
-    async def _output(self, listen: Listen | None) -> str:
+    async def output(self, listen: Listen | None = None) -> str:
+        """The run stays open."""
         if (output := (await self.operator.board_get(SWARM_OUTPUT)).value) is None:
             output = await self._work(await self._begin(), listen)
             await put_entry(self.operator, SWARM_OUTPUT, output)
@@ -172,9 +181,10 @@ class Runner:
             backlog = await backlogs.begin(self.job, operator, self.text, reaper, fault, parts) if self.job else None
             if skills_off := await switched_off(self.admin_token, manifest):
                 log.info("The tenant has switched off the skills named %s.", listed(skills_off))
-            pool = WorkerPool(self.loaded, reaper, claim_keys, fault, listen, backlog, skills_off=skills_off)
+            pool = WorkerPool(self.loaded, reaper, claim_keys, fault, listen, backlog, self.case, skills_off)
             workers = [asyncio.create_task(pool.work(each)) for each in enrolled]
             swarm = Swarm(manifest, self.text, operator, pool.clients)
+            swarm._has_a_caller = self.case is not None
             playing = asyncio.create_task(play(self.loaded, swarm, backlog or self.loaded.options))
             stalled = asyncio.create_task(pool.stalled.wait())
             starved = asyncio.create_task(until_only_unfunded(operator, pool.unfunded))
@@ -225,7 +235,8 @@ def require_keys(manifest: Manifest) -> None:
         raise Refused("invalid", f"Set {names} in the environment. Keys never go in a manifest.")
 
 
-async def _operator_token(token: str, run: str, manifest: Manifest) -> str:
+async def open_run(token: str, run: str, goal: str) -> str:
+    """Its operator's token. The run is made if there is none."""
     async with connect_admin(token) as admin:
         try:
             return await admin.operator_token(run)
@@ -233,7 +244,7 @@ async def _operator_token(token: str, run: str, manifest: Manifest) -> str:
             if refusal.code != "not_found":
                 raise
         try:
-            await admin.run_create(run, goal=manifest.goal, ttl_s=_TTL_S)
+            await admin.run_create(run, goal=goal, ttl_s=_TTL_S)
         except Refused as refusal:
             if refusal.code != "conflict":
                 raise

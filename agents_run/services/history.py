@@ -15,8 +15,13 @@ async def recall(runner: Agent, ticket: Answer) -> tuple[str, Request]:
         await runner._load([ticket], "body", "request")
         return ticket["body"], Request.model_validate_json(ticket["request"])
     every = await turns.all_turns(runner, "request")
-    turn = root = every[ticket["root"] - 1]
-    request = Request.model_validate_json(root["request"])
+    return every[ticket["root"] - 1]["body"], with_earlier(every, ticket["root"])
+
+
+def with_earlier(every: list[Answer], number: int) -> Request:
+    """The request of one of a thread's turns."""
+    turn = every[number - 1]
+    request = Request.model_validate_json(turn["request"])
     while before := turn.get("follows", turn["turn"] - 1):
         if "result" in (turn := every[before - 1]):
             asked = Request.model_validate_json(turn["request"])
@@ -25,4 +30,4 @@ async def recall(runner: Agent, ticket: Answer) -> tuple[str, Request]:
                 Said(role="assistant", text=turn["result"]),
             )
             request.earlier[:0] = [*asked.earlier, *exchange]
-    return root["body"], request
+    return request

@@ -1,6 +1,8 @@
 """Messages between a runner and the process of one of its versions: msgpack values, one after another."""
 
 import asyncio
+import os
+import signal
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -20,3 +22,20 @@ async def messages(reader: asyncio.StreamReader) -> AsyncIterator[Message]:
         unpacker.feed(data)
         for message in unpacker:
             yield message
+
+
+def private_pipes() -> tuple[int, int]:
+    """In the runner's child, those from and to the runner. A manifest's Python may read stdin and print."""
+    requests, replies = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return requests, replies
+
+
+async def runners_end(requests: int) -> asyncio.StreamReader:
+    """A service manager signals every process of the runner's, and it is for the runner to drain."""
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, lambda: None)
+    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(requests, "rb", 0))
+    return reader

@@ -40,6 +40,7 @@ class ServiceRunner:
         self.processes: dict[Key, VersionProcess] = {}
         self._admin, self._services, self._jobs = admin, services, jobs
         self._running: dict[Key, asyncio.Task[None]] = {}
+        self._replaying: dict[Key, asyncio.Task[None]] = {}
         self._wanted: dict[Key, Message] = {}
         self._revision: str | None = None
         self._changed = asyncio.Event()
@@ -79,7 +80,7 @@ class ServiceRunner:
         return sum(each.turns for each in self.processes.values())
 
     async def aclose(self) -> None:
-        await cancel_all(self._running.values())
+        await cancel_all([*self._running.values(), *self._replaying.values()])
 
     async def _claim(self, wait_s: float) -> None:
         if not any(map(self._room, self.processes.values())) and self.turns:
@@ -124,6 +125,25 @@ class ServiceRunner:
                     self._start(key, told)
         for key in self._wanted.keys() - self.processes.keys():
             self._start(key, None)
+        canaries = {key for key, version in self._wanted.items() if version.get("replays")}
+        for key, replaying in list(self._replaying.items()):
+            if replaying.done():
+                del self._replaying[key]
+            elif key not in canaries and not replaying.cancelling():
+                replaying.cancel()
+        for key in canaries - self._replaying.keys():
+            self._replaying[key] = asyncio.create_task(self._replay(self._wanted[key]))
+
+    async def _replay(self, version: Message) -> None:
+        """Continuous evals have a process of their own, so that they take no time from the turns of callers."""
+        told = None
+        while True:
+            process = VersionProcess(version, lambda: None)
+            await process.run(version | {"token": self._admin.token}, "agents_run.evals.continuous_main")
+            if (problem := inert(process.problem or "")) != told:
+                log.warning("Turns cannot be replayed through the canary of %s: %s", version["service"], problem)
+            told = problem
+            await asyncio.sleep(_START_AGAIN_S)
 
     def _start(self, key: Key, problem: str | None) -> None:
         process = self.processes[key] = VersionProcess(self._wanted[key], self._changed.set)

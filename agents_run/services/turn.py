@@ -1,11 +1,12 @@
 """One turn in a runner: the manifest's pattern, played in the thread's run, until it has an answer or a question."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from agents_run.manifest.member import as_answer, briefed
 from agents_run.patterns.swarm import Swarm
 from agents_run.runner.advice import until_only_unfunded
 from agents_run.runner.enrolment import Credentials
@@ -118,16 +119,10 @@ class Turn:
 
     def brief(self, claim: Claim) -> Claim:
         self.note_begun()
-        if claim.task.startswith(self._prefix):
-            request, meta = self.request, dict(claim.meta or {})
-            if request.instructions:
-                meta["instructions"] = "\n\n".join(filter(None, [meta.get("instructions"), request.instructions]))
-            if request.output_schema is not None and "gives" in meta:
-                meta["output_schema"] = request.output_schema
-            if request.images:
-                meta["images"] = [each.model_dump(exclude_none=True) for each in request.images]
-            claim.meta, claim.history = meta, [{"role": each.role, "text": each.text} for each in request.earlier]
-        return claim
+        return briefed(claim, self.request) if claim.task.startswith(self._prefix) else claim
+
+    def equip(self, queue: str, tools: list[Any], in_run: Collection[str]) -> list[Any]:
+        return tools
 
     def listen(self, claim: Claim, remarks: Sequence[str]) -> Callable[[str], None] | None:
         return self._streamer.begin_reply(remarks) if self._streams(claim) else None
@@ -159,7 +154,7 @@ class Turn:
         ]
         workers = [asyncio.create_task(pool.work(each)) for each in enrolled]
         swarm = Swarm(manifest, text, self.client, pool.clients)
-        swarm._prefix = self._prefix
+        swarm._prefix, swarm._has_a_caller = self._prefix, True
         endings = [
             self._answer(loaded, swarm),
             self._question(loaded),
@@ -210,8 +205,7 @@ class Turn:
         claim, approval = next(iter(self._questions.values()))
         if self._streams(claim):
             self._streamer.end_reply()
-        options = "".join(f"\n- {option}" for option in approval.options)
-        return _Ending(approval.question + "\n" * bool(options) + options, approval.id)
+        return _Ending(as_answer(approval), approval.id)
 
     async def _out_of_budget(self, pool: WorkerPool, workers: list[asyncio.Task[None]]) -> _Ending:
         waits = [

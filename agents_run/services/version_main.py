@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 import os
-import signal
 import sys
 from contextlib import AsyncExitStack, aclosing, suppress
 from contextvars import ContextVar
@@ -121,20 +120,7 @@ async def _set_up(setup: Message, parts: AsyncExitStack) -> Stage:
 
 
 async def _main(requests: int, replies: int) -> None:
-    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
-    # A service manager signals every process of the runner's, and it is for the runner to drain.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        loop.add_signal_handler(number, lambda: None)
-    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(requests, "rb", 0))
-    await _Version(replies).serve(reader)
-
-
-def _private_pipes() -> tuple[int, int]:
-    """A manifest's Python may read stdin and print."""
-    requests, replies = os.dup(0), os.dup(1)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    return requests, replies
+    await _Version(replies).serve(await pipes.runners_end(requests))
 
 
 def _in_its_thread(record: logging.LogRecord) -> bool:
@@ -147,7 +133,7 @@ if __name__ == "__main__":
     logging.basicConfig(format="%(thread_run)s%(message)s")
     logging.getLogger().handlers[0].addFilter(_in_its_thread)
     logging.getLogger("felix_agents.runner").setLevel(logging.INFO)
-    asyncio.run(_main(*_private_pipes()))
+    asyncio.run(_main(*pipes.private_pipes()))
     sys.stdout.flush()
     # A function that never returns must not keep this process, and its files, for ever.
     os._exit(0)

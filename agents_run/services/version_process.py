@@ -31,7 +31,7 @@ class VersionProcess:
     def room(self, most: int) -> int:
         return max(min(most - self.turns, _BEGUN_AT_ONCE - self._unbegun), 0) if self.is_ready else 0
 
-    async def run(self, setup: Message) -> None:
+    async def run(self, setup: Message, main: str = "agents_run.services.version_main") -> None:
         """Returns once the process has ended, and `problem` then says why. Cancelling it hands the turns back."""
         env = {name: value for name, value in os.environ.items() if name != "FELIX_TOKEN"}
         # Its sandboxes hide the file that this names, and it works in another folder.
@@ -39,7 +39,7 @@ class VersionProcess:
             env["FELIX_TOKEN_FILE"] = str(Path(token_file).expanduser().absolute())
         # In a session of its own, so that Ctrl-C reaches only the runner, which drains.
         process = self._process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "agents_run.services.version_main"),
+            *(sys.executable, "-P", "-m", main),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             env=env,

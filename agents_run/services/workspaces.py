@@ -13,7 +13,6 @@ from agents_run.runner.loading import Loaded
 
 _KEPT = 200
 _KEPT_S = 3_600
-_WITHOUT_FILES = ("felix", "ask_user", "delegate", "web")
 
 
 @dataclass
@@ -30,9 +29,7 @@ class Workspaces:
         self._loaded, self._root = loaded, root
         self._idle: dict[str, _Copy] = {}
         self._numbers = itertools.count(1)
-        specs = loaded.manifest.agents.values()
-        tools = [name for spec in specs for name in spec.tools if ":" not in name and name not in _WITHOUT_FILES]
-        self._are_needed = bool(tools) or any(spec.command or spec.host for spec in specs)
+        self._are_needed = loaded.touches_files
 
     @asynccontextmanager
     async def of(self, run: str, born_ms: int, turn: int) -> AsyncIterator[Loaded]:

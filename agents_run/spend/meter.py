@@ -5,17 +5,14 @@ from contextlib import suppress
 from typing import Any
 
 from agents_run.spend.bounds import Bounded
+from agents_run.spend.holding import HOLD_S, Holding
 from agents_run.surrogates import mended
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Reservation
 from felix_broker.client.channel import Answer
 from felix_broker.core import limits
-from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.core.errors import Refused
 from felix_mcp.answers import leading_text
-
-_HOLD_S = 8
-"""After this long without a word from here, the broker takes this process to be gone and charges an estimate."""
-_BEAT_S = 2
 
 
 class Meter:
@@ -23,16 +20,14 @@ class Meter:
 
     def __init__(self, runtime: Agent) -> None:
         self.runtime = runtime
-        self._open: set[int] = set()
-        self._holding: asyncio.Task[None] | None = None
+        self._holding = Holding(runtime)
         self._logging: set[asyncio.Task[Answer]] = set()
 
     async def aclose(self) -> None:
         """Calls that are being logged get a moment to land. If the broker is away, it charges them as estimates."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*self._logging, return_exceptions=True), _HOLD_S)
-        if self._holding is not None:
-            self._holding.cancel()
+            await asyncio.wait_for(asyncio.gather(*self._logging, return_exceptions=True), HOLD_S)
+        self._holding.close()
 
     async def reserve(
         self, call: Bounded, task: str | None, *, timeout_s: float, wait_s: float, claimed: bool = False
@@ -44,15 +39,13 @@ class Meter:
                 *(worst or 0, tokens, task, timeout_s, wait_s, call.name),
                 claimed=claimed,
                 unpriced=worst is None,
-                hold_s=_HOLD_S,
+                hold_s=HOLD_S,
             )
         except Refused as refusal:
             if refusal.details.get("unpriced"):
                 raise Refused(refusal.code, call.prices.missing(call.model), refusal.details) from None
             raise
-        self._open.add(reservation.id)
-        if self._holding is None or self._holding.done():
-            self._holding = asyncio.create_task(self._hold())
+        self._holding.add(reservation.id)
         return reservation
 
     async def settle(self, reservation: Reservation, call: Bounded, prompt: str, response: str, **facts: Any) -> Answer:
@@ -76,11 +69,4 @@ class Meter:
             logged = await self.runtime.model_call_log(reservation, model, prompt=prompt, response=response, **facts)
             return logged | {"texts_dropped": refusal.code}
         finally:
-            self._open.discard(reservation)
-
-    async def _hold(self) -> None:
-        while self._open:
-            await asyncio.sleep(_BEAT_S)
-            if self._open:
-                with suppress(Refused, Unavailable):
-                    await self.runtime.spend_hold(sorted(self._open))
+            self._holding.discard(reservation)

@@ -6,11 +6,11 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from agents_run.files.json_values import read_json
 from agents_run.files.text import file_name, read_text, refusal
 from agents_run.files.values import FileError, Object, Scalar
 from agents_run.task_files import trackers
 from agents_run.task_files.items import TaskList, open_tasks
-from agents_run.task_files.json_values import read_json
 from agents_run.task_files.shapes import CHECKBOX, format_of
 from agents_run.task_files.specs import Batch, Spec, items
 from agents_run.task_files.tables import read_csv

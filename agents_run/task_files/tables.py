@@ -1,20 +1,15 @@
 """CSV with a row of headings: a spreadsheet of one's own, or Jira's export."""
 
-import csv
-import io
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 
+from agents_run.files.csv_rows import SEPARATOR_LINE, heading_cells, read_rows
 from agents_run.files.values import FileError, Object
 from agents_run.task_files.items import Item, TaskList, is_known_status, progress_of, sections, whole, word
 from agents_run.task_files.specs import own_fields
 from felix_broker.core.errors import Refused
 from felix_broker.core.wording import listed
 
-_DELIMITERS = ",;\t"
-_SEPARATOR_LINE = re.compile(r'\s*"?sep=([,;\t])"?\n', re.IGNORECASE)
-_CELL_CHARS = 2**31 - 1
 _HEADINGS = {
     "title": "title summary task taskname name subject",
     "id": "issuekey key id taskid number",
@@ -41,9 +36,9 @@ _NOT_TICKED = re.compile(r"n|no|not yet|false|0|[0-9]{1,2} ?%|[-☐]", re.IGNORE
 
 def has_headings(text: str) -> bool:
     """Whether a text that has no name to go by begins as a table does, and not as a title with a comma in it."""
-    if _SEPARATOR_LINE.match(text):
+    if SEPARATOR_LINE.match(text):
         return True
-    cells = _heading_cells(text)[1]
+    cells = heading_cells(text, _is_heading)[1]
     known = [_COLUMNS[word(cell)] for cell in cells if word(cell) in _COLUMNS]
     if len(cells) == 1:
         return word(cells[0]) == "title"
@@ -51,17 +46,12 @@ def has_headings(text: str) -> bool:
 
 
 def read_csv(text: str) -> TaskList:
-    if said := _SEPARATOR_LINE.match(text):
-        text = "\n" * said[0].count("\n") + text[said.end() :]
-    rows = _rows(text, said[1] if said else _heading_cells(text)[0])
+    rows = read_rows(text, _is_heading)
     line, headings = next(rows, (1, ["title"]))
     places = _places(line, headings)
     items, links = [], list[tuple[list[str], list[str]]]()
     unknown: dict[str, None] = {}
     for line, cells in rows:
-        if any(cell.strip() for cell in cells[len(headings) :]):
-            problem = f"this row has {len(cells)} cells, and there are {len(headings)} headings."
-            raise FileError(line, f"{problem} Put quotes around a text that holds the separator.")
         row = defaultdict[str, list[str]](list)
         for column, indexes in places.items():
             row[column] = [cells[at].strip() for at in indexes if at < len(cells) and cells[at].strip()]
@@ -78,24 +68,8 @@ def read_csv(text: str) -> TaskList:
     return TaskList("jira" if is_jira else "csv", items, notes, is_extract=is_jira)
 
 
-def _heading_cells(text: str) -> tuple[str, list[str]]:
-    """The separator that makes the most of the first row known headings, and the cells that it gives."""
-    first = re.search(r"^.*\w.*", text[:100_000], re.MULTILINE)
-    splits = [(each, next(csv.reader([first[0] if first else " "], delimiter=each))) for each in _DELIMITERS]
-    return max(splits, key=lambda split: (sum(word(cell) in _COLUMNS for cell in split[1]), len(split[1])))
-
-
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(_CELL_CHARS)
-    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, skipinitialspace=True), 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error:
-        advice = 'Put the whole cell in quotes, and write a quote inside it as "".'
-        raise FileError(line, f"a quote in this row is not closed where its cell ends. {advice}") from None
+def _is_heading(cell: str) -> bool:
+    return word(cell) in _COLUMNS
 
 
 def _places(line: int, headings: list[str]) -> dict[str, list[int]]:

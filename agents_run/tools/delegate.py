@@ -51,7 +51,7 @@ def depth_of(task: str) -> int:
 @tool_set("delegate")
 class DelegateTools(ToolSet):
     names = ("delegate", "delegate_collect")
-    delegates = True
+    delegates = stays_in_the_run = True
 
     async def open(self, context: ToolContext) -> None:
         self._context = context

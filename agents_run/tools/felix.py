@@ -30,6 +30,7 @@ class FelixTools(ToolSet):
     """The `Callers` of felix-mcp, for one agent that has already joined."""
 
     names = tuple(name for name in TOOLS if name not in _LEFT_OUT)
+    stays_in_the_run = True
 
     async def open(self, context: ToolContext) -> None:
         self._caller = _MaskedCaller(context)

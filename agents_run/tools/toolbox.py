@@ -47,6 +47,9 @@ class Toolbox:
                 claim, made, approvals.ask, cleanup, sandbox=sandbox, clock=clock, help_with=help_with, trail=trail
             )
             tools = [tool for name in self._sets for tool in self._tools(name, task)]
+            if member.turn:
+                in_run = [each.names or () for each in self._sets.values() if any_has([each], "stays_in_the_run")]
+                tools = member.turn.equip(member.queue, tools, set().union(*in_run))
             in_doubt = unanswered if member.manifest.version == 2 else ()
             yield Governor(member, claim, tools, made, approvals, self._masker, trail, self.skills, in_doubt)
 

@@ -43,8 +43,8 @@ async def list_attachments(run: str, tenant: str | None, as_json: bool) -> None:
 @on_broker
 async def get(run: str, attachment: str, out: str | None, tenant: str | None, as_json: bool) -> None:
     """Save an attachment. Of several with one name, it takes the latest."""
+    from agents_run.files.writing import replacing
     from agents_run.tools.attachments import attachments_of, load
-    from agents_tool.exporting import replacing
 
     if out == "-" and as_json:
         raise click.UsageError("--out - and --json would both write to stdout.")

@@ -19,7 +19,7 @@ from felix_broker.core.wording import counted
 @on_broker
 async def export(run: str, file: Path, html: bool, tenant: str | None, as_json: bool) -> None:
     """Save a run's log and artifacts as a zip. It holds all that the agents wrote, and no token."""
-    from agents_tool.exporting import replacing
+    from agents_run.files.writing import replacing
 
     if str(file) == "-":
         raise click.UsageError("An export cannot go to stdout. Give the name of a file.")

@@ -181,7 +181,7 @@ async def forget(space: str, item: str, tenant: str | None, as_json: bool) -> No
 @on_broker
 async def export(space: str, file: Path | None, tenant: str | None, as_json: bool) -> None:
     """Write all of a space's items as JSON Lines, to FILE or to stdout. Callers' own are among them."""
-    from agents_tool.exporting import replacing
+    from agents_run.files.writing import replacing
     from agents_tool.item_files import as_line
 
     count, file = 0, None if str(file) == "-" else file

@@ -15,14 +15,15 @@ from agents_tool.output import print_json, say
 @on_broker
 async def report(run: str, file: Path | None, tenant: str | None, as_json: bool) -> None:
     """Sum a run up, as Markdown: what was done, what failed and why, what waits for you, and what it cost."""
-    from agents_tool.exporting import replacing
-    from agents_tool.reports import facts, markdown, page
+    from agents_run.files.writing import replacing
+    from agents_run.reports import page
+    from agents_tool.reports import facts, markdown
 
     async with open_run(run, tenant) as client:
         found = await facts.gather(client)
     if file is not None:
         with replacing(file) as opened:
-            opened.write(page.render(found["run"], markdown.render(found)).encode())
+            opened.write(page.render(f"Run {found['run']}", markdown.render(found)).encode())
     if as_json:
         print_json(found | ({"file": str(file)} if file else {}))
     elif file is not None:

@@ -100,7 +100,11 @@ async def list_runs(
     if as_json:
         print_json(runs)
     elif runs:
-        display.show_runs(runs)
+        # An eval makes a run for each case, which would bury the rest.
+        shown = [run for run in runs if "is_case" not in run] or runs
+        display.show_runs(shown)
+        if len(shown) < len(runs):
+            say(f"Left out: {len(runs) - len(shown):,} of evals' cases. `agents-tool eval show EVAL` names them.")
     elif every:
         say("No run needs you." if attention else "No run fits.")
     else:

@@ -163,6 +163,9 @@ def _show(service: "ServiceDetails") -> None:
     ]
     say()
     print_table(["VERSION", "ROLE", "DEPLOYED", "TURNS TODAY", "FAILED", "SPENT"], rows)
+    for anomaly in service["anomalies"]:
+        what = Styled("Rolled back", "red") if anomaly["rolled_back"] else Styled("Anomaly", "yellow")
+        say(what, f" at {display.moment(anomaly['time_ms'])}. {anomaly['text']}")
     for runner in service["runners"]:
         say(f"Runner {runner['name']} has {counted(runner['turns'], 'turn')} in hand, over all its services.")
         for problem in runner["problems"]:

@@ -14,7 +14,7 @@ from felix_broker.core.money import dollars
 from felix_broker.core.wording import counted
 
 if TYPE_CHECKING:
-    from agents_tool.transcripts.messages import Turn
+    from agents_run.reports.messages import Turn
 
 _FOLDED_CHARS = 3_000
 _STYLES = {"system": "dim", "user": "bold magenta", "assistant": "bold cyan", "tool": "bold"}

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from agents_run.backlog.outcome import BacklogOutcome, ChangeOutcome, doing, gist
-from agents_tool.reports.markup import fenced, last_lines, table, text
+from agents_run.reports.markup import fenced, last_lines, table, text
 from felix_broker.core.money import dollars
 from felix_broker.core.wording import counted, excerpt
 

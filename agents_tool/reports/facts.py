@@ -7,7 +7,7 @@ from typing import Any
 
 from agents_run.backlog.outcome import read_outcome
 from agents_run.backlog.states import ABOUT
-from agents_tool.reports.markup import last_lines
+from agents_run.reports.markup import last_lines
 from felix_broker.client.agent import Agent
 from felix_broker.core import alerts, attention, limits, machine, runs
 from felix_broker.core.artifacts import preview

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from agents_run.backlog.outcome import headline
+from agents_run.reports.markup import fenced, table, text
 from agents_tool.reports import changes
-from agents_tool.reports.markup import fenced, table, text
 from felix_broker.core.durations import format_duration
 from felix_broker.core.money import dollars
 from felix_broker.core.rules import Answer

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import aclosing
 from typing import Any, cast
 
-from agents_tool.transcripts.messages import Turn, of_prompt, of_reply
+from agents_run.reports.messages import Turn, of_prompt, of_reply
 from felix_broker.client.agent import Agent
 
 Record = dict[str, Any]

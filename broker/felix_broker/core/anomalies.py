@@ -173,8 +173,10 @@ class Health:
                 yield sigmas, figure, "stable", recent, beside
             # What the stable version suffers too, such as a provider's outage, is not the canary's doing.
             is_shared = (_dearer if figure in UNITS else excess)(beside, baseline) >= _SHARED_SIGMAS
-            has_a_past = baseline.turns >= LEAST_TURNS or (is_canary and figure == FAILED)
-            if has_a_past and not is_shared and (sigmas := excess(recent, baseline)) >= bar:
+            if is_canary and baseline.turns < LEAST_TURNS:
+                baseline, is_shared = baseline.plus(beside), False
+            is_enough = baseline.turns >= LEAST_TURNS or (is_canary and figure == FAILED)
+            if is_enough and not is_shared and (sigmas := excess(recent, baseline)) >= bar:
                 yield sigmas, figure, "baseline", recent, baseline
 
 

@@ -148,6 +148,7 @@ def run_imported(state: State, record: RunImported | RunForked) -> None:
 def run_forked(state: State, record: RunForked) -> None:
     run_imported(state, record)
     state.fork_of, state.forked_at, state.is_case = record["source"], record["offset"] - 1, False
+    state.created_ms = record["time_ms"]
 
 
 @folds

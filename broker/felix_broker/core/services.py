@@ -126,11 +126,14 @@ class Service(Stored):
         else:
             self.weight = weight
 
+    def require_version(self, number: int) -> int:
+        if not 0 < number <= self.latest:
+            raise Refused("not_found", f"{self.name} has no version {number}. Its versions are 1 to {self.latest}.")
+        return number
+
     def roll_back(self, to: int | None) -> None:
         if to is not None:
-            if not 0 < to <= self.latest:
-                raise Refused("not_found", f"{self.name} has no version {to}. Its versions are 1 to {self.latest}.")
-            self._make_stable(to)
+            self._make_stable(self.require_version(to))
         elif self.canary is not None:
             self.canary, self.weight = None, 0
         elif self.earlier:

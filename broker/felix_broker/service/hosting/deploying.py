@@ -42,6 +42,11 @@ class RollBack(AboutService):
     to: Count | None = None
 
 
+class AboutVersion(AboutService):
+    version: Count | None = None
+    """By default the stable one."""
+
+
 class GetFiles(Command):
     ref: Ref
     offset: Count = 0
@@ -118,6 +123,13 @@ class Deploying:
     @carries("deploying")
     async def service_show(self, key: str, command: AboutService) -> Answer:
         return await self._describe(self._control.service(command.service), whole=True)
+
+    @carries("deploying")
+    async def service_version(self, key: str, command: AboutVersion) -> Answer:
+        service = self._control.service(command.service)
+        number = service.stable if command.version is None else service.require_version(command.version)
+        version = await self._control.version(service.id, number)
+        return {"version": number} | version.model_dump(include={"files", "manifest"})
 
     @carries("deploying")
     async def service_files(self, key: str, command: GetFiles) -> Answer:

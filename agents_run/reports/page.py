@@ -10,7 +10,7 @@ _PAGE = """\
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Run {run}</title>
+<title>{title}</title>
 <style>
 :root {{ color-scheme: light dark; --line: color-mix(in srgb, CanvasText 16%, Canvas); }}
 body {{ max-width: 60rem; margin: 2rem auto; padding: 0 1rem; font: 15px/1.5 system-ui, sans-serif; }}
@@ -28,6 +28,6 @@ pre:has(.language-sh) {{ margin: 0.4rem 0; border: 0; border-radius: 6px;
 """
 
 
-def render(run: str, markdown: str) -> str:
+def render(title: str, markdown: str) -> str:
     renderer = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["link", "image", "autolink"])
-    return _PAGE.format(run=html.escape(run), body=renderer.render(markdown))
+    return _PAGE.format(title=html.escape(title), body=renderer.render(markdown))

@@ -1,0 +1,1 @@
+"""Runs cases against a swarm, and scores each from its log."""

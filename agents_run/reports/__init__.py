@@ -1,0 +1,1 @@
+"""Turns what a log holds into text for people."""

@@ -1,0 +1,97 @@
+"""Forks a run, and finds the manifest and the input with which its swarm goes on."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from agents_run.backlog.options import BACKLOG
+from agents_run.manifest.reading import Unsaved
+from agents_run.manifest.schema import Manifest
+from agents_run.runner.enrolment import FILE, INPUT, reshaped
+from agents_run.runner.loading import load
+from agents_run.runner.notices import log
+from agents_run.runner.running import new_run_name, require_keys
+from agents_run.runner.stack import admin_token
+from felix_broker.client.admin import Admin, connect_admin
+from felix_broker.client.agent import Agent, connect
+from felix_broker.core.errors import Refused
+from felix_broker.core.names import SWARM_CASE, SWARM_MANIFEST, is_thread
+from felix_broker.core.roles import OPERATOR
+
+_PATIENCE_S = 30
+_NAME_IT = "Name the manifest with --manifest."
+
+
+class Fork(NamedTuple):
+    run: str
+    at: int
+    """The last offset that it shares."""
+    file: str | os.PathLike[str] | None = None
+    """None if the run is no swarm's."""
+    text: str | None = None
+
+
+async def fork_run(source: str, at: int, name: str | None, file: str | None) -> Fork:
+    """All that can be checked is, before the run is made. If `name` is this very fork already, it is found again."""
+    source = source.lower()
+    async with connect_admin(await admin_token(None), patience_s=_PATIENCE_S) as admin:
+        manifest, text = None, None
+        if not is_thread(source):
+            async with connect(await admin.operator_token(source), join=False) as operator:
+                manifest, text = await _swarm_of(operator, file)
+        name = (name or new_run_name(f"{source[:27]}-fork")).lower()
+        return Fork(name, await _made(admin, source, at, name), manifest, text)
+
+
+async def _made(admin: Admin, source: str, at: int, name: str) -> int:
+    for run in await admin.run_list():
+        if run["run"] == name and run.get("fork_of") == source and await _rounds_to(admin, name, at, run["forked_at"]):
+            return run["forked_at"]
+    return (await admin.run_fork(source, at, name))["forked_at"]
+
+
+async def _rounds_to(admin: Admin, run: str, at: int, forked_at: int) -> bool:
+    """The records of one command have one time."""
+    if at > forked_at:
+        return False
+    async with connect(await admin.operator_token(run), join=False, load_texts=False) as operator:
+        first, last = [(await operator.call("log_read", start=each, limit=1))["records"][0] for each in (at, forked_at)]
+    return bool(first["time_ms"] == last["time_ms"])
+
+
+async def _swarm_of(operator: Agent, file: str | None) -> tuple[str | os.PathLike[str] | None, str | None]:
+    run = operator.identity.run
+    stored, text, place, case = [await _own_entry(operator, key) for key in (SWARM_MANIFEST, INPUT, FILE, SWARM_CASE)]
+    if stored is None:
+        if file and text is None:
+            raise Refused("invalid", f"The run {run} was not started from a manifest, so its fork can have none.")
+        return file, text
+    earlier = Manifest.model_validate_json(stored)
+    if earlier.pattern == BACKLOG:
+        advice = "To go on from a commit, start a new backlog on a branch that you make there."
+        raise Refused("invalid", f"A backlog cannot be forked, since its branch is not rewound. {advice}")
+    is_here = place is not None and Path(place).parent.is_dir()
+    manifest = file or Unsaved(place if place and is_here else f"{run}.yaml", stored)
+    try:
+        with load(manifest, isolate=False) as loaded:
+            if not (file or is_here) and loaded.touches_files:
+                raise Refused("not_found", f"The folder in which {run} worked is not on this machine.")
+    except Refused as refusal:
+        raise Refused(refusal.code, refusal.message + f"\n{_NAME_IT}" * (not file), refusal.details) from None
+    if changed := reshaped(operator, loaded, earlier):
+        problem = f"The manifest differs from that of {run} in its {' and '.join(changed)}, which decides its tasks."
+        raise Refused("conflict", f"{problem} A fork can change models, prompts, tools, limits, grants and budgets.")
+    require_keys(loaded.manifest)
+    if case:
+        log.warning(
+            "This fork is an ordinary swarm. It has real tools, and none of the case's history or instructions."
+        )
+    return manifest, text
+
+
+async def _own_entry(operator: Agent, key: str) -> str | None:
+    """An agent that may write anywhere on the board must not choose what a fork runs."""
+    entry = await operator.board_get(key)
+    if entry.value is not None and entry.author != OPERATOR:
+        raise Refused("denied", f"{entry.author} has overwritten {key} in this run, so it cannot be trusted.")
+    return entry.value
