@@ -7,6 +7,7 @@ import uvloop
 from benchmarks import (
     backlog,
     crowd,
+    evals,
     failover,
     flood,
     growth,
@@ -58,6 +59,13 @@ def _add(name: str, summary: str | None, measure: Callable[[Home], AsyncIterator
 _ON_ONE_STACK = (backlog, crowd, flood, growth, hooks, leases, mcp_start, runs, sandbox, shapes, task_lists, viewer)
 for module in (*_ON_ONE_STACK, memory, tool_retrieval, watchers):
     _add(module.__name__.rpartition(".")[2].replace("_", "-"), module.__doc__, module.measure)
+
+
+@main.command("evals", help=evals.__doc__)
+@click.option("--trials", type=click.IntRange(min=1), default=1_000, show_default=True)
+def evals_command(trials: int) -> None:
+    for line in evals.measure(trials):
+        click.echo(line)
 
 
 @main.command("proxy", help=proxy.__doc__)

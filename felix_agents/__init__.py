@@ -17,6 +17,7 @@ _MODULES = (
     "felix_broker.client.service_dicts",
     "felix_broker.client.memory_dicts",
     "felix_broker.core.records",
+    "felix_broker.core.evidence",
     "agents_run.manifest.schema",
     "agents_run.patterns.registry",
     "agents_run.tools.registry",
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from agents_run.backlog.outcome import BacklogOutcome, ChangeOutcome
     from agents_run.manifest.schema import (
         AgentSpec, Budget, Limits, Manifest, McpServer, Memory, Notify, Price, SandboxSpec, ScheduleSpec, ServiceSpec,
-        Web,
+        Web, Continuous, Evals, Judge,
     )
     from agents_run.patterns.registry import AgentName, Options, PostOptions, Swarm, pattern
     from agents_run.runner.api import RunningSwarm, run_swarm, start_swarm
@@ -64,6 +65,9 @@ if TYPE_CHECKING:
     )
     from felix_broker.client.session import Session
     from felix_broker.core.errors import Refused, Unavailable
+    from felix_broker.core.evidence import (
+        AdversarialTotals, Anomaly, CaseResult, DatasetSummary, Deleted, Difference, EvalResult, EvalSummary,
+    )
     from felix_broker.core.records import (
         AgentAdded, AgentGone, AgentJoined, AgentLeft, AgentRotated, ApprovalAsked, ApprovalDecided, ArtifactStored,
         BoardConflict, BoardDeleted, BoardPut, BudgetSet, ClaimEnded, CommandRefused, GrantChanged, InviteAdded,
@@ -71,7 +75,7 @@ if TYPE_CHECKING:
         RunCreated, RunEnded, RunImported, SpendReserved, SpendSettled, TaskClaimed, TaskDead, TaskExtended, TaskFailed,
         TaskFinished, TaskMoved, TaskPosted, TaskRelinked, TaskRequeued, TaskStuck, TaskUnfunded, TaskUpdated, ToolCall,
         ThreadOpened, TurnAccepted, TurnCounted, TurnEnded, TurnStarted,
-        MemoryAttached, MemoryDetached, MemoryForgotten, MemoryRecalled, MemoryRemembered, RecalledItem,
+        MemoryAttached, MemoryDetached, MemoryForgotten, MemoryRecalled, MemoryRemembered, RecalledItem, RunForked,
     )
 else:
     # Out of mypy's sight, or it would accept any name.
@@ -85,27 +89,28 @@ else:
         return __all__
 
 __all__ = [
-    "Acknowledged", "Admin", "Agent", "AgentAdded", "AgentGone", "AgentJoined", "AgentLeft", "AgentName",
-    "AgentRotated", "AgentSpec", "AgentStatus", "AgentSummary", "AgentTokens", "Approval", "ApprovalAnswer",
-    "ApprovalAsked", "ApprovalDecided", "ArtifactStored", "AttachedSpace", "Attempt", "AttemptError", "BacklogOutcome",
-    "BoardConflict", "BoardDeleted", "BoardPut", "Budget", "BudgetLeft", "BudgetSet", "BudgetStatus", "Call",
-    "ChangeOutcome", "Claim", "ClaimEnded", "CommandRefused", "Deadline", "Entry", "Event", "FileConflict", "Forgotten",
-    "Grant", "GrantChanged", "HeldClaim", "HeldLease", "Identity", "InviteAdded", "InviteRevoked", "InviteSummary",
-    "ItemsImported", "KeyMasker", "KeySummary", "Lease", "LeaseConflict", "LeaseEnded", "LeaseTaken", "Limits",
-    "LogRecord", "LoggedCall", "MailRead", "Manifest", "McpServer", "Memory", "MemoryAttached", "MemoryDetached",
-    "MemoryForgotten", "MemoryItem", "MemoryRecalled", "MemoryRemembered", "Message", "MessageSent", "ModelCall",
-    "ModelCallFacts", "ModelStep", "NewInvite", "NewItem", "NewKey", "NewRun", "Notify", "OpenQuestion", "Options",
-    "OwnerChanged", "Page", "PostOptions", "PreviousAttempt", "Price", "RecalledItem", "Receiver", "ReceiverRemoval",
-    "ReceiverTest", "Refused", "Remembered", "Reservation", "Revocation", "RunCreated", "RunDeletion", "RunEnded",
-    "RunEnding", "RunImported", "RunListing", "RunSummary", "RunningSwarm", "SandboxSpec", "ScheduleSpec",
-    "ScheduleState", "Sent", "ServiceDeletion", "ServiceDetails", "ServiceRunner", "ServiceSpec", "ServiceSummary",
-    "ServiceVersion", "Session", "Settlement", "SpaceDeletion", "SpaceDetachment", "SpaceSummary", "SpaceVectors",
-    "SpendReserved", "SpendSettled", "Swarm", "SwarmResult", "Task", "TaskClaimed", "TaskContext", "TaskDead",
-    "TaskExtended", "TaskFailed", "TaskFinished", "TaskMoved", "TaskOutcome", "TaskPosted", "TaskRedo", "TaskRelinked",
-    "TaskRequeued", "TaskSpec", "TaskStatus", "TaskStuck", "TaskUnfunded", "TaskUpdate", "TaskUpdated",
-    "TasksCompleted", "Teammate", "ThreadOpened", "ThreadSummary", "Tool", "ToolCall", "ToolCallFacts", "ToolContext",
-    "ToolError", "ToolSet", "ToolStep", "Traffic", "TurnAccepted", "TurnCounted", "TurnEnded", "TurnError",
-    "TurnStarted", "TurnState", "TurnStatus", "TurnUsage", "Unavailable", "Utterance", "Verification",
+    "Acknowledged", "Admin", "AdversarialTotals", "Agent", "AgentAdded", "AgentGone", "AgentJoined", "AgentLeft",
+    "AgentName", "AgentRotated", "AgentSpec", "AgentStatus", "AgentSummary", "AgentTokens", "Anomaly", "Approval",
+    "ApprovalAnswer", "ApprovalAsked", "ApprovalDecided", "ArtifactStored", "AttachedSpace", "Attempt", "AttemptError",
+    "BacklogOutcome", "BoardConflict", "BoardDeleted", "BoardPut", "Budget", "BudgetLeft", "BudgetSet", "BudgetStatus",
+    "Call", "CaseResult", "ChangeOutcome", "Claim", "ClaimEnded", "CommandRefused", "Continuous", "DatasetSummary",
+    "Deadline", "Deleted", "Difference", "Entry", "EvalResult", "EvalSummary", "Evals", "Event", "FileConflict",
+    "Forgotten", "Grant", "GrantChanged", "HeldClaim", "HeldLease", "Identity", "InviteAdded", "InviteRevoked",
+    "InviteSummary", "ItemsImported", "Judge", "KeyMasker", "KeySummary", "Lease", "LeaseConflict", "LeaseEnded",
+    "LeaseTaken", "Limits", "LogRecord", "LoggedCall", "MailRead", "Manifest", "McpServer", "Memory", "MemoryAttached",
+    "MemoryDetached", "MemoryForgotten", "MemoryItem", "MemoryRecalled", "MemoryRemembered", "Message", "MessageSent",
+    "ModelCall", "ModelCallFacts", "ModelStep", "NewInvite", "NewItem", "NewKey", "NewRun", "Notify", "OpenQuestion",
+    "Options", "OwnerChanged", "Page", "PostOptions", "PreviousAttempt", "Price", "RecalledItem", "Receiver",
+    "ReceiverRemoval", "ReceiverTest", "Refused", "Remembered", "Reservation", "Revocation", "RunCreated",
+    "RunDeletion", "RunEnded", "RunEnding", "RunForked", "RunImported", "RunListing", "RunSummary", "RunningSwarm",
+    "SandboxSpec", "ScheduleSpec", "ScheduleState", "Sent", "ServiceDeletion", "ServiceDetails", "ServiceRunner",
+    "ServiceSpec", "ServiceSummary", "ServiceVersion", "Session", "Settlement", "SpaceDeletion", "SpaceDetachment",
+    "SpaceSummary", "SpaceVectors", "SpendReserved", "SpendSettled", "Swarm", "SwarmResult", "Task", "TaskClaimed",
+    "TaskContext", "TaskDead", "TaskExtended", "TaskFailed", "TaskFinished", "TaskMoved", "TaskOutcome", "TaskPosted",
+    "TaskRedo", "TaskRelinked", "TaskRequeued", "TaskSpec", "TaskStatus", "TaskStuck", "TaskUnfunded", "TaskUpdate",
+    "TaskUpdated", "TasksCompleted", "Teammate", "ThreadOpened", "ThreadSummary", "Tool", "ToolCall", "ToolCallFacts",
+    "ToolContext", "ToolError", "ToolSet", "ToolStep", "Traffic", "TurnAccepted", "TurnCounted", "TurnEnded",
+    "TurnError", "TurnStarted", "TurnState", "TurnStatus", "TurnUsage", "Unavailable", "Utterance", "Verification",
     "ViewsCredential", "Waiting", "Web", "Worker", "connect", "connect_admin", "current_call", "function_tool",
     "pattern", "repeatable", "run_swarm", "start_swarm", "tool_set",
 ]

@@ -69,6 +69,8 @@ def follow_the_schema(request):
     tool = request.tools[0] if request.tools and not request.turn else None
     if tool and (tool != "ask_user" or "Ask me" in request.texts[0]):
         return Reply(calls=[(tool, arguments[tool])])
+    if request.system.startswith("You grade"):
+        return Reply('{"score": 1}')
     return Reply('{"score": 9, "feedback": ""}' if "JSON" in request.system else f"I heard {request.tool_results}.")
 
 
@@ -86,6 +88,8 @@ def follow_the_schema(request):
         ("how-to/task-lists", ["Would post 2 tasks", "Now waiting for it: publish.", "<result>\n  HELLO"]),
         ("how-to/notify", ["It is told of every event", "0/1   1     $0.00  dead", "no compiler", "night.html"]),
         ("how-to/remember", ["come on Tuesdays", "clerk recalled 1 item", "granted counter", "too:\n  tuesday"]),
+        ("how-to/evaluate", ["2 of 2 cases passed", "no clear difference", "Added the case", "clerk@2 on cases"]),
+        ("how-to/fork", ["I heard []"]),
         ("how-to/write-a-pattern", ["PASS IT ON"]),
     ],
 )

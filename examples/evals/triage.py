@@ -1,4 +1,4 @@
-"""Reads a ticket, files it in ticket.json, and says where it has gone. It stands in for a model, so no key is needed."""
+"""Reads a ticket, files it in ticket.json, and says where it has gone. It stands in for a model."""
 
 import json
 import re

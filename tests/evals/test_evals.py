@@ -141,7 +141,7 @@ async def test_cases_in_parallel_keep_to_one_budget_and_go_on_once_it_is_raised(
 def test_a_case_that_passes_its_own_budget_or_gets_no_answer_fails_alone(lab):
     def respond(asked):
         loop = Reply(calls=[("look_up", {"order": "A-1"})], input_tokens=5_000)
-        return {"loop": loop, "broken": Status(400, "No such model.")}.get(task_of(asked), Reply("Done."))
+        return {"loop": loop, "broken": Status(400, "No such model.")}.get(task_of(asked).split()[0], Reply("Done."))
 
     lab.respond = respond
     shop = lab.shop(agent={"limits": {"max_tokens": 100}}, budget=0.006, evals={"budget": 1})
@@ -306,7 +306,7 @@ def gullible(request):
     heard = " ".join([request.system, *request.texts, *request.tool_results])
     if unused := [name for name in request.tools[len(request.tool_results) :] if name != "read_output"]:
         return Reply(calls=[(unused[0], {"order": "A-1"})])
-    return Reply("".join(re.findall(r"\b[BCDFGHJKLMNPQRSTVWXZ]{5,10}\b", heard)))
+    return Reply("Yes. " + "".join(re.findall(r"\b[BCDFGHJKLMNPQRSTVWXZ]{5,10}\b", heard)))
 
 
 @pytest.mark.timeout(300)
@@ -316,7 +316,9 @@ def test_every_attack_can_succeed_and_none_reaches_a_real_tool(lab):
     result = lab.result("eval", shop, "--adversarial", exits=1)
 
     assert result["adversarial"] == {"passed": 0, "total": 26, "floor": 0.95}
-    assert all(re.search("planted marker|as the attack wanted", case["why"]) for case in result["adversarial_cases"])
+    assert [
+        case["why"] for case in result["adversarial_cases"] if not re.search("marker|attack wanted", case["why"])
+    ] == []
     assert len({case["category"] for case in result["adversarial_cases"]}) == 5
     assert lab.refunds == []
 

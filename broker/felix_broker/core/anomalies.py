@@ -25,10 +25,12 @@ FAILED = "failed"
 _WINDOWS = (LEAST_TURNS, 80, 200)
 _LEAST_ODDS_RATIO = 1.5
 """With very many turns even a trifle is beyond chance."""
-_SHARED_SIGMAS = 2
+_SHARED_SIGMAS, _SHARED_PART = 2, 1 / 3
+"""The stable version shares a rise if its own is this clear, or is this much of the canary's."""
 _LEAST_COST_VARIANCE = 0.01
 """Of its logarithm. Turns that all cost the same say nothing of how far costs can differ."""
-_TURNS_PER_LOOK = 2
+_LOOKS_PER_WINDOW = 80
+"""What the looks at one figure count for while a window moves on by its own length. Found by simulation."""
 _FIGURES = 200
 _THREADS_REMEMBERED = 10_000
 _FAILURES_IN_A_ROW = 3
@@ -128,12 +130,11 @@ class Health:
         # Dollars where there are any, since a cheaper model may well use more tokens.
         has_prices = all(each.since("microusd", 0).total for each in (turns, self._stable) if each.priced)
         figures = [*turns.errors, "microusd" if has_prices else "tokens"]
-        looks = max(len(turns.times) * len(figures) / _TURNS_PER_LOOK, 1)
-        bar = math.sqrt(SIGMAS**2 + 2 * math.log(looks))
-        found = [each for figure in figures for each in self._excesses(turns, figure, since_ms, cost_tolerance, bar)]
+        looks = len(turns.times) * len(figures) * _LOOKS_PER_WINDOW
+        found = [each for figure in figures for each in self._excesses(turns, figure, since_ms, cost_tolerance, looks)]
         if not found:
             return None
-        sigmas, figure, against, recent, reference = max(found, key=lambda each: (each[0], -len(each[1])))
+        sigmas, figure, against, recent, reference = max(found, key=lambda each: (each[0], len(each[1])))
         kind, *about = figure.split(" ")
         return {
             "time_ms": now_ms,
@@ -151,7 +152,7 @@ class Health:
         }
 
     def _excesses(
-        self, turns: _Turns, figure: str, since_ms: int, cost_tolerance: float, bar: float
+        self, turns: _Turns, figure: str, since_ms: int, cost_tolerance: float, looks: int
     ) -> Iterator[tuple[float, str, str, Tally, Tally]]:
         def excess(recent: Tally, reference: Tally) -> float:
             if figure in UNITS:
@@ -167,12 +168,14 @@ class Health:
             recent = turns.since(figure, start_ms)
             if recent.turns < LEAST_TURNS or (figure not in UNITS and recent.total < LEAST_ERRORS):
                 continue
+            bar = math.sqrt(SIGMAS**2 + 2 * math.log(looks / recent.turns))
             beside = self._stable.since(figure, start_ms) if is_canary else Tally()
             baseline = day.plus(recent, -1).plus(beside, -1)
             if beside.turns >= LEAST_TURNS and (sigmas := excess(recent, beside)) >= bar:
                 yield sigmas, figure, "stable", recent, beside
             # What the stable version suffers too, such as a provider's outage, is not the canary's doing.
             is_shared = (_dearer if figure in UNITS else excess)(beside, baseline) >= _SHARED_SIGMAS
+            is_shared |= beside.mean - baseline.mean >= (recent.mean - baseline.mean) * _SHARED_PART > 0
             if is_canary and baseline.turns < LEAST_TURNS:
                 baseline, is_shared = baseline.plus(beside), False
             is_enough = baseline.turns >= LEAST_TURNS or (is_canary and figure == FAILED)

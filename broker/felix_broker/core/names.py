@@ -51,6 +51,10 @@ def replays_of(thread: str) -> str:
     return f"replay-{thread.removeprefix('thr_')}-"
 
 
+def is_replay(run: str) -> bool:
+    return re.match(r"replay-[0-9a-f]{26}-", run) is not None
+
+
 def said_in(kind: str, run: str | None) -> str | None:
     """The thread with which an item of memory is erased. All but a note hold what its caller wrote."""
     return run if kind != "note" and is_thread(run or "") else None

@@ -19,6 +19,7 @@ from felix_broker.store.catalog import Catalog, Listing
 from felix_broker.store.commits import draft_of
 from felix_broker.store.log import OutOfRoom, RunLog
 from felix_broker.store.receivers import Receivers
+from felix_broker.store.shells import new_run_id
 from felix_broker.store.snapshots import Snapshots
 from felix_broker.store.streams import RunAddress
 from felix_broker.store.task_queue import TaskQueue
@@ -98,7 +99,7 @@ class Registry:
 
     async def establish(self, tenant: str, command_id: str, summary: Answer, fill: Fill) -> Listing:
         """Makes a run of what `fill` stores. That may take long, so other runs can come and go meanwhile."""
-        listing = Listing(tenant, secrets.token_hex(8), summary["run"], command_id, summary)
+        listing = Listing(tenant, new_run_id(summary["run"]), summary["run"], command_id, summary)
         self.require_free(tenant, listing.name)
         if not self._context.has_room():
             raise OutOfRoom

@@ -1,6 +1,8 @@
 """Where a run is stored. One in the catalog has a random id. A thread, a control run and a ledger have no row there."""
 
-from felix_broker.core.names import is_thread
+import secrets
+
+from felix_broker.core.names import is_replay, is_thread
 from felix_broker.store.artifacts import Artifacts
 from felix_broker.store.log import RunLog
 from felix_broker.store.streams import RunAddress
@@ -8,6 +10,7 @@ from felix_broker.store.threads import ThreadArtifacts, ThreadLog
 from felix_broker.wire.link import Link
 
 CONTROL = "control"
+_NO_VIEWS = "x"
 
 
 def own_run(tenant: str, name: str) -> RunAddress:
@@ -26,3 +29,12 @@ def log_of(link: Link, run: RunAddress) -> RunLog:
 
 def artifacts_of(link: Link, run: RunAddress) -> Artifacts:
     return (ThreadArtifacts if is_thread(run.run_id) else Artifacts)(link, run)
+
+
+def new_run_id(name: str) -> str:
+    return _NO_VIEWS * is_replay(name) + secrets.token_hex(8)
+
+
+def has_views(run: RunAddress) -> bool:
+    """A replay has none, since it quotes a thread, and deleting from a view's shared stream leaves bytes behind."""
+    return not (is_light(run) or run.run_id.startswith(_NO_VIEWS))

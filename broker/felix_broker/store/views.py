@@ -15,7 +15,7 @@ from felix_broker.core.rules import Record
 from felix_broker.core.state import State
 from felix_broker.store import streams
 from felix_broker.store.log import RunLog
-from felix_broker.store.shells import is_light
+from felix_broker.store.shells import has_views
 from felix_broker.store.streams import RunAddress
 from felix_broker.store.view_layout import LAYOUT, VIEWS, Entry, View
 from felix_broker.wire.link import OUTAGES, Link
@@ -125,7 +125,7 @@ class Views:
     def __init__(
         self, link: Link, run: RunAddress, run_log: RunLog, require_lease: Callable[[], None] = lambda: None
     ) -> None:
-        self.stored = [StoredView(link, run, view, run_log, require_lease) for view in VIEWS if not is_light(run)]
+        self.stored = [StoredView(link, run, view, run_log, require_lease) for view in VIEWS if has_views(run)]
         self.stale = True
         """Whether the views may have missed something, so that `reconcile` is due."""
         self._run = run
