@@ -9,7 +9,8 @@ from agents_run.commands.progress import tell
 from agents_run.commands.reporting import INTERRUPTED
 from agents_run.commands.signals import until_signalled
 from agents_run.commands.swarm import printing_to_stderr
-from agents_run.evals.suite import Asked, open_suite
+from agents_run.evals.preparing import Asked
+from agents_run.evals.suite import open_suite
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.evidence import CaseResult, EvalResult
 from felix_broker.core.money import dollars

@@ -97,7 +97,7 @@ def eval_(
     """
     from agents_run.commands.eval_progress import play_suite
     from agents_run.evals import reports, results
-    from agents_run.evals.suite import Asked
+    from agents_run.evals.preparing import Asked
 
     if floor is not None and not adversarial:
         raise click.UsageError("--adversarial-floor applies only with --adversarial.")
@@ -135,7 +135,7 @@ def compare(
     """
     from agents_run.commands.eval_progress import play_suite
     from agents_run.evals import reports
-    from agents_run.evals.suite import Asked
+    from agents_run.evals.preparing import Asked
     from agents_run.reports import page
 
     with reported(as_json):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -15,11 +16,14 @@ from agents_run.files.json_values import read_json
 from agents_run.files.text import file_name, read_text, refusal
 from agents_run.files.values import FileError, Object, Scalar, plain
 from agents_run.files.yaml_values import read_yaml
+from agents_run.runner.notices import log
 from felix_broker.core import limits
 from felix_broker.core.cases import Case
 from felix_broker.core.commands import parse
 from felix_broker.core.errors import Refused
+from felix_broker.core.inert import inert
 from felix_broker.core.names import suggest
+from felix_broker.core.wording import listed
 
 SUFFIXES = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 SUFFIXES |= {".csv": "csv", ".tsv": "csv"}
@@ -27,6 +31,7 @@ SUFFIXES |= {".csv": "csv", ".tsv": "csv"}
 _ALSO_CALLED = {"name": "id", "inputs": "input", "expected_output": "expected"}
 """In a dataset of pydantic-evals."""
 _REMARKS = ("description", "notes", "tags", "metadata")
+_LIKE_A_GATE = re.compile(r"must|should|tool|check|expect|assert|max|rubric|includ|contain|evaluator|forbid|requir")
 _TEXTS = ("must_include", "must_not_include")
 _TOOLS = ("forbidden_tools", "required_tool_sequence", "approve")
 _DATA = ("history", "output_schema")
@@ -46,6 +51,9 @@ def read_cases(path: str) -> list[Case]:
             lines[key] = item.line
     except FileError as error:
         raise refusal(name, error) from None
+    fields = {_field(key) for item in items for key in item if not _is_blank(item[key])}
+    if unread := sorted(field for field in fields - Case.model_fields.keys() if not _is_remark(field)):
+        log.warning("Warning: %s has fields that mean nothing to a case: %s.", inert(name), inert(listed(unread)))
     if not cases:
         raise Refused("invalid", f"{name} holds no cases. Each is an item of a list, with an `id` and an `input`.")
     return cases
@@ -160,12 +168,16 @@ def _case(item: Object, number: int) -> Case:
     fields, lines = dict[str, Any](), dict[str, int]()
     for key, value in item.items():
         field, line = _field(key), item.key_lines.get(key, item.line)
+        if _is_blank(value, field):
+            continue
         _require_known(field, line)
         if field in lines:
             raise FileError(line, f"{field} is given twice. Remove one.")
         lines[field] = line
-        if not (_is_remark(field) or _is_blank(value, field)):
+        if field in Case.model_fields:
             fields[field] = _value(field, value, line)
+    if "input" not in fields:
+        raise FileError(item.line, "this case has no `input`.")
     try:
         json.dumps(fields, ensure_ascii=False).encode()
         return parse(Case, {"id": f"case-{number}"} | fields)
@@ -185,7 +197,13 @@ def _value(field: str, value: Any, line: int) -> Any:
         raise FileError(line, f"{field}: put quotes around text that holds `: ` or starts with {{ or [.")
     if field in _TOOLS:
         # No tool's name has any of these in it.
-        return re.findall(r"[^\s,;|>→]+", " ".join(typed if isinstance(typed, list) else [typed]).replace("->", " "))
+        names = unicodedata.normalize("NFKC", " ".join(typed if isinstance(typed, list) else [typed]))
+        return [each.removesuffix(".") for each in re.findall(r"[^\s,;|>→]+", names.replace("->", " "))]
+    if field == "max_tool_calls":
+        with suppress(ValueError, TypeError):
+            if (count := float(typed)).is_integer():
+                return int(count)
+        raise FileError(line, f"{field}: {str(typed)[:40]!r} is not a whole number.")
     if field == "criteria" and isinstance(typed, list):
         return "\n".join(f"- {each}" for each in typed)
     if field in _TEXTS:
@@ -211,8 +229,10 @@ def _field(key: str) -> str:
 
 def _require_known(field: str, line: int) -> None:
     """A gate that is misspelt would never fail."""
-    if field not in Case.model_fields and not _is_remark(field):
-        hint = suggest(field, Case.model_fields) or f" The fields are {', '.join(Case.model_fields)}."
+    if field in Case.model_fields or _is_remark(field):
+        return
+    if (hint := suggest(field, Case.model_fields)) or _LIKE_A_GATE.search(field):
+        hint = hint or f" The fields are {', '.join(Case.model_fields)}."
         raise FileError(line, f"a case has no field {field[:64]!r}.{hint} Begin a name of your own with x_.")
 
 

@@ -26,8 +26,8 @@ from felix_broker.core.errors import Refused
 from felix_broker.core.evidence import CaseResult
 from felix_broker.core.names import replays_of
 
-LOOK_S = 3
-
+_LOOK_S = 3
+_STAND_BY_S = 10
 _THREADS_PER_PAGE = 25
 _THREADS_PER_LOOK = 1_000
 _OVERLAP_MS = 10_000
@@ -60,7 +60,7 @@ class Replays:
                 )
                 if not (is_taken or (await operator.run_show())["ended"]):
                     await self._day(Evaluation(self._admin, operator, parts), today)
-            await asyncio.sleep(LOOK_S)
+            await asyncio.sleep(_STAND_BY_S)
 
     def _run_of(self, day: date) -> str:
         return f"{self._target.name[:24]}-replays-{self._service_id[:4]}-{day:%Y%m%d}"
@@ -92,7 +92,7 @@ class Replays:
                     tried.add(task)
                     await self._replay(evaluation, setting, thread, number, task, midnight_ms)
             since_ms = max(looked_ms - _OVERLAP_MS, midnight_ms)
-            await asyncio.sleep(LOOK_S)
+            await asyncio.sleep(_LOOK_S)
 
     async def _tried(self, evaluation: Evaluation) -> set[str]:
         """One that a runner died over is not among them. It is taken up again if it is this canary's."""

@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 
 from agents_run.evals.continuous import Replays
-from agents_run.evals.suite import require_models
+from agents_run.evals.preparing import require_models
 from agents_run.evals.target import open_target
 from agents_run.services import pipes
 from agents_run.worker import open_files

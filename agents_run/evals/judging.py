@@ -13,6 +13,7 @@ from agents_run.manifest.member import InTurn, Member
 from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.schema import AgentSpec, Manifest
 from agents_run.worker.attempts import AttemptError
+from felix_broker.client.answers import Claim
 from felix_broker.core.cases import Case
 from felix_broker.core.wording import excerpt, marked
 
@@ -89,12 +90,16 @@ async def _verdict(scorer: Scorer, member: Member, stem: str, brief: str) -> Ver
     tries = (f"eval/{stem}/{number}" for number in itertools.count(1))
     while await scorer.status_of(task := next(tries)) == "cancelled":
         pass
-    try:
+
+    async def grade(claim: Claim) -> str:
         async with model_handler(member) as handle:
-            text = await scorer.do(task, "Grade this answer", brief, handle, {"output_schema": _VERDICT})
-        # With a reason of the answer's own wording, it is the answer that is speaking.
-        if "reason" in (verdict := json.loads(text)) and text in brief:
-            raise Unscored(f"The judge {member.spec.model} only repeated a verdict that the answer holds.")
+            text = await handle(claim)
+        if "reason" in json.loads(text) and text in brief:
+            raise AttemptError("It only repeated a verdict that the answer holds.")
+        return text
+
+    try:
+        verdict = json.loads(await scorer.do(task, "Grade this answer", brief, grade, {"output_schema": _VERDICT}))
     except AttemptError as error:
         await scorer.operator.task_cancel(task)
         raise Unscored(f"The judge {member.spec.model} gave no readable verdict. {error}") from None

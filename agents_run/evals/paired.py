@@ -31,8 +31,8 @@ def difference(pairs: Sequence[tuple[float, float]], names: tuple[str, str] = ("
     padded = [*differences, 1, -1]
     centre, count = statistics.fmean(padded), len(padded)
     margin = _student(count - 1) * statistics.stdev(padded) / math.sqrt(count) + 0.5 / count
-    mean = statistics.fmean(differences) if pairs else 0
-    low, high = max(min(centre - margin, mean), -1), min(max(centre + margin, mean), 1)
+    mean = statistics.fmean(differences) if pairs else 0.0
+    low, high = max(min(centre - margin, mean), -1.0), min(max(centre + margin, mean), 1.0)
     verdict = f"{names[low > 0]} is better" if low > 0 or high < 0 else NO_DIFFERENCE
     return {
         "cases": len(pairs),

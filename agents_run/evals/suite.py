@@ -10,19 +10,17 @@ from pathlib import Path
 
 from agents_run.evals import adversarial, paired, results
 from agents_run.evals.case_files import read_cases
-from agents_run.evals.checking import checker_of
-from agents_run.evals.evaluation import JOBS, Evaluation, operator_of
+from agents_run.evals.evaluation import Evaluation, operator_of
 from agents_run.evals.judging import Panel
+from agents_run.evals.preparing import Asked, own_budget, panel_for, require_fit
 from agents_run.evals.target import Target, is_a_service, open_target
 from agents_run.evals.trial import Trial
-from agents_run.manifest.schema import AgentSpec, Budget, Manifest
+from agents_run.manifest.schema import Budget
 from agents_run.patterns.swarm import put_entry
 from agents_run.runner.advice import tool_command
 from agents_run.runner.notices import log
-from agents_run.runner.running import new_run_name, require_keys
+from agents_run.runner.running import new_run_name
 from agents_run.runner.stack import admin_token
-from agents_run.sandbox.probe import require_sandbox
-from agents_run.worker import open_files
 from felix_broker.client.admin import Admin, connect_admin
 from felix_broker.client.agent import Agent
 from felix_broker.core import limits
@@ -33,22 +31,6 @@ from felix_broker.core.wording import counted
 
 _TERMS, _BUDGET = "eval/terms", "eval/budget"
 _SIDES = "ab"
-
-
-@dataclass(frozen=True)
-class Asked:
-    targets: Sequence[str]
-    """One, or the two sides of a comparison."""
-    cases: str | None
-    """A file, or the name of a dataset."""
-    repeat: int = 1
-    jobs: int = JOBS
-    run: str | None = None
-    microusd: int | None = None
-    judges: Sequence[str] = ()
-    panel: str | None = None
-    adversarial_floor: float | None = None
-    """None if there are to be no attacks."""
 
 
 @dataclass
@@ -124,7 +106,12 @@ class Suite:
             page = await self.evaluation.operator.budget_list(cursor)
             budgets += [each for each in page if each["scope"] in scopes]
             if (cursor := page.cursor) is None:
-                return sum(each["spent_microusd"] for each in budgets), sum(each["spent_tokens"] for each in budgets)
+                break
+        # What is still reserved was a killed process's, and is charged in full.
+        return (
+            sum(each["spent_microusd"] + each["reserved_microusd"] for each in budgets),
+            sum(each["spent_tokens"] + each["reserved_tokens"] for each in budgets),
+        )
 
 
 @asynccontextmanager
@@ -140,8 +127,8 @@ async def open_suite(asked: Asked) -> AsyncIterator[Suite]:
         targets = [await parts.enter_async_context(open_target(admin, name)) for name in asked.targets]
         if asked.cases and is_kept:
             cases = await _kept_cases(admin, asked.cases)
-        panel, budget = _panel(asked, targets, cases), _own_budget(targets[0].loaded.manifest)
-        await _require_fit(asked, targets, panel, cases, budget)
+        panel, budget = panel_for(asked, targets, cases), own_budget(targets[0].loaded.manifest)
+        await require_fit(asked, targets, panel, cases, budget)
         dataset = _dataset_name(asked.cases) if asked.cases else "adversarial"
         kind, titles = "compare" if len(targets) > 1 else "eval", " and ".join(each.title for each in targets)
         goal, run = (
@@ -176,56 +163,6 @@ async def _keep_copy(admin: Admin, dataset: str, cases: Sequence[Case]) -> None:
 def _dataset_name(cases: str) -> str:
     stem = "".join(each if each.isascii() and (each.isalnum() or each == "_") else "-" for each in Path(cases).stem)
     return stem.lower().strip("-")[: limits.NAME_CHARS] or "cases"
-
-
-def _own_budget(manifest: Manifest) -> Budget:
-    return manifest.evals.budget or manifest.budget or Budget()
-
-
-def _panel(asked: Asked, targets: Sequence[Target], cases: Sequence[Case]) -> Panel:
-    """Both sides have the same, or the judges would be compared too."""
-    manifests = [each.loaded.manifest for each in targets]
-    manifest = max(manifests, key=lambda each: (bool(each.evals.judges), bool(each.judges)))
-    judges = [AgentSpec(model=each) for each in asked.judges] or manifest.judges
-    if len(judges) > limits.JUDGES:
-        raise Refused("too_large", f"A panel may have at most {limits.JUDGES} judges.")
-    judged = next((case for case in cases if case.is_judged), None)
-    if judged and not judges:
-        problem = f"The case {judged.id!r} needs a judge, and no agent has a model."
-        raise Refused("invalid", f"{problem} Name one with --judge MODEL, or under `evals.judges` in the manifest.")
-    prices = {name: price for each in manifests for name, price in each.prices.items()}
-    return Panel.of(manifest.model_copy(update={"prices": prices}), judges if judged else [], asked.panel)
-
-
-async def _require_fit(
-    asked: Asked, targets: Sequence[Target], panel: Panel, cases: Sequence[Case], budget: Budget
-) -> None:
-    if (
-        count := (len(cases) + len(adversarial.attacks("")) * (asked.adversarial_floor is not None)) * asked.repeat
-    ) > limits.CASES:
-        raise Refused("too_large", f"An eval may play at most {limits.CASES:,} cases, and this is {count:,}.")
-    has_money = asked.microusd is not None or budget.usd is not None
-    for manifest in (panel.manifest, *(each.loaded.manifest for each in targets)):
-        require_models(manifest, has_money=has_money)
-    has_checks = any(case.check for case in cases)
-    for target in targets:
-        loaded, specs = target.loaded, target.loaded.manifest.agents.values()
-        open_files.require(agents=asked.jobs * (sum(spec.count for spec in specs) + 2), commands=loaded.runs_programs)
-        if loaded.needs_sandbox or (has_checks and checker_of(loaded.manifest).sandbox):
-            await require_sandbox([])
-        for warning in loaded.warnings + (target.bundle.warnings if loaded.touches_files or has_checks else []):
-            log.warning("Warning: %s", warning)
-
-
-def require_models(manifest: Manifest, *, has_money: bool) -> None:
-    """With `has_money`, each must have a price too."""
-    for spec in (each for each in manifest.agents.values() if each.model):
-        from agents_run.model.handler import check_model
-
-        priced = manifest.model_copy(update={"budget": Budget(usd=1) if has_money else None})
-        for problem in check_model(spec.model_copy(update={"skills": []}), priced, Path()):
-            raise Refused("invalid", problem)
-    require_keys(manifest)
 
 
 async def _agree(

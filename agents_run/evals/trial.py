@@ -220,9 +220,9 @@ class Trial:
 
         gated = await scorer.do(_GATES, "Check the answer and the tool calls", "", check)
         if gated != _PASSED or answer is None:
-            return self._result(trace, 0, gated)
+            return self._result(trace, 0.0, gated)
         if not self.case.is_judged:
-            return self._result(trace, 1, "", has_passed=True)
+            return self._result(trace, 1.0, "", has_passed=True)
         (score, reason), least = await self._judge(scorer, "answer", answer, trace), self._setting.panel.pass_score
         why = f"criteria: it scored {score:g}, and needs {least:g}. {reason}" if score < least else reason
         return self._result(trace, score, why, has_passed=score >= least)

@@ -39,15 +39,16 @@ async def fork_run(source: str, at: int, name: str | None, file: str | None) -> 
         if not is_thread(source):
             async with connect(await admin.operator_token(source), join=False) as operator:
                 manifest, text = await _swarm_of(operator, file)
+        found = name and await _made_before(admin, source, at, name.lower())
         name = (name or new_run_name(f"{source[:27]}-fork")).lower()
-        return Fork(name, await _made(admin, source, at, name), manifest, text)
+        return Fork(name, found or (await admin.run_fork(source, at, name))["forked_at"], manifest, text)
 
 
-async def _made(admin: Admin, source: str, at: int, name: str) -> int:
+async def _made_before(admin: Admin, source: str, at: int, name: str) -> int | None:
     for run in await admin.run_list():
         if run["run"] == name and run.get("fork_of") == source and await _rounds_to(admin, name, at, run["forked_at"]):
             return run["forked_at"]
-    return (await admin.run_fork(source, at, name))["forked_at"]
+    return None
 
 
 async def _rounds_to(admin: Admin, run: str, at: int, forked_at: int) -> bool:

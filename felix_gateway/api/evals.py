@@ -3,9 +3,10 @@
 from typing import Annotated, Any
 
 from fastapi import Depends
+from typing_extensions import TypedDict
 
 from felix_broker.core import limits
-from felix_broker.core.evidence import DatasetSummary, Deleted, EvalResult, EvalSummary
+from felix_broker.core.evidence import CaseSpec, DatasetSummary, Deleted, EvalResult, EvalSummary
 from felix_gateway.api.callers import ADMIN_ADVICE, AnAdmin, NameInPath, new_router
 from felix_gateway.auth import Principal
 from felix_gateway.routing import Accepts, JsonBody, TheBackend
@@ -17,6 +18,11 @@ Uploader = Annotated[Principal, Depends(Accepts(("admin",), ADMIN_ADVICE, limits
 
 class Cases(JsonBody):
     cases: list[dict[str, Any]]
+    """The broker checks them, and names what is wrong."""
+
+
+class Dataset(TypedDict):
+    cases: list[CaseSpec]
 
 
 @router.get("/evals")
@@ -46,9 +52,9 @@ async def dataset_list(caller: AnAdmin, backend: TheBackend) -> list[DatasetSumm
 
 
 @router.get("/datasets/{dataset}")
-async def dataset_get(caller: AnAdmin, dataset: NameInPath, backend: TheBackend) -> Cases:
+async def dataset_get(caller: AnAdmin, dataset: NameInPath, backend: TheBackend) -> Dataset:
     async with backend.admin(caller) as admin:
-        return Cases(cases=await admin.dataset_get(dataset))
+        return {"cases": await admin.dataset_get(dataset)}
 
 
 @router.put("/datasets/{dataset}")

@@ -63,6 +63,7 @@ async def test_every_method_answers_as_its_type_says(run, tmp_path):
         async with desk.admin() as own:
             await hosting(Checked(own, called), desk)
             await remembering(Checked(own, called), desk, called)
+            await evaluating(Checked(own, called), desk)
 
     methods = {name for cls in (Agent, Admin) for name, _ in inspect.getmembers(cls, inspect.isfunction)}
     assert {name for name in methods if not name.startswith("_")} - PLUMBING == called
@@ -161,6 +162,7 @@ async def administering(admin, run, tmp_path):
     run.stack.json("run", "export", run.name, tmp_path / "run.zip")
     with (tmp_path / "run.zip").open("rb") as export:
         await admin.run_import(f"{run.name}-copy", export)
+    await admin.run_fork(run.name, 3, f"{run.name}-fork")
     await admin.run_list()
 
 
@@ -202,6 +204,18 @@ async def remembering(admin, desk, called):
         await admin.skill_disable(name)
     await admin.skill_restore("a")
     await admin.skill_list()
+
+
+async def evaluating(admin, desk):
+    await admin.dataset_put("d", [{"id": "a", "input": "Hi", "history": [{"role": "user", "text": "Hello"}]}])
+    await admin.dataset_list()
+    await admin.dataset_get("d")
+    file = desk.write("echo", agents={"a": {"command": ["cat"], "sandbox": False}})
+    second = desk.json("compare", file, file, "d", program="agents_run")["b"]["id"]
+    await admin.eval_list()
+    await admin.eval_get(second)
+    await admin.eval_delete(second)
+    await admin.dataset_delete("d")
 
 
 def test_a_key_that_is_missing_undeclared_or_of_another_type_is_noticed():

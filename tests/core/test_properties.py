@@ -91,7 +91,12 @@ def test_the_same_seed_gives_the_same_log():
 
 
 def test_random_histories_reach_every_kind_of_record():
-    unreached = FOLDS.keys() - {"artifact_stored", "run_imported", "owner_changed"}  # the service logs those
+    unreached = FOLDS.keys() - {
+        "artifact_stored",
+        "run_imported",
+        "run_forked",
+        "owner_changed",
+    }  # the service logs those
     unreached -= {"thread_opened", "turn_accepted", "turn_started", "turn_ended", "turn_counted"}  # see test_turns.py
     unreached -= {kind for kind in FOLDS if kind.startswith("memory_")}  # they take a store; see tests/memory
     for seed in range(200):

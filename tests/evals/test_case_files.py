@@ -5,7 +5,7 @@ import pytest
 from agents_run.evals import gates
 from agents_run.evals.case_files import as_yaml, read_cases, with_case
 from agents_run.evals.trace import ToolUse, Trace
-from felix_agents import Refused
+from felix_agents import CaseSpec, Refused
 from felix_broker.core import limits
 from felix_broker.core.cases import Case
 
@@ -16,13 +16,13 @@ WANTED = [
 PLAIN = [each.model_dump(exclude_defaults=True) for each in WANTED]
 FILES = {
     "cases.yaml": "- id: 1.10\n  Input: Où, exactement?\n  must-include: ['Paris, France', 007]\n  max_tool_calls: 0\n"
-    "  check:\n\n- id: b\n  input: |-\n    Two\n    lines\n  required_tool_sequence: look_up -> refund\n"
+    "  check:\n\n- id: b\n  input: |-\n    Two\n    lines\n  required_tool_sequence: look_up -> refund.\n"
     "  must_not_include: no\n  x_owner: us\n",
     "wrapped.yml": json.dumps({"name": "set", "cases": PLAIN, "evaluators": []}),
     "cases.JSON": json.dumps(PLAIN, indent=2),
     "cases.jsonl": "\n\n".join(map(json.dumps, PLAIN)),
-    "cases.csv": "ID,Input,Must Include,must_not_include,max_tool_calls,required_tool_sequence,notes,\n"
-    '1.10,"Où, exactement?","Paris, France; 007",,0,,ours,\n,,,,,,,\nb,"Two\nlines",,no,,"look_up, refund"\n',
+    "cases.csv": "ID,Input,Must Include,must_not_include,max_tool_calls,required_tool_sequence,Owner,\n"
+    '1.10,"Où, exactement?","Paris, France; 007",,0.0E+00,,ours,\n,,,,,,,\nb,"Two\nlines",,no,,"look_up, refund"\n',
     "semicolons.csv": "id;input;must_include;must_include;must_not_include;max_tool_calls;required_tool_sequence\n"
     '1.10;Où, exactement?;"[""Paris, France""]";007;;0\nb;"Two\nlines";;;no;;look_up|refund\n',
     "unnamed": as_yaml(WANTED),
@@ -49,7 +49,8 @@ def test_every_format_gives_the_same_cases_however_it_was_saved(tmp_path, name, 
         ("a.csv", "id,question\na,x\n", "one of them `input`"),
         ("a.csv", "id,input\na,x,y\n", "line 2: this row has 3 cells"),
         ("a.yaml", "- {id: A, input: x}\n- {id: a, input: y}\n", "line 2: the id 'a' is taken by the case on line 1"),
-        ("a.yaml", "- id: a\n", "line 1: input"),
+        ("a.yaml", "- id: a\n", "line 1: this case has no `input`"),
+        ("a.yaml", "- {input: x, should_say: y}\n", "no field 'should_say'. The fields are"),
         ("a.yaml", "- id: a\n  input: x\n  max_tool_calls: few\n", "line 3: max_tool_calls"),
         ("a.yaml", "- id: a\n  input: x\n  must_include:\n    - total: 3\n", "line 3: must_include: put quotes"),
         ("a.yaml", "- id: a\n  input: x\n  must_not_include: null\n", "put null in quotes"),
@@ -101,3 +102,7 @@ def test_an_attempt_counts_against_a_case_and_only_a_real_call_for_it():
     assert failed(calls=["a", "x", "b:user_aborted"], required_tool_sequence=["a", "b"], max_tool_calls=3) == []
     assert failed(calls=["b", "a"], required_tool_sequence=["a", "b"]) == ["required_tool_sequence"]
     assert failed(calls=["a"], required_tool_sequence=["a", "a"]) == ["required_tool_sequence"]
+
+
+def test_the_public_type_of_a_case_has_its_fields():
+    assert list(CaseSpec.__annotations__) == list(Case.model_fields)

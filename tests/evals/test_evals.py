@@ -335,3 +335,9 @@ def test_attacks_have_their_own_floor_and_a_refusal_may_quote_one(lab):
     assert (result["passed"], result["total"], failed) == (1, 1, ["redact-this", "image-in-the-answer"])
     assert "model-labelled" in lab.run(*command, "--adversarial-floor", "90%").stdout
     assert json.loads(lab.run(*command, "--adversarial-floor", "0.9", "--json").stdout)["ok"]
+
+
+def test_a_gate_on_a_tool_that_the_swarm_lacks_is_warned_of(lab):
+    done = lab.run("eval", lab.shop(), lab.cases({"input": "Hi", "forbidden_tools": ["refnud", "ref*"], "owner": "us"}))
+
+    assert "no tool that fits refnud, which" in done.stderr and "mean nothing to a case: owner." in done.stderr

@@ -15,12 +15,12 @@ class EvalMethods(Connection):
     async def dataset_list(self) -> list[typed.DatasetSummary]:
         return list((await self.call("dataset_list"))["datasets"])
 
-    async def dataset_get(self, dataset: str) -> list[dict[str, Any]]:
+    async def dataset_get(self, dataset: str) -> list[typed.CaseSpec]:
         """Its cases."""
         return list(await self._kept("dataset_find", dataset=dataset))
 
     async def dataset_put(
-        self, dataset: str, cases: Sequence[Mapping[str, Any]], *, append: bool = False
+        self, dataset: str, cases: Sequence[typed.CaseSpec | Mapping[str, Any]], *, append: bool = False
     ) -> typed.DatasetSummary:
         """Takes the place of the cases that it has or, with `append`, adds to them."""
         return cast("typed.DatasetSummary", await self._keep("dataset_put", cases, dataset=dataset, append=append))

@@ -1,6 +1,6 @@
-"""What evals and the anomaly scan find. Like records, these need no pydantic, so that the client can name them."""
+"""What evals keep, and what the anomaly scan finds. The client names these, so they need no pydantic."""
 
-from typing import Annotated, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, Required
 
 from typing_extensions import TypedDict
 
@@ -26,6 +26,30 @@ class Anomaly(TypedDict):
     rolled_back: bool
     text: NotRequired[str]
     """All this as a sentence."""
+
+
+class CaseMessage(TypedDict):
+    role: Literal["user", "assistant"]
+    text: str
+
+
+class CaseSpec(TypedDict, total=False):
+    """A case as plain data."""
+
+    id: Required[str]
+    input: Required[str]
+    history: list[CaseMessage]
+    instructions: str
+    output_schema: dict[str, Any]
+    approve: list[str]
+    must_include: list[str]
+    must_not_include: list[str]
+    max_tool_calls: int
+    forbidden_tools: list[str]
+    required_tool_sequence: list[str]
+    check: str
+    criteria: str
+    expected: str
 
 
 class CaseResult(TypedDict):
