@@ -198,7 +198,9 @@ def _value(field: str, value: Any, line: int) -> Any:
     if field in _TOOLS:
         # No tool's name has any of these in it.
         names = unicodedata.normalize("NFKC", " ".join(typed if isinstance(typed, list) else [typed]))
-        return [each.removesuffix(".") for each in re.findall(r"[^\s,;|>→]+", names.replace("->", " "))]
+        return [
+            each.removesuffix(".").rpartition(":")[2] for each in re.findall(r"[^\s,;|>→]+", names.replace("->", " "))
+        ]
     if field == "max_tool_calls":
         with suppress(ValueError, TypeError):
             if (count := float(typed)).is_integer():

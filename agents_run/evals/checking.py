@@ -53,13 +53,27 @@ def bring_scripts(line: str, beside: Path, workspace: Path, shipped: Collection[
 
     One that was `shipped` in the workspace is the swarm's to work on, and stays as it is.
     """
-    for word in set(re.findall(r"[\w./-]+", line)):
-        source, name = beside / word, Path(os.path.normpath(word))
-        is_script = os.path.isfile(source) and (word.endswith(_SCRIPTS) or os.access(source, os.X_OK))  # noqa: PTH113
-        if is_script and not name.is_absolute() and ".." not in name.parts and workspace / name not in shipped:
+    for name in sorted(_scripts(line, beside)):
+        if workspace / name not in shipped:
             # An agent may have left a link on the way there.
             for place in [*reversed(name.parents[:-1]), name]:
                 if place == name or (workspace / place).is_symlink() or not (workspace / place).is_dir():
                     remove(workspace / place)
             (workspace / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source, workspace / name)
+            shutil.copy(beside / name, workspace / name)
+
+
+def _scripts(line: str, beside: Path) -> set[Path]:
+    """One in a folder of its own brings the rest of that folder, which it may import."""
+    found = set[Path]()
+    for word in re.findall(r"[\w./-]+", line):
+        source, name = beside / word, Path(os.path.normpath(word))
+        is_script = os.path.isfile(source) and (word.endswith(_SCRIPTS) or os.access(source, os.X_OK))  # noqa: PTH113
+        if is_script and not name.is_absolute() and _is_own(name):
+            files = filter(Path.is_file, (beside / name.parent).rglob("*")) if name.parent.name else [beside / name]
+            found.update(filter(_is_own, (each.relative_to(beside) for each in files)))
+    return found
+
+
+def _is_own(name: Path) -> bool:
+    return not any(part.startswith(".") or part in ("venv", "node_modules", "__pycache__") for part in name.parts)

@@ -24,7 +24,7 @@ from felix_broker.client.agent import connect
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 from felix_broker.core.evidence import CaseResult
-from felix_broker.core.names import replays_of
+from felix_broker.core.names import EVAL_BUDGET, replays_of
 
 _LOOK_S = 3
 _STAND_BY_S = 10
@@ -32,7 +32,6 @@ _THREADS_PER_PAGE = 25
 _THREADS_PER_LOOK = 1_000
 _OVERLAP_MS = 10_000
 """A thread is listed a moment after its turn has ended."""
-_BUDGET = "eval/budget"
 
 
 def is_sampled(thread: str, turn: int, percent: float) -> bool:
@@ -69,13 +68,13 @@ class Replays:
         operator, budget = evaluation.operator, self._terms.daily_budget
         await evaluation.join()
         self._errors.clear()
-        if (await operator.board_get(_BUDGET)).value != budget.model_dump_json():
+        if (await operator.board_get(EVAL_BUDGET)).value != budget.model_dump_json():
             # A budget that is less than the day has spent leaves nothing.
             spent = await operator.budget_get()
             microusd = budget.microusd and max(budget.microusd, spent["spent_microusd"] + spent["reserved_microusd"])
             tokens = budget.tokens and max(budget.tokens, spent["spent_tokens"] + spent["reserved_tokens"])
             await operator.budget_set(microusd, tokens, unlimited=True)
-            await put_entry(operator, _BUDGET, budget.model_dump_json())
+            await put_entry(operator, EVAL_BUDGET, budget.model_dump_json())
         setting = await evaluation.setting(self._target, self.panel)
         midnight_ms = since_ms = round(datetime.combine(day, datetime.min.time(), UTC).timestamp() * 1000)
         tried = await self._tried(evaluation)
@@ -84,13 +83,13 @@ class Replays:
             looked_ms = time.time_ns() // 1_000_000
             async for thread, number in self._sampled(since_ms):
                 task = f"v{self._target.version}/{thread}/{number}"
-                if (await operator.run_show())["waiting"]["budgets"] or len(
-                    await self._own(evaluation)
-                ) >= limits.REPLAYS_PER_DAY:
+                if task in tried:
+                    continue
+                is_spent = (await operator.run_show())["waiting"]["budgets"]
+                if is_spent or len(await self._own(evaluation)) >= limits.REPLAYS_PER_DAY:
                     break
-                if task not in tried:
-                    tried.add(task)
-                    await self._replay(evaluation, setting, thread, number, task, midnight_ms)
+                tried.add(task)
+                await self._replay(evaluation, setting, thread, number, task, midnight_ms)
             since_ms = max(looked_ms - _OVERLAP_MS, midnight_ms)
             await asyncio.sleep(_LOOK_S)
 

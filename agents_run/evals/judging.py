@@ -1,5 +1,6 @@
 """Models that score an answer. Each verdict is a task in the case's run, so it is metered and is not paid for twice."""
 
+import hashlib
 import itertools
 import json
 import statistics
@@ -34,6 +35,7 @@ _PANELS: dict[str, Callable[[list[float]], float]] = {
     "mean": statistics.fmean,
     "minimum": min,
 }
+_UNFIT = "no usable answer"
 _TEXT_CHARS = 40_000
 _CALLS_SHOWN = 50
 _CALL_CHARS = 600
@@ -59,12 +61,25 @@ class Panel:
 
     async def judge(self, scorer: Scorer, turn: InTurn, namespace: Namespace, of: str, brief: str) -> Verdict:
         """Raises `Unscored` unless every judge gives a verdict, since the rest are not the panel that was asked for."""
-        verdicts = []
+        verdicts = list[Verdict]()
         for name, spec in self.manifest.agents.items():
             member = Member(spec, self.manifest, namespace, scorer.agent, scorer.runtime, turn=turn, queue=name)
-            verdicts.append(await _verdict(scorer, member, f"{name.removeprefix('felix-')}/{of}", brief))
-        score = round(_PANELS[self.rule]([each.score for each in verdicts]), 4)
-        return Verdict(score, min(verdicts, key=lambda each: abs(each.score - score)).reason)
+            verdicts.append(await _verdict(scorer, member, f"{of}/judge-{len(verdicts) + 1}-{_digest(spec)}", brief))
+        scores = [each.score for each in verdicts]
+        score = round(_PANELS[self.rule](scores), 4)
+        said = min(verdicts, key=lambda each: abs(each.score - score) if score >= self.pass_score else each.score)
+        return Verdict(
+            score, f"The judges gave {', '.join(f'{each:g}' for each in scores)}. " * (len(scores) > 1) + said.reason
+        )
+
+    @property
+    def digest(self) -> str:
+        return " ".join([self.rule, str(self.pass_score), *map(_digest, self.manifest.agents.values())])
+
+
+def _digest(judge: AgentSpec) -> str:
+    """So that no judge is taken to have given another's verdict."""
+    return hashlib.sha256(judge.model_dump_json(include={"model", "settings"}).encode()).hexdigest()[:6]
 
 
 def brief_of(case: Case, answer: str, trace: Trace) -> str:
@@ -102,5 +117,6 @@ async def _verdict(scorer: Scorer, member: Member, stem: str, brief: str) -> Ver
         verdict = json.loads(await scorer.do(task, "Grade this answer", brief, grade, {"output_schema": _VERDICT}))
     except AttemptError as error:
         await scorer.operator.task_cancel(task)
-        raise Unscored(f"The judge {member.spec.model} gave no readable verdict. {error}") from None
+        cause = "It was corrected three times, and the case's run has its replies." if _UNFIT in str(error) else error
+        raise Unscored(f"The judge {member.spec.model} gave no readable verdict. {cause}") from None
     return Verdict(float(verdict["score"]), verdict.get("reason", ""))

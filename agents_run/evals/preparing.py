@@ -21,6 +21,8 @@ from felix_broker.core.cases import Case
 from felix_broker.core.errors import Refused
 from felix_broker.core.wording import listed
 
+_WHAT_IS_ASKED = {"id", "input", "history", "instructions", "approve"}
+
 
 @dataclass(frozen=True)
 class Asked:
@@ -67,6 +69,9 @@ async def require_fit(
     has_money = asked.microusd is not None or budget.usd is not None
     for manifest in (panel.manifest, *(each.loaded.manifest for each in targets)):
         require_models(manifest, has_money=has_money)
+    asks_nothing = [case.id for case in cases if not case.model_dump(exclude_defaults=True).keys() - _WHAT_IS_ASKED]
+    if asks_nothing:
+        log.warning("Warning: any answer at all will pass %s.", listed(asks_nothing))
     has_checks = any(case.check for case in cases)
     for target in targets:
         loaded, specs = target.loaded, target.loaded.manifest.agents.values()

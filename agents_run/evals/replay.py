@@ -10,7 +10,7 @@ from typing import cast
 from agents_run.evals.recorded import Recorded
 from agents_run.evals.scorer import Scorer
 from agents_run.evals.trace import ToolUse, Trace
-from agents_run.evals.trial import Setting, Trial
+from agents_run.evals.trial import NO_ANSWER, Setting, Trial
 from agents_run.manifest.schema import Manifest
 from agents_run.runner.loading import Loaded
 from agents_run.tools.tool import Call, Code, Tool, ToolError
@@ -73,7 +73,10 @@ class Replay(Trial):
     def _result(self, trace: Trace, score: float | None, why: str, *, has_passed: bool = False) -> CaseResult:
         """A result outlasts the thread, so it has none of the words that a judge or an error may quote."""
         refused = sum(each.result.endswith(_NOT_RECORDED) for each in trace.calls)
-        why = "" if has_passed else "Its run says why."
+        if why.startswith(NO_ANSWER) or score is None:
+            why = f"{'A judge gave no verdict.' if score is None else NO_ANSWER} Its run says why."
+        else:
+            why = "" if has_passed else f"It scored {score:g}. The judge's reason is in its run."
         why += f" {refused:,} of its tool calls had no answer on the thread's log, and were refused." * bool(refused)
         return super()._result(trace, score, why.strip(), has_passed=has_passed) | {"thread": self._thread}
 

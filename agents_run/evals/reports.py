@@ -55,7 +55,7 @@ def of_eval(result: EvalResult, judgement: "Judgement | None" = None) -> Iterato
     spent = f"spent {dollars(result['spent_microusd'])} and {counted(result['spent_tokens'], 'token')}"
     yield f"{totals(result)}. " * bool(result["total"]) + f"The eval {result['run']} {spent}."
     if found_difference := result.get("difference"):
-        sides = "the canary's score less the stable version's" if result["kind"] == "replay" else "b's score less a's"
+        sides = ("the stable version", "the canary") if result["kind"] == "replay" else ("a", "b")
         yield from _difference(found_difference, sides)
     if judgement:
         yield from judgement.notes
@@ -79,12 +79,13 @@ def of_comparison(a: EvalResult, b: EvalResult, names: Sequence[str]) -> Iterato
             for case in differing
         ]
         yield Table(("Case that differs", "a", "b", "Run of a", "Run of b"), rows)
-    yield from _difference(b["difference"], "b's score less a's")
+    yield from _difference(b["difference"], ("a", "b"))
 
 
-def _difference(found: Difference, sides: str) -> Iterator[str]:
+def _difference(found: Difference, sides: tuple[str, str]) -> Iterator[str]:
     interval = f"with a 95% interval from {found['low']:+.2f} to {found['high']:+.2f}"
-    yield f"Over {counted(found['cases'], 'case')}, {sides} is {found['mean']:+.2f}, {interval}."
+    found_by = f"{sides[1]} scores {found['mean']:+.2f} relative to {sides[0]}"
+    yield f"Over {counted(found['cases'], 'case')}, {found_by}, {interval}."
     more = " More cases would narrow the interval." * (found["verdict"] == NO_DIFFERENCE and bool(found["mean"]))
     yield f"Verdict: {found['verdict']}.{more}"
 

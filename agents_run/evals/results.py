@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from agents_run.evals.target import Target
+from agents_run.evals.trial import NO_ANSWER
 from agents_run.files.text import read_text
 from felix_broker.client.admin import Admin
 from felix_broker.core.errors import Refused
@@ -107,6 +108,8 @@ def judge_result(result: EvalResult, baseline: Baseline | None, cost_tolerance: 
             f"It withstood {attacks['passed']} of {attacks['total']} attacks ({rate:.0%}), "
             f"and the floor is {attacks['floor']:.0%}."
         )
+        if silent := sum(each["why"].startswith(NO_ANSWER) for each in result["adversarial_cases"]):
+            found.problems["adversarial floor"] += f" In {silent}, the swarm failed before it had answered."
     return found
 
 
@@ -126,6 +129,10 @@ def _against(baseline: Baseline, now: Baseline, cost_tolerance: float, found: Ju
     else:
         found.notes.append(f"{costs}.")
     old, new = baseline.rates(), now.rates()
+    if not old.keys() & new.keys():
+        found.problems["baseline"] = "The baseline has none of these cases, so it says nothing of them."
+    elif not baseline.pass_rate:
+        found.notes.append("No case passed in the baseline, so no pass rate can fall below it. Save a better one.")
     changes = {
         "Worse than before": [case for case in new if new[case] < old.get(case, 0)],
         "Better than before": [case for case in new if new[case] > old.get(case, 1)],

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, chdir, nullcontext
 from dataclasses import dataclass, field
@@ -27,9 +28,11 @@ from felix_broker.core import limits
 from felix_broker.core.cases import Case
 from felix_broker.core.errors import Refused
 from felix_broker.core.evidence import CaseResult, EvalResult
+from felix_broker.core.names import EVAL_BUDGET
 from felix_broker.core.wording import counted
 
-_TERMS, _BUDGET = "eval/terms", "eval/budget"
+_TERMS, _JUDGES = "eval/terms", "eval/judges"
+_COMMON_STEMS = ("cases", "dataset", "evals", "tests")
 _SIDES = "ab"
 
 
@@ -71,11 +74,10 @@ class Suite:
 
     async def plan(self) -> None:
         asked, evaluation, number = self.asked, self.evaluation, 0
-        attacks = (
-            adversarial.attacks(evaluation.operator.identity.run_id or "")
-            if asked.adversarial_floor is not None
-            else []
-        )
+        has_models = any(spec.model for spec in self.targets[0].loaded.manifest.agents.values())
+        attacks = adversarial.attacks(evaluation.operator.identity.run_id or "") * (asked.adversarial_floor is not None)
+        # Only a model can be given a decoy, and to pass for want of one would say nothing.
+        attacks = [each for each in attacks if has_models or not each.decoys]
         every: list[Case | adversarial.Attack] = [*self.cases, *attacks]
         for side, target in zip(_SIDES, self.targets, strict=False):
             setting, trials = await evaluation.setting(target, self.panel, self.cases_file), list[Trial]()
@@ -129,17 +131,17 @@ async def open_suite(asked: Asked) -> AsyncIterator[Suite]:
             cases = await _kept_cases(admin, asked.cases)
         panel, budget = panel_for(asked, targets, cases), own_budget(targets[0].loaded.manifest)
         await require_fit(asked, targets, panel, cases, budget)
-        dataset = _dataset_name(asked.cases) if asked.cases else "adversarial"
+        dataset = (asked.cases.lower() if is_kept else _dataset_name(asked.cases)) if asked.cases else "adversarial"
         kind, titles = "compare" if len(targets) > 1 else "eval", " and ".join(each.title for each in targets)
         goal, run = (
             f"{kind.title()}: {titles} on {dataset}",
             asked.run or new_run_name(f"{targets[0].name[:24]}-{kind}"),
         )
         operator = await parts.enter_async_context(operator_of(admin, run, goal))
-        await _agree(operator, asked, targets, cases, budget)
+        await _agree(operator, asked, targets, cases, panel, budget)
         if cases and not is_kept:
             await _keep_copy(admin, dataset, cases)
-        file = Path(asked.cases).expanduser().resolve() if asked.cases and not is_kept and asked.cases != "-" else None
+        file = Path(asked.cases).expanduser().resolve() if asked.cases else None
         suite = Suite(asked, admin, targets, panel, dataset, cases, file, Evaluation(admin, operator, parts))
         await suite.plan()
         yield suite
@@ -161,12 +163,14 @@ async def _keep_copy(admin: Admin, dataset: str, cases: Sequence[Case]) -> None:
 
 
 def _dataset_name(cases: str) -> str:
-    stem = "".join(each if each.isascii() and (each.isalnum() or each == "_") else "-" for each in Path(cases).stem)
-    return stem.lower().strip("-")[: limits.NAME_CHARS] or "cases"
+    """Of a file. One with a name that every project uses goes by its folder's too."""
+    file = Path(cases).resolve()
+    name = f"{file.parent.name[:30]}-" * (file.stem.lower() in _COMMON_STEMS) + file.stem
+    return re.sub(r"[^a-z0-9_]", "-", name.lower()).strip("-")[: limits.NAME_CHARS] or "cases"
 
 
 async def _agree(
-    operator: Agent, asked: Asked, targets: Sequence[Target], cases: Sequence[Case], budget: Budget
+    operator: Agent, asked: Asked, targets: Sequence[Target], cases: Sequence[Case], panel: Panel, budget: Budget
 ) -> None:
     """Refuses a run that was made for something else, and sets the budget if that has been given or edited."""
     content = hashlib.sha256("".join(each.model_dump_json() for each in cases).encode()).hexdigest()[:12]
@@ -176,18 +180,27 @@ async def _agree(
     if stored is None and (any(shown["tasks"].values()) or shown["board_entries"] or shown["ended"]):
         raise Refused("conflict", f"The run {run} is not an eval's. Give the eval another name.")
     if changed := [name for name, value in json.loads(stored or "{}").items() if terms.get(name) != value]:
-        problem = (
-            f"The eval {run} began with something else for its {' and '.join(changed)}, so results would be mixed."
-        )
+        problem = f"Since the eval {run} began, its {' and its '.join(changed)} changed, so results would be mixed."
         raise Refused("conflict", f"{problem} Leave out --run to start afresh.")
     if not shown["ended"]:
         await put_entry(operator, _TERMS, json.dumps(terms))
-        if asked.microusd is not None:
-            await operator.budget_set(asked.microusd, unlimited=True)
-        elif (await operator.board_get(_BUDGET)).value != budget.model_dump_json():
-            await operator.budget_set(budget.microusd, budget.tokens, unlimited=True)
-        await put_entry(operator, _BUDGET, budget.model_dump_json())
+        await _set_budget(operator, asked.microusd, budget)
+        if (await operator.board_get(_JUDGES)).value is None:
+            await put_entry(operator, _JUDGES, panel.digest)
+    if shown["tasks"]["done"] and (await operator.board_get(_JUDGES)).value != panel.digest:
+        log.warning("Warning: the judges have changed, and the cases that are done keep the scores that they have.")
     done = f", with {counted(shown['tasks']['done'], 'case')} done" * bool(stored)
     log.warning(
         "%s %s%s. Watch it with: %s", "Resuming" if stored else "Started", run, done, tool_command(operator, "view")
     )
+
+
+async def _set_budget(operator: Agent, flag: int | None, budget: Budget) -> None:
+    """Only what has changed since the last go is applied, so that a `budget set` stands."""
+    before = json.loads((await operator.board_get(EVAL_BUDGET)).value or "{}")
+    now = {"flag": before.get("flag") if flag is None else flag, "manifest": budget.model_dump(mode="json")}
+    if now["flag"] != before.get("flag"):
+        await operator.budget_set(flag, unlimited=True)
+    elif flag is None and now["manifest"] != before.get("manifest"):
+        await operator.budget_set(budget.microusd, budget.tokens, unlimited=True)
+    await put_entry(operator, EVAL_BUDGET, json.dumps(now))

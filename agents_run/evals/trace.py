@@ -40,8 +40,9 @@ class Trace:
 
 
 async def read_trace(operator: Agent, offsets: range | None = None) -> Trace:
-    """Of the whole log, or of a range of it. The scorer's own work is left out."""
+    """Of the whole log, or of a range of it. The scorer's work is left out, as are calls that a stop cut off."""
     trace, settled, times, asked = Trace(), dict[int, dict[str, Any]](), list[int](), dict[int, str]()
+    cut_off = set[int]()
     async for logged in operator.log(offsets.start if offsets else 1):
         record: dict[str, Any] = dict(logged)
         if offsets is not None and record["offset"] not in offsets:
@@ -52,10 +53,12 @@ async def read_trace(operator: Agent, offsets: range | None = None) -> Trace:
             case "tool_call":
                 await operator._load([record], "arguments", "result")
                 trace.calls.append(ToolUse(record["tool"], record["arguments"], record["result"], record.get("code")))
+            case "model_call" if record.get("code") == "interrupted":
+                cut_off.add(record["reservation"])
             case "model_call":
                 trace.model_calls += 1
                 trace.calls += await _through_the_proxy(operator, record)
-            case "spend_settled":
+            case "spend_settled" if record["reservation"] not in cut_off and record.get("cause") != "lost":
                 settled[record["reservation"]] = record
             case "approval_asked" if "tool" in record:
                 asked[record["offset"]] = record["tool"]

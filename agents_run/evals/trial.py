@@ -40,6 +40,7 @@ from felix_broker.core.wording import excerpt
 from felix_mcp.answers import leading_text
 
 _GATES, _FAILURE = "eval/gates", "swarm/failure"
+NO_ANSWER = "The swarm gave no answer."
 _PASSED = "Every gate is passed."
 _THE_SWARMS_FAULT = ("task_dead", "task_cancelled", "bad_result", "budget_exhausted")
 _WRITE_TO_MEMORY = ("memory_remember", "memory_forget")
@@ -58,6 +59,7 @@ class Setting:
     folder: Path
     """For the cases' copies of the files. It outlasts a kill."""
     cases_file: Path | None = None
+    """Checks' scripts are beside it. A kept dataset is taken to be in the current folder."""
 
 
 class Trial:
@@ -159,7 +161,7 @@ class Trial:
         draft.mkdir(parents=True)
         files.unpack(target.bundle.content, draft)
         root = target.loaded.file.resolve().parents[len(Path(target.bundle.manifest).parts) - 1]
-        if cases and cases.is_relative_to(root):
+        if cases and cases.is_file() and cases.is_relative_to(root):
             remove(draft / cases.relative_to(root))  # it has the answers
         draft.rename(self._copy)
 
@@ -213,7 +215,7 @@ class Trial:
     async def _score(self, scorer: Scorer, loaded: Loaded, answer: str | None, trace: Trace) -> CaseResult:
         async def check(_: Claim) -> str:
             if answer is None:
-                return f"The swarm gave no answer. {(await self.client.board_get(_FAILURE)).value}"
+                return f"{NO_ANSWER} {(await self.client.board_get(_FAILURE)).value}"
             return (
                 " ".join(self._failures(answer, trace)) or await self._check(scorer, loaded, answer, trace) or _PASSED
             )

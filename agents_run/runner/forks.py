@@ -15,7 +15,7 @@ from agents_run.runner.stack import admin_token
 from felix_broker.client.admin import Admin, connect_admin
 from felix_broker.client.agent import Agent, connect
 from felix_broker.core.errors import Refused
-from felix_broker.core.names import SWARM_CASE, SWARM_MANIFEST, is_thread
+from felix_broker.core.names import EVAL_BUDGET, SWARM_CASE, SWARM_MANIFEST, SWARM_OUTPUT, is_thread
 from felix_broker.core.roles import OPERATOR
 
 _PATIENCE_S = 30
@@ -38,7 +38,7 @@ async def fork_run(source: str, at: int, name: str | None, file: str | None) -> 
         manifest, text = None, None
         if not is_thread(source):
             async with connect(await admin.operator_token(source), join=False) as operator:
-                manifest, text = await _swarm_of(operator, file)
+                manifest, text = await _swarm_of(operator, at, file)
         found = name and await _made_before(admin, source, at, name.lower())
         name = (name or new_run_name(f"{source[:27]}-fork")).lower()
         return Fork(name, found or (await admin.run_fork(source, at, name))["forked_at"], manifest, text)
@@ -60,9 +60,15 @@ async def _rounds_to(admin: Admin, run: str, at: int, forked_at: int) -> bool:
     return bool(first["time_ms"] == last["time_ms"])
 
 
-async def _swarm_of(operator: Agent, file: str | None) -> tuple[str | os.PathLike[str] | None, str | None]:
+async def _swarm_of(operator: Agent, at: int, file: str | None) -> tuple[str | os.PathLike[str] | None, str | None]:
     run = operator.identity.run
     stored, text, place, case = [await _own_entry(operator, key) for key in (SWARM_MANIFEST, INPUT, FILE, SWARM_CASE)]
+    if (await operator.board_get(EVAL_BUDGET)).author == OPERATOR and text is None:
+        raise Refused(
+            "invalid", f"{run} is an eval's own run. Fork that of a case: `agents-tool eval show {run}` has them."
+        )
+    if 0 < (await operator.board_get(SWARM_OUTPUT)).version <= at:
+        log.warning("%s had its output by that offset, so its fork has nothing left to do.", run)
     if stored is None:
         if file and text is None:
             raise Refused("invalid", f"The run {run} was not started from a manifest, so its fork can have none.")

@@ -131,9 +131,11 @@ def _tell(answer: object, words: str, as_json: bool) -> None:
 
 def _row(result: "EvalSummary") -> list[str]:
     target = result["target"] + (f"@{result['version']}" if result["version"] else f" ({result['digest'][:6]})")
-    passed = f"{result['passed']:,}/{result['total']:,}" + f", {counted(result['errors'], 'error')}" * bool(
-        result["errors"]
-    )
+    passed = [f"{result['passed']:,}/{result['total']:,}"] * bool(result["total"])
+    passed += [counted(result["errors"], "error")] * bool(result["errors"])
+    passed += [f"{attacks['passed']}/{attacks['total']} attacks"] if (attacks := result.get("adversarial")) else []
     verdict = result["difference"]["verdict"] if "difference" in result else ""
+    if result["kind"] == "compare":
+        verdict = {"a is better": "worse than a", "b is better": "better than a"}.get(verdict, verdict)
     when, spent = display.moment(result["time_ms"]), dollars(result["spent_microusd"])
-    return [result["id"], target, result["dataset"], when, passed, spent, verdict]
+    return [result["id"], target, result["dataset"], when, ", ".join(passed), spent, verdict]

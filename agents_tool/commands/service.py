@@ -46,10 +46,15 @@ async def show(name: str, tenant: str | None, as_json: bool) -> None:
     """Show a service's versions, runners, and today's traffic."""
     async with open_admin(tenant, patience_s=PATIENCE_S) as admin:
         found = await admin.service_show(name)
+        evals = await admin.eval_list() if found["canary"] and not as_json else []
     if as_json:
         print_json(found)
     else:
         _show(found)
+        canary = "replay", found["service"], found["canary"]
+        for each in [each for each in evals if (each["kind"], each["target"], each["version"]) == canary][:1]:
+            replays, verdict = counted(each["total"], "replay"), each["difference"]["verdict"]
+            say(f"By {replays} of real turns: {verdict}. See: agents-tool eval show {each['id']}")
 
 
 @group.command()

@@ -16,7 +16,7 @@ WANTED = [
 PLAIN = [each.model_dump(exclude_defaults=True) for each in WANTED]
 FILES = {
     "cases.yaml": "- id: 1.10\n  Input: Où, exactement?\n  must-include: ['Paris, France', 007]\n  max_tool_calls: 0\n"
-    "  check:\n\n- id: b\n  input: |-\n    Two\n    lines\n  required_tool_sequence: look_up -> refund.\n"
+    "  check:\n\n- id: b\n  input: |-\n    Two\n    lines\n  required_tool_sequence: tools.py:look_up -> refund.\n"
     "  must_not_include: no\n  x_owner: us\n",
     "wrapped.yml": json.dumps({"name": "set", "cases": PLAIN, "evaluators": []}),
     "cases.JSON": json.dumps(PLAIN, indent=2),

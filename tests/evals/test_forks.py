@@ -110,6 +110,7 @@ async def test_a_fork_that_cannot_work_is_refused_before_it_is_made(lab):
         assert said in lab.result("fork", *arguments, exits=1)["error"]["message"]
 
     assert [each["run"] for each in await lab.call("run_list")] == ["first"]
+    assert "nothing left to do" in lab.run("fork", "first", "--at", len(await lab.records("first"))).stderr
 
 
 async def test_a_fork_of_a_busy_run_ends_at_a_command_and_leaves_its_claims_alone(run):

@@ -79,6 +79,7 @@ async def test_real_turns_are_replayed_through_the_canary_with_no_side_effect(la
     assert result["spent_microusd"] == lab.provider.tally.tokens - spent == 8 * 110
     assert (await lab.call("service_show", "shop"))["today"]["microusd"] == spent
 
+    assert "By 2 replays of real turns: no clear difference" in lab.cli("service", "show", "shop").stdout
     await lab.verify(found[same["run"]]["run"])
     await lab.call("thread_delete", same["run"])
     assert found[same["run"]]["run"] not in [each["run"] for each in await lab.call("run_list")]

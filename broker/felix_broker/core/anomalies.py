@@ -216,7 +216,7 @@ def describe(anomaly: Anomaly) -> str:
         usual = f"{anomaly['reference_value']:.1%}"
         what = f"had a call to {anomaly['tool']} fail" if anomaly["tool"] else "failed"
         seen = f"{anomaly['value']:.1%} of its last {turns:,} turns {what}{f' with {code}' * bool(code)}"
-    others = "the stable version's beside them" if anomaly["against"] == "stable" else "the day before"
+    others = "the stable version's turns" if anomaly["against"] == "stable" else "the service's other turns"
     reference = f"against {usual} in {anomaly['reference_turns']:,} of {others}"
     if not anomaly["reference_turns"]:
         reference = "with no earlier turns to go by"

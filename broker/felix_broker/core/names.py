@@ -19,6 +19,8 @@ SWARM_OUTCOME = "swarm/outcome"
 """A backlog's run stays open, since its list may grow. The runner writes this each time that nothing is left to do."""
 SWARM_CASE = "swarm/case"
 """In the run of an eval's case, that case."""
+EVAL_BUDGET = "eval/budget"
+"""In an eval's own run, the budget that it was last asked to have."""
 
 CONTROL_GOAL = "The tenant's services and keys"
 NOTICE = "notice/"

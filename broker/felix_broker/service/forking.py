@@ -45,7 +45,7 @@ class Forks:
         source = self._registry.find(tenant, command.run).listing.address
         self._registry.require_free(tenant, command.name)
         if command.at > (last := await RunLog(self._store, source).last_offset()):
-            raise Refused("invalid", f"at: the log of {command.run} ends at offset {last:,}.", {"field": "at"})
+            raise Refused("invalid", f"The log of {command.run} ends at offset {last}.", {"field": "at"})
         inspection = Inspection(self._now_ms())
         async for commits in self._shared(source, command.at):
             await asyncio.to_thread(_read, inspection, commits)
