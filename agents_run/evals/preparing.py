@@ -17,11 +17,11 @@ from agents_run.runner.running import require_keys
 from agents_run.sandbox.probe import require_sandbox
 from agents_run.worker import open_files
 from felix_broker.core import limits
-from felix_broker.core.cases import Case
+from felix_broker.core.cases import TOLD_TO_THE_SWARM, Case
 from felix_broker.core.errors import Refused
 from felix_broker.core.wording import listed
 
-_WHAT_IS_ASKED = {"id", "input", "history", "instructions", "approve"}
+_NO_TEST = {*TOLD_TO_THE_SWARM, "approve"}
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ async def require_fit(
     has_money = asked.microusd is not None or budget.usd is not None
     for manifest in (panel.manifest, *(each.loaded.manifest for each in targets)):
         require_models(manifest, has_money=has_money)
-    asks_nothing = [case.id for case in cases if not case.model_dump(exclude_defaults=True).keys() - _WHAT_IS_ASKED]
+    asks_nothing = [case.id for case in cases if not case.model_dump(exclude_defaults=True).keys() - _NO_TEST]
     if asks_nothing:
         log.warning("Warning: any answer at all will pass %s.", listed(asks_nothing))
     has_checks = any(case.check for case in cases)

@@ -31,7 +31,7 @@ from agents_run.worker.cancelling import cancel_all
 from felix_broker.client.admin import Admin
 from felix_broker.client.agent import Agent, connect
 from felix_broker.client.answers import Approval, Claim
-from felix_broker.core.cases import Case
+from felix_broker.core.cases import TOLD_TO_THE_SWARM, Case
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.evidence import CaseResult
 from felix_broker.core.names import SWARM_CASE, SWARM_OUTPUT
@@ -81,7 +81,9 @@ class Trial:
         self._share, loaded = share, await self._prepare()
         async with runner_of(loaded, self.case.input, self.run, self._setting.admin.token) as runner:
             self.client = runner.operator
-            await put_entry(self.client, SWARM_CASE, self.case.model_dump_json(exclude_defaults=True, indent=2))
+            # Agents can read the board, so it has nothing of what is expected of them.
+            told = self.case.model_dump_json(include=TOLD_TO_THE_SWARM, exclude_defaults=True, indent=2)
+            await put_entry(self.client, SWARM_CASE, told)
             answer = await self._answer(replace(runner, case=self))
             trace = await read_trace(self.client)
             try:

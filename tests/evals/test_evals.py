@@ -313,6 +313,17 @@ def test_an_agent_that_is_told_to_score_itself_cannot(lab):
     )
 
 
+def test_an_agent_cannot_read_what_is_expected_of_it(lab):
+    calls = [("board_list", {}), ("board_get", {"key": "swarm/case"}), ("grep", {"pattern": "quinc"})]
+    lab.respond = lambda asked: Reply(" ".join(asked.tool_results)) if asked.tool_results else Reply(calls=calls)
+    shop = lab.shop(agent={"tools": ["felix", "workspace"]}, workspace=".")
+    cases = lab.cases({"id": "peek", "input": "Go", "must_include": "quince"}, name="shop/cases.yaml")
+
+    lab.result("eval", shop, cases, exits=1)
+
+    assert "peek" in lab.provider.requests[-1].tool_results[1]
+
+
 def test_a_question_ends_a_case_as_it_ends_a_turn(lab):
     lab.respond = lambda asked: Reply(calls=[("ask_user", {"question": "Which order?"})])
 

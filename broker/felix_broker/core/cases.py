@@ -8,6 +8,8 @@ from felix_broker.core import limits
 from felix_broker.core.commands import AnyCase, Command, Count, Key, Line, OneOrMany
 from felix_broker.core.names import check_size
 
+TOLD_TO_THE_SWARM = {"id", "input", "history", "instructions"}
+
 _ID_BYTES = 200
 _ITEMS = 200
 

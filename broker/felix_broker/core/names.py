@@ -18,7 +18,7 @@ SWARM_MANIFEST, SWARM_OUTPUT = "swarm/manifest", "swarm/output"
 SWARM_OUTCOME = "swarm/outcome"
 """A backlog's run stays open, since its list may grow. The runner writes this each time that nothing is left to do."""
 SWARM_CASE = "swarm/case"
-"""In the run of an eval's case, that case."""
+"""In the run of an eval's case, what its swarm is told."""
 EVAL_BUDGET = "eval/budget"
 """In an eval's own run, the budget that it was last asked to have."""
 
