@@ -58,10 +58,14 @@ async def test_an_admin_deals_with_every_need_of_every_run_on_one_screen(own_sta
     await page.keyboard.press("n")
     await need(page, "Which branch?").get_by_role("button", name="Send").click()
     await first.record("message_sent", by="operator", body="main")
+    # The cards move up as one goes, and a click that is under way then would miss its button.
+    await expect(page.locator(".need")).to_have_count(4)
     await page.get_by_role("button", name="Drop").click()
     await second.record("approval_decided", answer="Drop")
+    await expect(page.locator(".need")).to_have_count(3)
     await page.get_by_role("button", name="approve", exact=True).click()
     await first.record("approval_decided", answer="approve")
+    await expect(page.locator(".need")).to_have_count(2)
     await page.get_by_label("New limit in dollars").fill("two")
     await page.get_by_role("button", name="Raise").click()
     await expect(need(page, "budget").get_by_role("alert")).to_have_text("Type an amount such as $1.00.")
@@ -73,6 +77,7 @@ async def test_an_admin_deals_with_every_need_of_every_run_on_one_screen(own_sta
     await page.get_by_label("New limit in dollars").fill("$2.50")
     await page.keyboard.press("Enter")
     await first.record("budget_set", microusd=2_500_000)
+    await expect(page.locator(".need")).to_have_count(1)
     await page.get_by_role("button", name="Cancel it").click()
     await first.record("task_cancelled", task="broken")
 

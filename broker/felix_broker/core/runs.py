@@ -134,8 +134,12 @@ def run_created(state: State, record: RunCreated) -> None:
 
 
 @folds
-def run_imported(state: State, record: RunImported | RunForked) -> None:
-    state.name = record["run"]
+def run_imported(state: State, record: RunImported) -> None:
+    _become_another_run(state, record["run"])
+
+
+def _become_another_run(state: State, name: str) -> None:
+    state.name = name
     for key, credential in state.credentials.items():
         state.credentials[key] = credential._replace(valid=key == OPERATOR)
     for invite in state.invites.values():
@@ -146,7 +150,7 @@ def run_imported(state: State, record: RunImported | RunForked) -> None:
 
 @folds
 def run_forked(state: State, record: RunForked) -> None:
-    run_imported(state, record)
+    _become_another_run(state, record["run"])
     state.fork_of, state.forked_at, state.is_case = record["source"], record["offset"] - 1, False
     state.created_ms = record["time_ms"]
 
