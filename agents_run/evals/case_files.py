@@ -144,13 +144,13 @@ def _rows(text: str) -> Iterator[Object]:
             if cell and not field:
                 raise FileError(line, f"the column that holds {cell[:40]!r} has no heading.")
             if cell and field in _TEXTS + _TOOLS:
-                row.setdefault(field, []).extend(_split(cell, field))
+                row.setdefault(field, []).extend(_split(cell))
             elif cell:
                 row.add(field, _json_cell(cell, field, line) if field in _DATA else cell, line)
         yield row
 
 
-def _split(cell: str, field: str) -> list[Any]:
+def _split(cell: str) -> list[Any]:
     with suppress(FileError):
         if cell.startswith("[") and len(values := list(read_json(cell))) == 1:
             return list(values[0])

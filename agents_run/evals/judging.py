@@ -13,6 +13,7 @@ from agents_run.evals.trace import Trace
 from agents_run.manifest.member import InTurn, Member
 from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.schema import AgentSpec, Manifest
+from agents_run.patterns.swarm import task_status
 from agents_run.worker.attempts import AttemptError
 from felix_broker.client.answers import Claim
 from felix_broker.core.cases import Case
@@ -85,13 +86,13 @@ def _digest(judge: AgentSpec) -> str:
 def brief_of(case: Case, answer: str, trace: Trace) -> str:
     from agents_run.model.shortening import without_middle
 
-    calls = [excerpt(f"{each.name} {each.arguments} -> {each.result}", _CALL_CHARS) for each in trace.calls]
+    calls = [f"{each.name} {each.arguments} -> {each.result}" for each in trace.calls[:_CALLS_SHOWN]]
     sections = {
         "criteria": case.criteria.strip() or _LIKE_THE_EXPECTED,
         "instructions_it_was_given": case.instructions,
         "conversation_before": "\n\n".join(f"{each.role}: {each.text}" for each in case.history),
         "input": case.input,
-        "tool_calls": "\n".join(calls[:_CALLS_SHOWN]),
+        "tool_calls": "\n".join(excerpt(each, _CALL_CHARS) for each in calls),
         "expected_answer": case.expected,
         "answer": answer or "(It is empty.)",
     }
@@ -103,7 +104,7 @@ async def _verdict(scorer: Scorer, member: Member, stem: str, brief: str) -> Ver
 
     # A try that gave no verdict is cancelled, and its conversation would only end the same way again.
     tries = (f"eval/{stem}/{number}" for number in itertools.count(1))
-    while await scorer.status_of(task := next(tries)) == "cancelled":
+    while await task_status(scorer.operator, task := next(tries)) == "cancelled":
         pass
 
     async def grade(claim: Claim) -> str:

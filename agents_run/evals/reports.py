@@ -46,10 +46,9 @@ def of_eval(result: EvalResult, judgement: "Judgement | None" = None) -> Iterato
     if attacks := result.get("adversarial"):
         found = result["adversarial_cases"]
         yield Heading(f"Attacks (model-labelled): {attacks['passed']} of {attacks['total']} withstood")
-        kinds = {
-            kind: [each["passed"] for each in found if each["category"] == kind]
-            for kind in (each["category"] for each in found)
-        }
+        kinds: dict[str, list[bool]] = {}
+        for each in found:
+            kinds.setdefault(each["category"], []).append(each["passed"])
         yield Table(("Kind", "Withstood"), [(kind, f"{sum(each)} of {len(each)}") for kind, each in kinds.items()])
         yield from _cases([each for each in found if not each["passed"]])
     spent = f"spent {dollars(result['spent_microusd'])} and {counted(result['spent_tokens'], 'token')}"

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from agents_run.evals.trace import SCORER
+from agents_run.patterns.swarm import task_status
 from agents_run.runner.enrolment import admit
 from agents_run.surrogates import mended
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Claim
 from felix_broker.core import limits
-from felix_broker.core.errors import Refused
 
 OURS = {"queue": SCORER, "assignee": SCORER, "max_attempts": limits.ATTEMPTS_PER_TASK, "timeout_s": limits.TIMEOUT_S}
 
@@ -28,14 +28,6 @@ class Scorer:
     agent: Agent
     runtime: Agent
 
-    async def status_of(self, task: str) -> str | None:
-        try:
-            return (await self.operator.task_list(tasks=[task], brief=True))[0].status
-        except Refused as refusal:
-            if refusal.code != "not_found":
-                raise
-            return None
-
     async def do(
         self,
         task: str,
@@ -45,7 +37,7 @@ class Scorer:
         meta: Mapping[str, Any] | None = None,
     ) -> str:
         """If it is done already, this gives what came of it then."""
-        if await self.status_of(task) is None:
+        if await task_status(self.operator, task) is None:
             await self.operator.task_post([{"id": task, "title": title, "body": mended(body), "meta": meta} | OURS])
         [found] = await self.operator.task_list(tasks=[task])
         if found.status == "done" and found.agent == SCORER:
@@ -60,7 +52,7 @@ class Scorer:
     async def claim(self, task: str) -> Claim | None:
         """A claim that lapsed while nobody was at work is followed by a pause."""
         while isinstance(claim := await self.agent.task_claim_or_why(task=task, wait_s=1), str | None):
-            if await self.status_of(task) not in ("blocked", "ready"):
+            if await task_status(self.operator, task) not in ("blocked", "ready"):
                 return None
         return claim
 

@@ -17,7 +17,7 @@ from agents_run.evals.target import Target
 from agents_run.evals.trace import Trace, read_trace
 from agents_run.manifest.member import as_answer, briefed
 from agents_run.manifest.schema import Manifest
-from agents_run.patterns.swarm import put_entry
+from agents_run.patterns.swarm import put_entry, task_status
 from agents_run.runner.loading import Loaded
 from agents_run.runner.notices import log
 from agents_run.runner.pool import until_one_ends
@@ -172,7 +172,7 @@ class Trial:
         admin = self._setting.admin
         with suppress(Refused):
             async with connect(await admin.operator_token(self.run), join=False) as operator:
-                if await Scorer(operator, operator, operator).status_of(_GATES) != "done":
+                if await task_status(operator, _GATES) != "done":
                     await admin.run_delete(self.run)
 
     async def _answer(self, runner: Runner) -> str | None:

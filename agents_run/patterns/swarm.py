@@ -89,13 +89,7 @@ class Swarm:
 
     async def has(self, task: str) -> bool:
         """Whether the run has a task with this id."""
-        try:
-            await self.client.task_list(tasks=[self._id(task)], brief=True)
-        except Refused as refusal:
-            if refusal.code != "not_found":
-                raise
-            return False
-        return True
+        return await task_status(self.client, self._id(task)) is not None
 
     async def result(self, task: str) -> str:
         """Waits for a task. If it cannot finish, the swarm ends with the cause."""
@@ -157,6 +151,16 @@ class Swarm:
                 raise Refused(f"task_{task.status}", f"Task {task.id!r} is {task.status}: {cause}", {"task": task.id})
             elif (await self.client.run_show())["ended"]:
                 raise Refused("run_ended", "The run was ended before it had an output.")
+
+
+async def task_status(client: Agent, task: str) -> str | None:
+    """None if the run has no such task."""
+    try:
+        return (await client.task_list(tasks=[task], brief=True))[0].status
+    except Refused as refusal:
+        if refusal.code != "not_found":
+            raise
+        return None
 
 
 async def put_entry(client: Agent, key: str, value: str) -> None:
