@@ -8,7 +8,8 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from agents_run.manifest.schema import Dollars, Url
+from agents_run.manifest.parts import Url
+from agents_run.manifest.schema import Dollars
 from felix_broker.core.errors import Refused
 from felix_broker.service.memory.embedders import DEFAULT_MODEL, Embedder, Endpoint, LocalModel
 

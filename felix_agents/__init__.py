@@ -29,8 +29,9 @@ _MODULES = (
 # fmt: off
 if TYPE_CHECKING:
     from agents_run.backlog.outcome import BacklogOutcome, ChangeOutcome
+    from agents_run.manifest.remote import McpServer, Peer
     from agents_run.manifest.schema import (
-        AgentSpec, Budget, Limits, Manifest, McpServer, Memory, Notify, Price, SandboxSpec, ScheduleSpec, ServiceSpec,
+        AgentSpec, Budget, Limits, Manifest, Memory, Notify, Price, SandboxSpec, ScheduleSpec, ServiceSpec,
         Web, Continuous, Evals, Judge,
     )
     from agents_run.patterns.registry import AgentName, Options, PostOptions, Swarm, pattern
@@ -101,7 +102,7 @@ __all__ = [
     "LeaseEnded", "LeaseTaken", "Limits", "LogRecord", "LoggedCall", "MailRead", "Manifest", "McpServer", "Memory",
     "MemoryAttached", "MemoryDetached", "MemoryForgotten", "MemoryItem", "MemoryRecalled", "MemoryRemembered",
     "Message", "MessageSent", "ModelCall", "ModelCallFacts", "ModelStep", "NewInvite", "NewItem", "NewKey", "NewRun",
-    "Notify", "OpenQuestion", "Options", "OwnerChanged", "Page", "PostOptions", "PreviousAttempt", "Price",
+    "Notify", "OpenQuestion", "Options", "OwnerChanged", "Page", "Peer", "PostOptions", "PreviousAttempt", "Price",
     "RecalledItem", "Receiver", "ReceiverRemoval", "ReceiverTest", "Refused", "Remembered", "Reservation", "Revocation",
     "RunCreated", "RunDeletion", "RunEnded", "RunEnding", "RunForked", "RunImported", "RunListing", "RunSummary",
     "RunningSwarm", "SandboxSpec", "ScheduleSpec", "ScheduleState", "Sent", "ServiceDeletion", "ServiceDetails",

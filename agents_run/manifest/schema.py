@@ -5,9 +5,11 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WrapValidator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, WrapValidator
 
 from agents_run.manifest.network import parse_rule
+from agents_run.manifest.parts import Part, Url, Variable
+from agents_run.manifest.remote import McpServer, Peer
 from felix_broker.core.agents import Role
 from felix_broker.core.commands import MAX_SAFE_INTEGER, InlineText, Name, OneOrMany
 from felix_broker.core.limits import (
@@ -22,24 +24,12 @@ from felix_broker.core.limits import (
 from felix_broker.core.money import parse_dollars
 from felix_broker.core.names import EVENTS
 from felix_broker.core.notifying import AsSeconds, Duration, Events
+from felix_broker.core.services import Scopes
 from felix_broker.cron import check_cron, check_zone
 
 
 def _dollars(value: Any) -> Any:
     return Decimal(parse_dollars(value)) / 1_000_000 if isinstance(value, str) else value
-
-
-def _check_variable(name: str) -> str:
-    # The message leaves the value out, since it may well be the key itself.
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError("give the name of an environment variable, such as MY_KEY, and never its value")
-    return name
-
-
-def _check_url(url: str) -> str:
-    if not re.match(r"https?://[^/@\s]+(/|$)", url, re.IGNORECASE):
-        raise ValueError("give an http:// or https:// address with no user or password, since it goes on the log")
-    return url
 
 
 def _size(value: Any) -> Any:
@@ -58,14 +48,8 @@ Positive = Annotated[int, Field(ge=1, le=MAX_SAFE_INTEGER)]
 Dollars = Annotated[
     Decimal, Field(ge=0, decimal_places=6), BeforeValidator(_dollars, json_schema_input_type=float | str)
 ]
-Variable = Annotated[str, AfterValidator(_check_variable)]
-Url = Annotated[str, AfterValidator(_check_url)]
 Host = Annotated[str, AfterValidator(lambda text: str(parse_rule(text)))]
 Size = Annotated[int, Field(le=MAX_SAFE_INTEGER), BeforeValidator(_size, json_schema_input_type=int | str)]
-
-
-class Part(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
 
 
 class Budget(Part):
@@ -93,16 +77,6 @@ class Price(Part):
     """By default as `input`."""
     cache_write: Dollars | None = None
     """By default twice `input`, which is also the least that a write for an hour or more is charged."""
-
-
-class McpServer(Part):
-    command: list[str] | None = None
-    """A program that speaks MCP on stdio, with its arguments."""
-    url: Url | None = None
-    env: list[Variable] = Field(default_factory=list)
-    """Names of environment variables to pass to the program. Their values never enter the manifest or the log."""
-    token_env: Variable | None = None
-    """The name of the environment variable that holds the URL's bearer token."""
 
 
 class Limits(Part):
@@ -187,6 +161,8 @@ class ServiceSpec(Part):
     """How long after its last turn a thread is erased, such as `30d`. By default it is kept."""
     files: list[str] = Field(default_factory=list)
     """Further files, folders or globs that a version carries, such as data that its Python opens."""
+    scopes: Scopes = Field(default_factory=list)
+    """A caller must have all of these, from its sign-in or its key. An admin has every scope."""
     auto_rollback: bool = True
     """Whether an anomaly in this version, while it is the canary, sets its weight to 0."""
     cost_tolerance: Annotated[float, Field(ge=1)] = 1.5
@@ -340,6 +316,8 @@ class Manifest(Part):
     workspace: str = "."
     """The folder in which agents work. Paths in a manifest start from its own folder."""
     mcp_servers: dict[Name, McpServer] = Field(default_factory=dict)
+    peers: dict[Name, Peer] = Field(default_factory=dict)
+    """Other agents, each as the set of tools of its name."""
     web: Web = Web()
     memory: Annotated[Memory | None, BeforeValidator(_memory, json_schema_input_type=Memory | str | None)] = None
     notify: Annotated[list[Notify], Field(max_length=RECEIVERS)] = Field(default_factory=list)

@@ -6,8 +6,9 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, ConfigDict, ValidationInfo
 
+from agents_run.manifest.parts import Part
 from agents_run.manifest.registry import Registry
-from agents_run.manifest.schema import Manifest, Part
+from agents_run.manifest.schema import Manifest
 from agents_run.patterns.swarm import PostOptions, Swarm
 from felix_broker.core.names import suggest
 

@@ -58,7 +58,7 @@ class _Services(Middleware):
         try:
             asked = parse(_Ask, context.message.arguments or {})
             async with AsyncExitStack() as parts:
-                exchange = Exchange(self._backend, parts)
+                exchange = Exchange(self._backend, parts, get_http_request().headers)
                 await exchange.begin(
                     _caller(), context.message.name, {"input": asked.input}, thread=asked.thread or None
                 )

@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import Annotated, Any
 
@@ -16,6 +17,7 @@ from felix_broker.client.service_dicts import TurnState
 from felix_broker.client.turns import Position, Progress, has_ended
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.names import check_name
+from felix_broker.core.requests import TRACEPARENT
 from felix_gateway.api.hanging_up import Stream, unless_hung_up
 from felix_gateway.auth import Principal
 from felix_gateway.backend import Backend
@@ -32,10 +34,11 @@ class Exchange:
     turn: TurnState
     """As it was last heard of."""
 
-    def __init__(self, backend: Backend, parts: AsyncExitStack) -> None:
+    def __init__(self, backend: Backend, parts: AsyncExitStack, headers: Mapping[str, str]) -> None:
+        """`headers` are the request's."""
         self.cancel_after_s: float | None = None
         """If the request ends before its turn, how long somebody has to follow the turn again. None for no limit."""
-        self._backend, self._parts = backend, parts
+        self._backend, self._parts, self._origin = backend, parts, _origin(headers)
         self._operator: Agent | None = None
         self._caller: Principal | None = None
         parts.callback(self._abandon)
@@ -57,7 +60,7 @@ class Exchange:
         if content.get("output_schema") is not None:
             await asyncio.to_thread(_check_schema, content["output_schema"])
         async with self._backend.admin(caller) as admin:
-            self.turn = await turns.submit(admin, service, content, api_key=caller.api_key, **terms)
+            self.turn = await turns.submit(admin, service, self._origin | content, api_key=caller.api_key, **terms)
         self.cancel_after_s = None if any(terms.get(name) for name in ("thread", "run", "key")) else 0
         await self._enter(caller, self.turn["run"])
 
@@ -140,13 +143,25 @@ class Exchange:
                 await operator.call("turn_cancel", turn=self.turn["turn"], unless_followed_s=after_s or None)
 
 
-async def _exchange(backend: TheBackend) -> AsyncIterator[Exchange]:
+async def _exchange(backend: TheBackend, request: Request) -> AsyncIterator[Exchange]:
     async with AsyncExitStack() as parts:
-        yield Exchange(backend, parts)
+        yield Exchange(backend, parts, request.headers)
 
 
 AnExchange = Annotated[Exchange, Depends(_exchange)]
 """It lasts until the response has been sent."""
+
+
+def _origin(headers: Mapping[str, str]) -> dict[str, Any]:
+    """Trace Context has a malformed `traceparent` passed over."""
+    found: dict[str, Any] = {}
+    if re.fullmatch(TRACEPARENT, traceparent := headers.get("traceparent", "")):
+        found["traceparent"] = traceparent
+    if hops := headers.get("x-felix-hops"):
+        if not re.fullmatch("[0-9]{1,3}", hops):
+            raise Refused("invalid", "x-felix-hops: it must be a whole number under 1,000.", {"field": "x-felix-hops"})
+        found["hops"] = int(hops)
+    return found
 
 
 def _check_schema(schema: dict[str, Any]) -> None:

@@ -9,6 +9,8 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 from felix_broker.core import limits
 from felix_broker.core.commands import Command, Ref
 
+TRACEPARENT = r"^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$"
+
 
 def _check_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
     if len(json.dumps(schema)) > limits.SCHEMA_CHARS:
@@ -47,11 +49,15 @@ class Request(Command):
     """The conversation so far, as the caller tells it. A thread that has its own ignores this."""
     instructions: str = ""
     output_schema: Annotated[dict[str, JsonValue], AfterValidator(_check_schema)] | None = None
+    traceparent: Annotated[str, Field(pattern=TRACEPARENT)] | None = None
+    """The caller's place in a trace. A retry may have another, and is still the same request."""
+    hops: Annotated[int, Field(ge=0, le=1_000)] = 0
+    """How many agents have passed the request on, each calling the next as a peer."""
 
     @property
     def all_images(self) -> list[Image]:
         return [*(image for each in self.earlier for image in each.images), *self.images]
 
     def digest(self, text: str) -> str:
-        content: dict[str, Any] = self.model_dump(exclude_defaults=True) | {"input": text}
+        content: dict[str, Any] = self.model_dump(exclude_defaults=True, exclude={"traceparent"}) | {"input": text}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]

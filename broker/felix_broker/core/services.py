@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from felix_broker.core import limits
 from felix_broker.core.agents import Role
-from felix_broker.core.commands import AnyCase, Command, Count, InlineText, Key, Line, Name, Ref
+from felix_broker.core.commands import AnyCase, Command, Count, InlineText, Key, Line, Name, OneOrMany, Ref
 from felix_broker.core.errors import Refused
 from felix_broker.core.evidence import Anomaly
 from felix_broker.core.items import SpaceScope
@@ -17,6 +17,9 @@ ADMIN, SCHEDULE = "admin", "schedule"
 """The callers that are not keys."""
 
 Percent = Annotated[float, Field(ge=0, le=100)]
+Scope = Annotated[str, Field(pattern=r"^[!#-\[\]-~]{1,200}$")]
+"""As OAuth has them."""
+Scopes = Annotated[list[Scope], Field(max_length=limits.SCOPES), OneOrMany]
 Overlap = Annotated[Literal["skip", "queue", "replace", "allow"], AnyCase]
 
 
