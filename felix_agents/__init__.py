@@ -20,6 +20,7 @@ _MODULES = (
     "felix_broker.core.evidence",
     "agents_run.manifest.schema",
     "agents_run.patterns.registry",
+    "agents_run.tools.guards",
     "agents_run.tools.registry",
     "agents_run.tools.functions",
     "agents_run.backlog.outcome",
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from agents_run.runner.events import Event
     from agents_run.runner.running import SwarmResult
     from agents_run.tools.functions import current_call, function_tool, repeatable
+    from agents_run.tools.guards import GuardContext, Objection, guard
     from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, tool_set
     from agents_run.tools.tool import Call, Tool, ToolError
     from agents_run.worker.worker import AttemptError, Worker
@@ -97,22 +99,23 @@ __all__ = [
     "BacklogOutcome", "BoardConflict", "BoardDeleted", "BoardPut", "Budget", "BudgetLeft", "BudgetSet", "BudgetStatus",
     "Call", "CaseMessage", "CaseResult", "CaseSpec", "ChangeOutcome", "Claim", "ClaimEnded", "CommandRefused",
     "Continuous", "DatasetSummary", "Deadline", "Deleted", "Difference", "Entry", "EvalResult", "EvalSummary", "Evals",
-    "Event", "FileConflict", "Forgotten", "Grant", "GrantChanged", "HeldClaim", "HeldLease", "Identity", "InviteAdded",
-    "InviteRevoked", "InviteSummary", "ItemsImported", "Judge", "KeyMasker", "KeySummary", "Lease", "LeaseConflict",
-    "LeaseEnded", "LeaseTaken", "Limits", "LogRecord", "LoggedCall", "MailRead", "Manifest", "McpServer", "Memory",
-    "MemoryAttached", "MemoryDetached", "MemoryForgotten", "MemoryItem", "MemoryRecalled", "MemoryRemembered",
-    "Message", "MessageSent", "ModelCall", "ModelCallFacts", "ModelStep", "NewInvite", "NewItem", "NewKey", "NewRun",
-    "Notify", "OpenQuestion", "Options", "OwnerChanged", "Page", "Peer", "PostOptions", "PreviousAttempt", "Price",
-    "RecalledItem", "Receiver", "ReceiverRemoval", "ReceiverTest", "Refused", "Remembered", "Reservation", "Revocation",
-    "RunCreated", "RunDeletion", "RunEnded", "RunEnding", "RunForked", "RunImported", "RunListing", "RunSummary",
-    "RunningSwarm", "SandboxSpec", "ScheduleSpec", "ScheduleState", "Sent", "ServiceDeletion", "ServiceDetails",
-    "ServiceRunner", "ServiceSpec", "ServiceSummary", "ServiceVersion", "Session", "Settlement", "SpaceDeletion",
-    "SpaceDetachment", "SpaceSummary", "SpaceVectors", "SpendReserved", "SpendSettled", "Swarm", "SwarmResult", "Task",
-    "TaskClaimed", "TaskContext", "TaskDead", "TaskExtended", "TaskFailed", "TaskFinished", "TaskMoved", "TaskOutcome",
-    "TaskPosted", "TaskRedo", "TaskRelinked", "TaskRequeued", "TaskSpec", "TaskStatus", "TaskStuck", "TaskUnfunded",
-    "TaskUpdate", "TaskUpdated", "TasksCompleted", "Teammate", "ThreadOpened", "ThreadSummary", "Tool", "ToolCall",
-    "ToolCallFacts", "ToolContext", "ToolError", "ToolSet", "ToolStep", "Traffic", "TurnAccepted", "TurnCounted",
-    "TurnEnded", "TurnError", "TurnStarted", "TurnState", "TurnStatus", "TurnUsage", "Unavailable", "Utterance",
-    "Verification", "ViewsCredential", "Waiting", "Web", "Worker", "connect", "connect_admin", "current_call",
-    "function_tool", "pattern", "repeatable", "run_swarm", "start_swarm", "tool_set",
+    "Event", "FileConflict", "Forgotten", "Grant", "GrantChanged", "GuardContext", "HeldClaim", "HeldLease", "Identity",
+    "InviteAdded", "InviteRevoked", "InviteSummary", "ItemsImported", "Judge", "KeyMasker", "KeySummary", "Lease",
+    "LeaseConflict", "LeaseEnded", "LeaseTaken", "Limits", "LogRecord", "LoggedCall", "MailRead", "Manifest",
+    "McpServer", "Memory", "MemoryAttached", "MemoryDetached", "MemoryForgotten", "MemoryItem", "MemoryRecalled",
+    "MemoryRemembered", "Message", "MessageSent", "ModelCall", "ModelCallFacts", "ModelStep", "NewInvite", "NewItem",
+    "NewKey", "NewRun", "Notify", "Objection", "OpenQuestion", "Options", "OwnerChanged", "Page", "Peer", "PostOptions",
+    "PreviousAttempt", "Price", "RecalledItem", "Receiver", "ReceiverRemoval", "ReceiverTest", "Refused", "Remembered",
+    "Reservation", "Revocation", "RunCreated", "RunDeletion", "RunEnded", "RunEnding", "RunForked", "RunImported",
+    "RunListing", "RunSummary", "RunningSwarm", "SandboxSpec", "ScheduleSpec", "ScheduleState", "Sent",
+    "ServiceDeletion", "ServiceDetails", "ServiceRunner", "ServiceSpec", "ServiceSummary", "ServiceVersion", "Session",
+    "Settlement", "SpaceDeletion", "SpaceDetachment", "SpaceSummary", "SpaceVectors", "SpendReserved", "SpendSettled",
+    "Swarm", "SwarmResult", "Task", "TaskClaimed", "TaskContext", "TaskDead", "TaskExtended", "TaskFailed",
+    "TaskFinished", "TaskMoved", "TaskOutcome", "TaskPosted", "TaskRedo", "TaskRelinked", "TaskRequeued", "TaskSpec",
+    "TaskStatus", "TaskStuck", "TaskUnfunded", "TaskUpdate", "TaskUpdated", "TasksCompleted", "Teammate",
+    "ThreadOpened", "ThreadSummary", "Tool", "ToolCall", "ToolCallFacts", "ToolContext", "ToolError", "ToolSet",
+    "ToolStep", "Traffic", "TurnAccepted", "TurnCounted", "TurnEnded", "TurnError", "TurnStarted", "TurnState",
+    "TurnStatus", "TurnUsage", "Unavailable", "Utterance", "Verification", "ViewsCredential", "Waiting", "Web",
+    "Worker", "connect", "connect_admin", "current_call", "function_tool", "guard", "pattern", "repeatable",
+    "run_swarm", "start_swarm", "tool_set",
 ]
