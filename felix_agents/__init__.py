@@ -30,7 +30,7 @@ _MODULES = (
 # fmt: off
 if TYPE_CHECKING:
     from agents_run.backlog.outcome import BacklogOutcome, ChangeOutcome
-    from agents_run.manifest.remote import McpServer, Peer
+    from agents_run.manifest.remote import McpServer, OAuth, Peer
     from agents_run.manifest.schema import (
         AgentSpec, Budget, Limits, Manifest, Memory, Notify, Price, SandboxSpec, ScheduleSpec, ServiceSpec,
         Web, Continuous, Evals, Judge,
@@ -104,10 +104,10 @@ __all__ = [
     "LeaseConflict", "LeaseEnded", "LeaseTaken", "Limits", "LogRecord", "LoggedCall", "MailRead", "Manifest",
     "McpServer", "Memory", "MemoryAttached", "MemoryDetached", "MemoryForgotten", "MemoryItem", "MemoryRecalled",
     "MemoryRemembered", "Message", "MessageSent", "ModelCall", "ModelCallFacts", "ModelStep", "NewInvite", "NewItem",
-    "NewKey", "NewRun", "Notify", "Objection", "OpenQuestion", "Options", "OwnerChanged", "Page", "Peer", "PostOptions",
-    "PreviousAttempt", "Price", "RecalledItem", "Receiver", "ReceiverRemoval", "ReceiverTest", "Refused", "Remembered",
-    "Reservation", "Revocation", "RunCreated", "RunDeletion", "RunEnded", "RunEnding", "RunForked", "RunImported",
-    "RunListing", "RunSummary", "RunningSwarm", "SandboxSpec", "ScheduleSpec", "ScheduleState", "Sent",
+    "NewKey", "NewRun", "Notify", "OAuth", "Objection", "OpenQuestion", "Options", "OwnerChanged", "Page", "Peer",
+    "PostOptions", "PreviousAttempt", "Price", "RecalledItem", "Receiver", "ReceiverRemoval", "ReceiverTest", "Refused",
+    "Remembered", "Reservation", "Revocation", "RunCreated", "RunDeletion", "RunEnded", "RunEnding", "RunForked",
+    "RunImported", "RunListing", "RunSummary", "RunningSwarm", "SandboxSpec", "ScheduleSpec", "ScheduleState", "Sent",
     "ServiceDeletion", "ServiceDetails", "ServiceRunner", "ServiceSpec", "ServiceSummary", "ServiceVersion", "Session",
     "Settlement", "SpaceDeletion", "SpaceDetachment", "SpaceSummary", "SpaceVectors", "SpendReserved", "SpendSettled",
     "Swarm", "SwarmResult", "Task", "TaskClaimed", "TaskContext", "TaskDead", "TaskExtended", "TaskFailed",

@@ -239,7 +239,7 @@ class AgentSpec(Part):
     budget: BudgetOrDollars | None = None
     """For each of its `count` agents."""
     tools: list[str] = Field(default_factory=list)
-    """A built-in set such as `workspace` or `shell`, a plugin's, a name in `mcp_servers`, or `file.py:function`."""
+    """A built-in set such as `workspace` or `shell`, a plugin's, an MCP server, a peer, or `file.py:function`."""
     allow: list[str] = Field(default_factory=lambda: ["*"])
     """Globs on the names of the tools that it may call."""
     deny: list[str] = Field(default_factory=list)

@@ -17,7 +17,7 @@ from agents_run.manifest.skills import SkillError, read_skills
 from agents_run.patterns.registry import Options, Pattern, find_pattern
 from agents_run.runner import confinement
 from agents_run.sandbox.site import Site
-from agents_run.tools.registry import ToolSet, any_has
+from agents_run.tools.registry import BUILT_IN, ToolSet, any_has
 from agents_run.worker.startable import start_problem
 from felix_broker.core import limits
 from felix_broker.core.commands import parse
@@ -182,6 +182,10 @@ def _check_servers(source: Source, manifest: Manifest) -> None:
             source.complain(("mcp_servers", name), "a built-in set of tools has this name. Choose another")
         if bool(server.command) == bool(server.url):
             source.complain(("mcp_servers", name), "give exactly one of `command` and `url`")
+    for name in manifest.peers:
+        if name in BUILT_IN or name in manifest.mcp_servers:
+            owner = "a built-in set of tools" if name in BUILT_IN else "one of `mcp_servers`"
+            source.complain(("peers", name), f"{owner} has this name. Choose another")
 
 
 def _check_notify(source: Source, manifest: Manifest, folder: Path) -> None:

@@ -38,6 +38,8 @@ class ToolContext:
     workspace: Path
     mask: Callable[[str], str]
     """Hides secrets. Every result is masked anyway, so this is for text that a tool cuts up or sends elsewhere."""
+    hops: int = 0
+    """How many agents have passed this work on, each calling the next as a peer."""
 
 
 @dataclass(frozen=True)

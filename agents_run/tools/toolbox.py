@@ -105,5 +105,6 @@ async def open_toolbox(member: Member, masker: Masker) -> AsyncIterator[Toolbox]
 
 
 def _context(member: Member, masker: Masker) -> ToolContext:
-    client = tools_client(member)
-    return ToolContext(client, member.spec, member.manifest, member.folder, member.file, member.workspace, masker.mask)
+    client, hops = tools_client(member), member.turn.request.hops if member.turn else 0
+    places = member.folder, member.file, member.workspace
+    return ToolContext(client, member.spec, member.manifest, *places, masker.mask, hops)
