@@ -30,6 +30,7 @@ async def following(provider: trace.TracerProvider, work: Work) -> AsyncIterator
     TRACEPARENT_OF.set(spans.traceparent)
     attached = context.attach(trace.set_span_in_context(spans.root))
     reader = _Reader(work, spans, content) if spans.root.is_recording() else None
+    work.catch_up = reader.catch_up if reader else None
     try:
         yield
     except Refused as refusal:
@@ -42,8 +43,10 @@ async def following(provider: trace.TracerProvider, work: Work) -> AsyncIterator
         context.detach(attached)
         try:
             if reader:
-                await reader.finish()
+                await reader.catch_up()
         finally:
+            if reader:
+                reader.stop()
             spans.end()
 
 
@@ -63,18 +66,18 @@ class _Reader:
         self._task = asyncio.create_task(self._read())
         self._task.add_done_callback(lambda _: self._moved.set())
 
-    async def finish(self) -> None:
+    def stop(self) -> None:
+        self._task.cancel()
+
+    async def catch_up(self) -> None:
         """Lets it come to the log's present end, for as long as it makes headway."""
-        try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LAST_RECORDS_S) as patience:
-                    last = await self._last_offset()
-                    while not self._task.done() and (last is None or self._next_offset <= last):
-                        self._moved.clear()
-                        await self._moved.wait()
-                        patience.reschedule(asyncio.get_running_loop().time() + _LAST_RECORDS_S)
-        finally:
-            self._task.cancel()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_RECORDS_S) as patience:
+                last = await self._last_offset()
+                while not self._task.done() and (last is None or self._next_offset <= last):
+                    self._moved.clear()
+                    await self._moved.wait()
+                    patience.reschedule(asyncio.get_running_loop().time() + _LAST_RECORDS_S)
 
     async def _last_offset(self) -> int | None:
         """None once the next turn has shut this one out. The last records may still be on their way."""

@@ -94,12 +94,10 @@ class Spans:
                 )
                 _end(span, now_ns, said)
             case "refused":
-                about: dict[str, Any] = {
-                    f"felix.{field}": record.get(field) for field in ("code", "command", "action", "by")
-                }
-                self._attempts.get(task or "", self.root).add_event("refused", self._known(about | dict(said)), now_ns)
+                what = {f"felix.{field}": record.get(field) for field in ("code", "command", "action", "by")}
+                self._attempts.get(task or "", self.root).add_event("refused", self._known({**what, **said}), now_ns)
             case "turn_ended" if task == self._work.turn_task:
-                self.root.set_attribute("felix.outcome", record["outcome"])
+                self._work.outcome = record["outcome"]
                 if record["outcome"] in ("failed", "cancelled") and not self._work.failure:
                     self._work.failure = record.get("code", record["outcome"]), record.get("reason", "")
 
@@ -108,6 +106,7 @@ class Spans:
         for span in (*self._calls.values(), *(each for each, _ in self._approvals.values()), *self._attempts.values()):
             span.set_attribute("felix.outcome", "open")
             span.end(now_ns)
+        self.root.set_attributes(self._known({"felix.outcome": self._work.outcome}))
         self.root.set_attributes({"felix.spent_microusd": self._microusd, "felix.spent_tokens": self._tokens})
         _end(self.root, now_ns, self._content.of_the_work(), failure[0] if failure else None)
 

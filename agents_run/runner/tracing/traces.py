@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -46,6 +46,16 @@ class Work:
     output: str | None = None
     failure: tuple[str, str] | None = None
     """A code and a message."""
+    outcome: str | None = None
+    """A turn's."""
+    catch_up: Callable[[], Awaitable[None]] | None = None
+
+    async def end_turn(self, result: str, code: str | None, is_question: bool) -> None:
+        """Before the broker is told, since the thread's next turn then shuts this one out of the log."""
+        self.output, self.failure = result, (code, result) if code else None
+        self.outcome = "failed" if code else "question" if is_question else "done"
+        if self.catch_up:
+            await self.catch_up()
 
 
 @asynccontextmanager
