@@ -22,7 +22,7 @@ def with_earlier(every: list[Answer], number: int) -> Request:
     """The request of one of a thread's turns."""
     turn = every[number - 1]
     request = Request.model_validate_json(turn["request"])
-    while before := turn.get("follows", turn["turn"] - 1):
+    while before := turn.get("follows") or turn["turn"] - 1:
         if "result" in (turn := every[before - 1]):
             asked = Request.model_validate_json(turn["request"])
             exchange = (

@@ -71,7 +71,7 @@ def repeated(thread: Thread, key: str, digest: str, joins: str | None) -> Thread
 def require_room(state: State, follows: int | None) -> None:
     if state.ended:
         raise Refused("run_ended", "This thread's run was ended. Start a new thread.")
-    if follows is not None:
+    if follows is not None and follows != turns.ANSWERS_NOTHING:
         turns.find_turn(state, follows)
     if state.thread and len(state.thread.turns) >= limits.TURNS_PER_THREAD:
         raise Refused("too_large", f"A thread may have at most {limits.TURNS_PER_THREAD:,} turns. Start a new one.")

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from felix_broker.core import claims, limits
 from felix_broker.core.artifacts import text_fields, text_names
+from felix_broker.core.attention import is_awaited
 from felix_broker.core.commands import Command, Count, InlineText, Ref, Timeout, WaitingCommand
 from felix_broker.core.errors import Refused
 from felix_broker.core.money import UNITS
@@ -31,6 +32,9 @@ from felix_broker.core.state import Budget, State, Thread, ThreadTurn
 CARRIED["turn_accepted"] = text_names("request")
 CARRIED["turn_ended"] = ("code", "reason", *text_names("remarks"))
 
+ANSWERS_NOTHING = 0
+"""As a turn's `follows`: it comes after the last, and is no answer to a question that the last may end in."""
+
 _TURNS_PER_PAGE = 100
 _OPEN = ("blocked", "ready", "claimed")
 
@@ -51,11 +55,15 @@ class FollowTurn(AboutTurn, WaitingCommand):
     """How much of the answer the caller has, if it wants the rest as it is written."""
     checksum: Count = 0
     """The CRC-32 of that much, in UTF-8."""
+    while_asking: bool = False
+    """Go on waiting after its end, for as long as its question is open."""
 
 
 class CancelTurn(AboutTurn):
     unless_followed_s: Timeout | None = None
     """Do nothing if somebody has begun to follow the thread in this time."""
+    question: bool = False
+    """If it has ended in a question that is still open, withdraw that."""
 
 
 class ListTurns(Command):
@@ -97,6 +105,12 @@ def status_of(state: State, turn: ThreadTurn) -> str:
     return "approval" if state.awaited["approval"] else "running"
 
 
+def is_asking(state: State, turn: ThreadTurn) -> bool:
+    """Whether it ended in a question which the next turn can still answer."""
+    assert state.thread is not None
+    return turn is state.thread.turns[-1] and turn.approval is not None and is_awaited(state, turn.approval)
+
+
 def describe_turn(state: State, turn: ThreadTurn, *, whole: bool = False) -> Answer:
     """With `whole` it has the `body` and `request` that were asked, beside how it ended."""
     task, status = state.tasks[turn.task], status_of(state, turn)
@@ -112,6 +126,7 @@ def describe_turn(state: State, turn: ThreadTurn, *, whole: bool = False) -> Ans
         "created_ms": turn.accepted_ms,
         "usage": dict(turn.usage),
         **present(follows=turn.follows, root=turn.root if whole else None),
+        **({"key": turn.key, "ended_ms": turn.ended_ms, "asking": is_asking(state, turn)} if whole else {}),
         **({"approvals": list(state.awaited["approval"])} if status == "approval" else {}),
     }
 
@@ -135,7 +150,8 @@ def turn_follow(turn: Turn, command: FollowTurn) -> Decision | Wait:
     if command.chars is not None and followed is state.thread.running and len(state.live.streamed) > command.chars:
         had, more = state.live.streamed[: command.chars], state.live.streamed[command.chars :]
         news = {"text": more} if zlib.crc32(had.encode()) == command.checksum else {"diverged": True}
-    if turn.may_wait and not (news or followed.outcome) and command.status == status_of(state, followed):
+    is_over = followed.outcome and not (command.while_asking and is_asking(state, followed))
+    if turn.may_wait and not (news or is_over) and command.status == status_of(state, followed):
         return Wait(LOG)
     return Decision([], describe_turn(state, followed) | news)
 
@@ -152,6 +168,8 @@ def turn_cancel(turn: Turn, command: CancelTurn) -> Decision:
     found = find_turn(turn.state, command.turn)
     if command.unless_followed_s and turn.now_ms - turn.state.live.followed_ms < command.unless_followed_s * 1000:
         raise Refused("conflict", f"Somebody follows turn {found.number} again.")
+    if command.question and is_asking(turn.state, found):
+        return Decision(leftovers(turn.state), {"run": turn.state.name, "turn": found.number, "status": "question"})
     if found.outcome not in (None, "cancelled"):
         message = f"Turn {found.number} has already ended, and that stands."
         raise Refused("conflict", message, {"status": found.outcome})
