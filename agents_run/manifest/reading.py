@@ -127,7 +127,7 @@ class Source:
         for key, value in node.items():
             is_setting = place[-1:] == ("settings",) and (place[0], len(place)) in (("agents", 3), ("evals", 4))
             name = key if fields is None and not is_setting else field_name(key)
-            if place in (("agents",), ("mcp_servers",)) or place[2:] == ("grants",):
+            if place in (("agents",), ("mcp_servers",), ("peers",)) or place[2:] == ("grants",):
                 name = key.lower()
             self._lines[*place, name] = node.key_lines.get(key, node.line)
             if name in data:

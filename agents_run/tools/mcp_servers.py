@@ -14,8 +14,9 @@ from fastmcp.exceptions import McpError
 from httpx2 import AsyncClient, Timeout
 
 from agents_run.loopback import direct_to_loopback
+from agents_run.tools.credentials import Credentials, variable_problem
 from agents_run.tools.registry import TaskContext, ToolContext, ToolSet
-from agents_run.tools.secrets import withheld_variables
+from agents_run.tools.secrets import NoToken
 from agents_run.tools.tool import Call, Code, Tool, ToolError
 from felix_broker.core.errors import Refused
 from felix_mcp.answers import to_json
@@ -40,14 +41,14 @@ class McpTools(ToolSet):
 
     async def open(self, context: ToolContext) -> None:
         self._spec, self._folder = context.manifest.mcp_servers[self._name], context.folder
-        for variable in [*self._spec.env, *filter(None, [self._spec.token_env])]:
-            if variable in withheld_variables(context.manifest):
-                raise self._refusal(f"{variable} is kept from tools. Give the server a key of its own, by another name")
-            if variable not in os.environ:
-                raise self._refusal(f"the environment variable {variable} is not set. Set it, and run this again")
+        if problem := variable_problem([*self._spec.env, *self._spec.secret_variables], context.manifest, "server"):
+            raise self._refusal(problem)
+        self._credentials = Credentials(self._spec, self._spec.url or "")
         try:
             async with asyncio.timeout(_START_S):
                 listed = await (await self._connected()).list_tools()
+        except NoToken as error:
+            raise self._refusal(f"{error}. Check its `oauth`") from None
         except Exception as error:
             cause = context.mask(str(error) or type(error).__name__).rstrip(".")
             raise self._refusal(f"it gave no list of tools ({cause}). Check its command or URL") from None
@@ -73,6 +74,8 @@ class McpTools(ToolSet):
             await self._connection.aclose()
 
     async def _connected(self) -> Client[Any]:
+        # Here a provider's refusal can be told. Inside the transport it would only break the connection.
+        await self._credentials.token()
         if self._client is None:
             self._client = await self._connection.enter_async_context(Client(self._transport(), init_timeout=_START_S))
         return self._client
@@ -82,18 +85,23 @@ class McpTools(ToolSet):
         if spec.command:
             env = {name: os.environ[name] for name in spec.env}
             return StdioTransport(spec.command[0], spec.command[1:], env, str(self._folder), keep_alive=False)
-        headers = {"Authorization": f"Bearer {os.environ[spec.token_env].strip()}"} if spec.token_env else {}
-        return StreamableHttpTransport(spec.url or "", headers, httpx_client_factory=self._http_client)
+        return StreamableHttpTransport(spec.url or "", httpx_client_factory=self._http_client)
 
     def _http_client(self, headers: Any = None, timeout: Any = None, auth: Any = None, **more: Any) -> AsyncClient:
-        mounts = direct_to_loopback(self._spec.url)
         return AsyncClient(
-            headers=headers, timeout=timeout or Timeout(_START_S, read=None), auth=auth, mounts=mounts, **more
+            headers=headers,
+            timeout=timeout or Timeout(_START_S, read=None),
+            auth=self._credentials,
+            mounts=direct_to_loopback(self._spec.url),
+            event_hooks={"response": [Credentials.scrub]},
+            **more,
         )
 
     async def _run(self, tool: str, call: Call) -> str:
         try:
             result = await (await self._connected()).call_tool_mcp(tool, call.arguments)
+        except NoToken as error:
+            raise ToolError("transport_unavailable", f"The call was not made, since {error}.") from None
         except Exception as error:
             if isinstance(error, McpError) and error.code != _CONNECTION_CLOSED:
                 raise ToolError(_RPC_CODES.get(error.code, "provider_error"), str(error)) from None

@@ -1,10 +1,13 @@
 """Hides secrets of all kinds in text that is bound for a model, or comes from one. Every pattern takes linear time."""
 
 import functools
+import json
 import logging
 import os
 import re
+from collections import deque
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from agents_run.manifest.providers import provider_of
 from felix_broker.client.masking import CLAIM_KEY_PREFIX, PROVIDER_KEYS, KeyMasker, cover, is_plain, looks_random
@@ -36,6 +39,40 @@ _OPENINGS = "AKIA ASIA ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xox AIza sk- 
 _SECRET_VARIABLE = re.compile(r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _WORTH_A_WORD_CHARS = 4
 _EXAMPLE_PASSWORDS = ("changeme", "example", "pass", "password", "postgres", "secret")
+_TOKENS_KEPT = 128
+
+
+class NoToken(Exception):
+    """An OAuth provider gave none. The message holds no secret."""
+
+
+class _Issued:
+    """The secrets that no variable holds, or that have other spellings. Every masker in the process hides them."""
+
+    def __init__(self) -> None:
+        self._lasting: dict[str, list[str]] = {}
+        self._passing = deque[list[str]](maxlen=_TOKENS_KEPT)
+
+    def add(self, secret: str, *, lasting: bool = False) -> None:
+        if not is_plain(secret) and secret not in self:
+            in_json = json.dumps(secret)[1:-1]
+            spellings = [*dict.fromkeys([secret, in_json, in_json.replace("/", r"\/"), quote(secret, safe="")])]
+            if lasting:
+                self._lasting[secret] = spellings
+            else:
+                self._passing.append(spellings)
+
+    def __contains__(self, secret: str) -> bool:
+        return secret in self._lasting or any(each[0] == secret for each in [*self._passing])
+
+    def mask(self, text: str) -> str:
+        for spellings in [*self._lasting.values(), *self._passing]:
+            for each in spellings:
+                text = text.replace(each, MASK)
+        return text
+
+
+ISSUED = _Issued()
 
 
 def own_key_variables(manifest: "Manifest") -> set[str]:
@@ -45,7 +82,7 @@ def own_key_variables(manifest: "Manifest") -> set[str]:
 
 
 def withheld_variables(manifest: "Manifest") -> set[str]:
-    """The variables that no MCP server may have: with one, it could spend or act outside the run's rules."""
+    """The variables that no MCP server or peer may have: with one, it could spend or act outside the run's rules."""
     usual = {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "FELIX_TOKEN", "FELIX_TOKEN_FILE"}
     return own_key_variables(manifest) | usual
 
@@ -56,7 +93,8 @@ class Masker(KeyMasker):
         secret = own_key_variables(manifest) | set(filter(_SECRET_VARIABLE.search, os.environ))
         for server in manifest.mcp_servers.values():
             self.add(server.env)
-            secret.update(filter(None, [server.token_env]))
+        for remote in (*manifest.mcp_servers.values(), *manifest.peers.values()):
+            secret.update(remote.secret_variables)
         secret.update(filter(None, [manifest.web.key_env]))
         secret.update(name for each in manifest.notify for name in (each.url_env, each.secret_env) if name)
         self.add(secret)
@@ -72,7 +110,7 @@ class Masker(KeyMasker):
 
     def mask(self, text: str) -> str:
         """Lines keep their numbers, and JSON stays JSON."""
-        text = super().mask(text)
+        text = super().mask(ISSUED.mask(text))
         for shape in SHAPES.values():
             text = shape.sub(_hide, text)
         return text

@@ -9,6 +9,7 @@ from agents_run.manifest.schema import AgentSpec, Manifest
 from agents_run.tools import skills
 from agents_run.tools.functions import FunctionSet
 from agents_run.tools.outputs import PAGER
+from agents_run.tools.peers import PeerTools
 from agents_run.tools.registry import BUILT_IN, ToolSet, tool_sets
 from agents_run.tools.retrieval import SEARCH
 from felix_broker.core.names import suggest
@@ -19,15 +20,17 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 def make_set(name: str, manifest: Manifest, namespace: Namespace) -> ToolSet:
-    """Raises `ValueError` with the reason. A manifest's own server comes before whatever is installed."""
+    """Raises `ValueError` with the reason. A manifest's own server or peer comes before whatever is installed."""
     if name in manifest.mcp_servers:
         # An MCP client takes seconds to load.
         from agents_run.tools.mcp_servers import McpTools
 
         return McpTools(name)
+    if name in manifest.peers:
+        return PeerTools(name)
     if ":" in name or name.endswith(".py"):
         return FunctionSet(namespace.function(name), name.rpartition(":")[2])
-    make = tool_sets.find(name, namespace, manifest.mcp_servers)
+    make = tool_sets.find(name, namespace, [*manifest.mcp_servers, *manifest.peers])
     try:
         made = make()
         if isinstance(made.names, str):
