@@ -13,6 +13,7 @@ from agents_run.serving.a2a import HOPS_HEADER
 from agents_run.tools.peer_client import PeerClient, Standing
 from agents_run.tools.registry import ToolContext
 from agents_run.tools.tool import Call, ToolError
+from agents_run.tools.trace_context import traceparent
 from agents_run.worker.cancelling import cancel_all
 from felix_broker.client.answers import Claim
 from felix_broker.core.errors import Refused, Unavailable
@@ -98,6 +99,8 @@ class PeerCall:
     async def _send(self, text: str, last: Mapping[str, Any]) -> Standing:
         task = last["peer_task"] if last.get("peer_state") == "input-required" else ""
         headers, tries = {HOPS_HEADER: str(self._context.hops + 1)}, 0
+        if parent := traceparent(self._call):
+            headers["traceparent"] = parent
         while True:
             try:
                 return await self._peer.send(self._call.key, text, task, last.get("peer_context", ""), headers)
