@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from agents_run.sandbox.probe import enforcer, sandbox_problem
+from agents_tool.plugins import loaded_plugins
 from felix_broker.core.errors import Refused
+from felix_broker.core.inert import inert
 from felix_broker.core.limits import MIB
 from felix_broker.local import install
 from felix_broker.local.background import health
@@ -48,7 +50,19 @@ def examine(home: Home) -> list[Finding]:
                 findings.append(Finding(name, *check()))
         except Refused as refusal:
             findings.append(Finding(name, "problem", refusal.message))
-    return findings
+    return findings + _plugins()
+
+
+def _plugins() -> list[Finding]:
+    """Nothing, unless one is installed."""
+    try:
+        plugins = asyncio.run(loaded_plugins())
+    except Refused as refusal:
+        return [Finding("plugins", "problem", refusal.message)]
+    failed = [f"{each.name}, of {each.package}, does not load: {each.problem}" for each in plugins if each.problem]
+    if plugins and not failed:
+        return [Finding("plugins", "ok", "All that are installed load. `agents-tool plugin list` shows what they add.")]
+    return [Finding("plugins", "problem", inert(each)) for each in failed]
 
 
 def _home(home: Home) -> _Verdict:

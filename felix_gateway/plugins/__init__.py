@@ -1,0 +1,1 @@
+"""Installed plugins' routes and jobs. Their code runs only in child processes, never in the broker's."""
