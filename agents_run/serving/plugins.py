@@ -15,7 +15,8 @@ from felix_broker.core.names import check_name
 ROUTES_AND_JOBS = 100
 LONGEST_TIMEOUT_S = 86_400
 
-CallerKind = Literal["admin", "key", "agent"]
+CallerKind = Literal["admin", "operator", "viewer", "key", "agent"]
+"""The first three are roles, and each also admits those before it."""
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
 Send = Callable[[str, str, bytes | None], Awaitable[tuple[int, bytes]]]
 R = TypeVar("R", bound=Callable[["PluginRequest"], object])
@@ -52,6 +53,8 @@ class PluginCaller:
     """An agent's or a person's."""
     run: str | None
     """An agent's."""
+    scopes: Sequence[str]
+    """A JWT's."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ REQUESTS_AT_ONCE = 64
 
 _CREDENTIALS = ("authorization", "x-api-key")
 _WITHHELD = (*_CREDENTIALS, "cookie", "proxy-authorization")
-_SOURCES = {"admin": "`agents-tool admin-token`", "key": "`agents-tool key create`", "agent": "`agents-tool agent add`"}
+_ROLES = ("admin", "operator", "viewer")
 
 
 class Routes:
@@ -40,10 +40,12 @@ class Routes:
         await asyncio.gather(*(each.aclose() for each in self._processes))
 
     def _add(self, router: APIRouter, route: RouteSpec) -> None:
-        advice = f"Send `Authorization: Bearer TOKEN`, from {' or '.join(_SOURCES[each] for each in route.callers)}."
-        accepts = Accepts(tuple(route.callers), advice)
+        advice = f"This route is for: {', '.join(route.callers)}. Send `Authorization: Bearer TOKEN`."
+        accepts = Accepts(tuple({"admin" if each in _ROLES else each for each in route.callers}), advice)
 
         async def handle(request: Request, caller: Annotated[Principal, Depends(accepts)]) -> Response:
+            if (kind := _kind_of(caller)) in _ROLES and not set(route.callers) & {*_ROLES[_ROLES.index(kind) :]}:
+                raise Refused("denied", f"You have the role {kind}. {advice}", {"plugin": self._plugin.name})
             if caller.kind == "agent":
                 # Only the broker knows whether it was revoked, and the plugin may never ask the broker anything.
                 async with blaming_the_token(), self._backend.attached(caller.token) as agent:
@@ -80,10 +82,17 @@ class Routes:
             self._requests -= 1
 
 
+def _kind_of(caller: Principal) -> str:
+    """A viewer's token for one run is an agent's in form, and must not pass for one."""
+    role: str = getattr(caller, "role", None) or caller.kind
+    return role if caller.kind == "admin" or role == "viewer" else caller.kind
+
+
 async def _as_message(request: Request, caller: Principal) -> Message:
-    identity = caller.identity
+    identity, scopes = caller.identity, getattr(caller, "scopes", ())
+    who = {"kind": _kind_of(caller), "tenant": identity.tenant, "name": identity.name or None, "run": identity.run}
     return {
-        "caller": {"kind": caller.kind, "tenant": identity.tenant, "name": identity.name, "run": identity.run},
+        "caller": who | {"scopes": scopes},
         "request": {
             "params": request.path_params,
             "query": dict(request.query_params),
