@@ -19,8 +19,8 @@ _LOADING_AT_ONCE = 4
 async def loaded_plugins() -> list[Installed]:
     try:
         plugins = installed((GROUP, *RUNNERS_GROUPS))
-    except (ValueError, TypeError) as error:
-        raise Refused("invalid", f"An installed package has damaged entry points: {error}") from None
+    except (ValueError, OSError) as error:
+        raise Refused("invalid", f"The installed packages cannot be read: {error}") from None
     places = asyncio.Semaphore(_LOADING_AT_ONCE)
 
     async def load(plugin: Installed) -> None:

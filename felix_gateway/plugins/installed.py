@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import Distribution, EntryPoint, distributions
 
 from felix_broker.core.names import check_name
 
@@ -35,6 +35,7 @@ class JobSpec:
 @dataclass
 class Installed:
     point: EntryPoint
+    package: str
     problem: str | None = None
     """Why it does not load."""
     routes: list[RouteSpec] = field(default_factory=list)
@@ -44,21 +45,30 @@ class Installed:
     def name(self) -> str:
         return self.point.name.lower()
 
-    @property
-    def package(self) -> str:
-        return f"{self.point.dist.name} {self.point.dist.version}" if self.point.dist else "an unknown package"
-
 
 def installed(groups: Collection[str] = (GROUP,)) -> list[Installed]:
     """It imports none of them."""
-    every = entry_points()
-    found = [Installed(point) for group in groups for point in sorted(every.select(group=group), key=lambda p: p.name)]
+    packages: dict[str, Distribution] = {}
+    for package in distributions():
+        # The first on the path is the one that is imported.
+        if "felix_agents." in (package.read_text("entry_points.txt") or ""):
+            packages.setdefault(package.name, package)
+    found = [each for package in packages.values() for each in _of(package) if each.point.group in groups]
+    found.sort(key=lambda each: (each.name, each.point.group))
     uses = Counter((each.point.group, each.name) for each in found)
     for each in found:
         try:
             check_name(each.point.name)
         except ValueError as error:
-            each.problem = str(error)
+            each.problem = each.problem or str(error)
         if uses[each.point.group, each.name] > 1:
             each.problem = "more than one installed package has that name. Uninstall all but one"
     return found
+
+
+def _of(package: Distribution) -> list[Installed]:
+    named = f"{package.name} {package.version}"
+    try:
+        return [Installed(point, named) for point in package.entry_points]
+    except (ValueError, TypeError):
+        return [Installed(EntryPoint(str(package.name), "unknown", GROUP), named, "its entry_points.txt is damaged")]

@@ -52,7 +52,7 @@ class PluginMount:
         try:
             plugins = await asyncio.to_thread(installed)
         except Exception as error:
-            return log.error("No plugin is loaded, since an installed package has damaged entry points: %r", error)
+            return log.error("No plugin is loaded, since the installed packages cannot be read: %r", error)
         for plugin in plugins:
             app = self._apps[plugin.name] = asyncio.Future()
             self._serving.append(asyncio.create_task(self._serve(plugin, app)))

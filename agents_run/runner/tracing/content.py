@@ -26,6 +26,7 @@ class Content:
         self._work = work
         self._is_wanted = os.environ.get(_OPT_IN, "").strip().lower() in ("true", "span_only", "span_and_event")
         self._masker = Masker(work.manifest)
+        self._masker.add(("OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"))
 
     def label(self, text: str) -> str:
         """A name, which a model may have made up."""
