@@ -25,6 +25,7 @@ from agents_run.runner.outages import Outages, watching
 from agents_run.runner.pool import WorkerPool, claim_keys_for, until_one_ends
 from agents_run.runner.receivers import let_them_hear, receivers, subscribe
 from agents_run.runner.stack import admin_token
+from agents_run.runner.tracing.traces import Work, traced
 from agents_run.sandbox.probe import require_sandbox
 from agents_run.surrogates import mended
 from agents_run.tools.secrets import own_key_variables
@@ -126,7 +127,7 @@ class Runner:
         try:
             if self.job:
                 # Its run stays open, since its list may grow.
-                output = await self._work(await self._begin(), listen)
+                output = await self._go(listen)
             else:
                 output = await self.output(listen)
                 await self.operator.run_end()
@@ -146,9 +147,16 @@ class Runner:
     async def output(self, listen: Listen | None = None) -> str:
         """The run stays open."""
         if (output := (await self.operator.board_get(SWARM_OUTPUT)).value) is None:
-            output = await self._work(await self._begin(), listen)
+            output = await self._go(listen)
             await put_entry(self.operator, SWARM_OUTPUT, output)
         return output
+
+    async def _go(self, listen: Listen | None) -> str:
+        manifest, name = self.loaded.manifest, self.loaded.manifest.name or self.loaded.file.stem
+        work = Work(name, manifest, self.operator, self.first_offset, self.text, is_resumed=self.earlier is not None)
+        async with traced(work):
+            work.output = await self._work(await self._begin(), listen)
+        return work.output
 
     async def _let_receivers_hear(self) -> None:
         if self.loaded.manifest.notify:

@@ -14,6 +14,7 @@ from agents_run.runner.loading import Loaded
 from agents_run.runner.notices import log
 from agents_run.runner.pool import WorkerPool, until_one_ends
 from agents_run.runner.running import play
+from agents_run.runner.tracing.traces import Work, traced
 from agents_run.services import history
 from agents_run.services.streaming import Streamer
 from agents_run.services.workspaces import Workspaces
@@ -53,6 +54,7 @@ class Stage:
     claim_keys: "ClaimKeys | None"
     models: Mapping[str, Any]
     workspaces: Workspaces
+    service: str
     draining: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -99,7 +101,9 @@ class Turn:
                 loaded = await parts.enter_async_context(
                     self._stage.workspaces.of(self.run, ticket["born_ms"], ticket["turn"])
                 )
+                await parts.enter_async_context(traced(work := self._as_work(text)))
                 if ending := await self._work(loaded, text, parts):
+                    await work.end_turn(ending.result, ending.code, ending.approval is not None)
                     result, more = ending.result, {"approval": ending.approval, "code": ending.code}
                     remarks = "" if ending.code else self._streamer.remarks
                     # Before the answer, so that the caller's very next thread can recall it.
@@ -130,6 +134,13 @@ class Turn:
     def asked(self, claim: Claim, approval: Approval) -> None:
         self._questions[claim.task] = claim, approval
         self._asked.set()
+
+    def _as_work(self, text: str) -> Work:
+        stage, ticket = self._stage, self._ticket
+        about = {"turn": ticket["turn"], "turn_task": ticket["task"], "traceparent": self.request.traceparent}
+        return Work(
+            stage.service, stage.loaded.manifest, self.client, ticket["fence"], text, born_ms=ticket["born_ms"], **about
+        )
 
     def _streams(self, claim: Claim) -> bool:
         """JSON is checked, and perhaps corrected, before any of it is sent."""

@@ -14,6 +14,7 @@ from agents_run.runner.loading import load
 from agents_run.runner.notices import log
 from agents_run.runner.pool import claim_keys_for
 from agents_run.runner.running import require_keys
+from agents_run.runner.tracing import traces
 from agents_run.sandbox.probe import require_sandbox
 from agents_run.services import files, pipes
 from agents_run.services.pipes import Message
@@ -116,7 +117,9 @@ async def _set_up(setup: Message, parts: AsyncExitStack) -> Stage:
 
             models[name] = await parts.enter_async_context(lasting_model(spec))
     claim_keys = await claim_keys_for(loaded, parts)
-    return Stage(loaded, link, reaper, claim_keys, models, Workspaces(loaded, root))
+    # Now, so that no turn waits for the SDK to load.
+    traces.tracer_provider()
+    return Stage(loaded, link, reaper, claim_keys, models, Workspaces(loaded, root), setup["service"])
 
 
 async def _main(requests: int, replies: int) -> None:
@@ -134,6 +137,7 @@ if __name__ == "__main__":
     logging.getLogger().handlers[0].addFilter(_in_its_thread)
     logging.getLogger("felix_agents.runner").setLevel(logging.INFO)
     asyncio.run(_main(*pipes.private_pipes()))
+    traces.flush()
     sys.stdout.flush()
     # A function that never returns must not keep this process, and its files, for ever.
     os._exit(0)
