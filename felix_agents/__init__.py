@@ -18,11 +18,15 @@ _MODULES = (
     "felix_broker.client.memory_dicts",
     "felix_broker.core.records",
     "felix_broker.core.evidence",
+    "felix_broker.core.policy",
+    "agents_run.serving.plugins",
+    "agents_run.manifest.remote",
     "agents_run.manifest.schema",
     "agents_run.patterns.registry",
     "agents_run.tools.guards",
     "agents_run.tools.registry",
     "agents_run.tools.functions",
+    "agents_run.tools.trace_context",
     "agents_run.backlog.outcome",
     "agents_run.runner.api",
 )
@@ -39,10 +43,12 @@ if TYPE_CHECKING:
     from agents_run.runner.api import RunningSwarm, run_swarm, start_swarm
     from agents_run.runner.events import Event
     from agents_run.runner.running import SwarmResult
+    from agents_run.serving.plugins import Plugin, PluginApi, PluginCaller, PluginJob, PluginRequest, PluginResponse
     from agents_run.tools.functions import current_call, function_tool, repeatable
     from agents_run.tools.guards import GuardContext, Objection, guard
     from agents_run.tools.registry import TaskContext, ToolContext, ToolSet, tool_set
     from agents_run.tools.tool import Call, Tool, ToolError
+    from agents_run.tools.trace_context import traceparent
     from agents_run.worker.worker import AttemptError, Worker
     from felix_broker.client.admin import Admin, connect_admin
     from felix_broker.client.agent import Agent, Identity, connect
@@ -55,7 +61,7 @@ if TYPE_CHECKING:
         NewInvite, NewRun, OpenQuestion, Receiver, ReceiverRemoval, ReceiverTest, Revocation, RunDeletion, RunEnding,
         RunListing, RunSummary, Settlement,
         TaskOutcome, TaskRedo, TaskSpec, TaskStatus, TaskUpdate, TasksCompleted, Teammate, ToolCallFacts, ToolStep,
-        Verification, ViewsCredential, Waiting,
+        Verification, ViewsCredential, Waiting, Reading,
     )
     from felix_broker.client.masking import KeyMasker
     from felix_broker.client.memory_dicts import (
@@ -72,6 +78,7 @@ if TYPE_CHECKING:
         AdversarialTotals, Anomaly, CaseMessage, CaseResult, CaseSpec, DatasetSummary, Deleted, Difference, EvalResult,
         EvalSummary,
     )
+    from felix_broker.core.policy import AfterUntrusted, GuardJudge, Guardrail
     from felix_broker.core.records import (
         AgentAdded, AgentGone, AgentJoined, AgentLeft, AgentRotated, ApprovalAsked, ApprovalDecided, ArtifactStored,
         BoardConflict, BoardDeleted, BoardPut, BudgetSet, ClaimEnded, CommandRefused, GrantChanged, InviteAdded,
@@ -80,6 +87,7 @@ if TYPE_CHECKING:
         TaskFinished, TaskMoved, TaskPosted, TaskRelinked, TaskRequeued, TaskStuck, TaskUnfunded, TaskUpdated, ToolCall,
         ThreadOpened, TurnAccepted, TurnCounted, TurnEnded, TurnStarted,
         MemoryAttached, MemoryDetached, MemoryForgotten, MemoryRecalled, MemoryRemembered, RecalledItem, RunForked,
+        GuardActed, PolicyApplied, TaskMarked,
     )
 else:
     # Out of mypy's sight, or it would accept any name.
@@ -93,29 +101,31 @@ else:
         return __all__
 
 __all__ = [
-    "Acknowledged", "Admin", "AdversarialTotals", "Agent", "AgentAdded", "AgentGone", "AgentJoined", "AgentLeft",
-    "AgentName", "AgentRotated", "AgentSpec", "AgentStatus", "AgentSummary", "AgentTokens", "Anomaly", "Approval",
-    "ApprovalAnswer", "ApprovalAsked", "ApprovalDecided", "ArtifactStored", "AttachedSpace", "Attempt", "AttemptError",
-    "BacklogOutcome", "BoardConflict", "BoardDeleted", "BoardPut", "Budget", "BudgetLeft", "BudgetSet", "BudgetStatus",
-    "Call", "CaseMessage", "CaseResult", "CaseSpec", "ChangeOutcome", "Claim", "ClaimEnded", "CommandRefused",
-    "Continuous", "DatasetSummary", "Deadline", "Deleted", "Difference", "Entry", "EvalResult", "EvalSummary", "Evals",
-    "Event", "FileConflict", "Forgotten", "Grant", "GrantChanged", "GuardContext", "HeldClaim", "HeldLease", "Identity",
-    "InviteAdded", "InviteRevoked", "InviteSummary", "ItemsImported", "Judge", "KeyMasker", "KeySummary", "Lease",
-    "LeaseConflict", "LeaseEnded", "LeaseTaken", "Limits", "LogRecord", "LoggedCall", "MailRead", "Manifest",
-    "McpServer", "Memory", "MemoryAttached", "MemoryDetached", "MemoryForgotten", "MemoryItem", "MemoryRecalled",
-    "MemoryRemembered", "Message", "MessageSent", "ModelCall", "ModelCallFacts", "ModelStep", "NewInvite", "NewItem",
-    "NewKey", "NewRun", "Notify", "OAuth", "Objection", "OpenQuestion", "Options", "OwnerChanged", "Page", "Peer",
-    "PostOptions", "PreviousAttempt", "Price", "RecalledItem", "Receiver", "ReceiverRemoval", "ReceiverTest", "Refused",
-    "Remembered", "Reservation", "Revocation", "RunCreated", "RunDeletion", "RunEnded", "RunEnding", "RunForked",
-    "RunImported", "RunListing", "RunSummary", "RunningSwarm", "SandboxSpec", "ScheduleSpec", "ScheduleState", "Sent",
-    "ServiceDeletion", "ServiceDetails", "ServiceRunner", "ServiceSpec", "ServiceSummary", "ServiceVersion", "Session",
-    "Settlement", "SpaceDeletion", "SpaceDetachment", "SpaceSummary", "SpaceVectors", "SpendReserved", "SpendSettled",
-    "Swarm", "SwarmResult", "Task", "TaskClaimed", "TaskContext", "TaskDead", "TaskExtended", "TaskFailed",
-    "TaskFinished", "TaskMoved", "TaskOutcome", "TaskPosted", "TaskRedo", "TaskRelinked", "TaskRequeued", "TaskSpec",
-    "TaskStatus", "TaskStuck", "TaskUnfunded", "TaskUpdate", "TaskUpdated", "TasksCompleted", "Teammate",
-    "ThreadOpened", "ThreadSummary", "Tool", "ToolCall", "ToolCallFacts", "ToolContext", "ToolError", "ToolSet",
-    "ToolStep", "Traffic", "TurnAccepted", "TurnCounted", "TurnEnded", "TurnError", "TurnStarted", "TurnState",
-    "TurnStatus", "TurnUsage", "Unavailable", "Utterance", "Verification", "ViewsCredential", "Waiting", "Web",
-    "Worker", "connect", "connect_admin", "current_call", "function_tool", "guard", "pattern", "repeatable",
-    "run_swarm", "start_swarm", "tool_set",
+    "Acknowledged", "Admin", "AdversarialTotals", "AfterUntrusted", "Agent", "AgentAdded", "AgentGone", "AgentJoined",
+    "AgentLeft", "AgentName", "AgentRotated", "AgentSpec", "AgentStatus", "AgentSummary", "AgentTokens", "Anomaly",
+    "Approval", "ApprovalAnswer", "ApprovalAsked", "ApprovalDecided", "ArtifactStored", "AttachedSpace", "Attempt",
+    "AttemptError", "BacklogOutcome", "BoardConflict", "BoardDeleted", "BoardPut", "Budget", "BudgetLeft", "BudgetSet",
+    "BudgetStatus", "Call", "CaseMessage", "CaseResult", "CaseSpec", "ChangeOutcome", "Claim", "ClaimEnded",
+    "CommandRefused", "Continuous", "DatasetSummary", "Deadline", "Deleted", "Difference", "Entry", "EvalResult",
+    "EvalSummary", "Evals", "Event", "FileConflict", "Forgotten", "Grant", "GrantChanged", "GuardActed", "GuardContext",
+    "GuardJudge", "Guardrail", "HeldClaim", "HeldLease", "Identity", "InviteAdded", "InviteRevoked", "InviteSummary",
+    "ItemsImported", "Judge", "KeyMasker", "KeySummary", "Lease", "LeaseConflict", "LeaseEnded", "LeaseTaken", "Limits",
+    "LogRecord", "LoggedCall", "MailRead", "Manifest", "McpServer", "Memory", "MemoryAttached", "MemoryDetached",
+    "MemoryForgotten", "MemoryItem", "MemoryRecalled", "MemoryRemembered", "Message", "MessageSent", "ModelCall",
+    "ModelCallFacts", "ModelStep", "NewInvite", "NewItem", "NewKey", "NewRun", "Notify", "OAuth", "Objection",
+    "OpenQuestion", "Options", "OwnerChanged", "Page", "Peer", "Plugin", "PluginApi", "PluginCaller", "PluginJob",
+    "PluginRequest", "PluginResponse", "PolicyApplied", "PostOptions", "PreviousAttempt", "Price", "Reading",
+    "RecalledItem", "Receiver", "ReceiverRemoval", "ReceiverTest", "Refused", "Remembered", "Reservation", "Revocation",
+    "RunCreated", "RunDeletion", "RunEnded", "RunEnding", "RunForked", "RunImported", "RunListing", "RunSummary",
+    "RunningSwarm", "SandboxSpec", "ScheduleSpec", "ScheduleState", "Sent", "ServiceDeletion", "ServiceDetails",
+    "ServiceRunner", "ServiceSpec", "ServiceSummary", "ServiceVersion", "Session", "Settlement", "SpaceDeletion",
+    "SpaceDetachment", "SpaceSummary", "SpaceVectors", "SpendReserved", "SpendSettled", "Swarm", "SwarmResult", "Task",
+    "TaskClaimed", "TaskContext", "TaskDead", "TaskExtended", "TaskFailed", "TaskFinished", "TaskMarked", "TaskMoved",
+    "TaskOutcome", "TaskPosted", "TaskRedo", "TaskRelinked", "TaskRequeued", "TaskSpec", "TaskStatus", "TaskStuck",
+    "TaskUnfunded", "TaskUpdate", "TaskUpdated", "TasksCompleted", "Teammate", "ThreadOpened", "ThreadSummary", "Tool",
+    "ToolCall", "ToolCallFacts", "ToolContext", "ToolError", "ToolSet", "ToolStep", "Traffic", "TurnAccepted",
+    "TurnCounted", "TurnEnded", "TurnError", "TurnStarted", "TurnState", "TurnStatus", "TurnUsage", "Unavailable",
+    "Utterance", "Verification", "ViewsCredential", "Waiting", "Web", "Worker", "connect", "connect_admin",
+    "current_call", "function_tool", "guard", "pattern", "repeatable", "run_swarm", "start_swarm", "tool_set",
+    "traceparent",
 ]

@@ -1,5 +1,7 @@
 """Random uses of the board, leases, mail, budgets and grants, with calls that wait among them."""
 
+from functools import partial
+
 from felix_broker.core.roles import OPERATOR
 from tests.core.moves import KEYS, QUEUES, WORKERS, attempt, move, some_task
 
@@ -141,6 +143,17 @@ def call_a_model_or_a_tool(swarm, rng):
     attempt(swarm, reserved["by"], "model_call_log", under | call, token="runtime")
     call = {"tool": "read", "code": rng.choice([None, "permission_denied"])}
     attempt(swarm, claimed["by"], "tool_call_log", under | call, token="runtime")
+
+
+@move(1)
+def guard_a_task(swarm, rng):
+    claimed = recent(swarm, rng, "task_claimed")
+    send = partial(attempt, swarm, claimed["by"], token="runtime")
+    marking = {"task": claimed.get("task"), "source": "web_fetch", "reading": rng.choice([None, {"run": True}])}
+    acted = {"guard": "pii", "on": "input", "action": "masked", "reason": "A card.", "digest": rng.choice("01") * 64}
+    send("task_mark", marking)
+    send("guard_note", {"task": claimed.get("task"), **acted})
+    send("policy_note", {"serial": rng.randint(1, 2)})
 
 
 @move(2)

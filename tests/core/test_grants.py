@@ -15,6 +15,7 @@ AGENT, RUNTIME, BOTH = {"agent"}, {"runtime"}, {"agent", "runtime"}
 
 # Who may send each command, with which token, and arguments with which it succeeds. An argument named in `prepare`
 # is replaced by the id of that thing.
+GUARDED = {"guard": "pii", "on": "input", "action": "masked", "reason": "A card.", "digest": "0" * 64}
 ROWS = {
     "agent_add": (OPERATORS, AGENT, {"name": "new", "role": "operator"}),
     "agent_list": (EVERYONE, AGENT, {}),
@@ -79,6 +80,11 @@ ROWS = {
     "task_redo": (PLANNERS, AGENT, {"task": "done"}),
     "task_release": (WORKERS, AGENT, {"task": "mine"}),
     "task_requeue": (PLANNERS, AGENT, {"task": "cancelled"}),
+    "task_mark": (WORKERS, RUNTIME, {"task": "mine", "source": "web_fetch"}),
+    "task_mark_get": (EVERYONE, RUNTIME, {"task": "mine"}),
+    "policy_note": (WORKERS, RUNTIME, {"serial": 1}),
+    "guard_note": (MEMBERS, RUNTIME, {"task": "mine", **GUARDED}),
+    "guard_verdicts": (MEMBERS, RUNTIME, {"digests": []}),
     "task_steps": (WORKERS, RUNTIME, {"task": "mine"}),
     "task_update": (PLANNERS, AGENT, {"task": "free", "body": "more"}),
     "task_wait": (EVERYONE, AGENT, {}),

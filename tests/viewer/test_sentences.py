@@ -23,6 +23,8 @@ SAMPLES = {
     **dict.fromkeys(["redo_of", "old", "new", "assignee", "priority", "body_ref", "taken_from"], "word"),
     **dict.fromkeys(["thread", "service", "caller", "runner", "variant", "outcome", "source"], "na{me}"),
     **dict.fromkeys(["space", "item", "item_kind", "replaces", "query"], "na{me}"),
+    **dict.fromkeys(["guard", "refuses", "via"], "na{me}"),
+    "serial": 20_261_231,
     "items": [{"id": "a"}],
     "keys": list("abcdefg"),
     "after": ["a"],

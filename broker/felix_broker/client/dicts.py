@@ -55,8 +55,17 @@ class ModelCallFacts(_CallFacts, total=False):
     follows: int | None
 
 
+class Reading(TypedDict, total=False):
+    """What a call could have read of other tasks' work. If they have read untrusted text, so has its task."""
+
+    run: bool
+    queues: list[str]
+    task: str
+
+
 class ToolCallFacts(_CallFacts, total=False):
     call: str | None
+    reading: Reading | None
 
 
 class TaskOutcome(TypedDict):

@@ -108,7 +108,8 @@ class Health:
         in_a_row = self._failures[turn["run"]] = (self._failures.pop(turn["run"], 0) + 1) * has_failed
         if len(self._failures) > _THREADS_REMEMBERED:
             self._failures.popitem(last=False)
-        if turn["outcome"] == "cancelled" or in_a_row > _FAILURES_IN_A_ROW:
+        # Any caller can have its input blocked, and must not roll a version back by that.
+        if turn["outcome"] == "cancelled" or turn.get("code") == "blocked" or in_a_row > _FAILURES_IN_A_ROW:
             return
         errors = {FAILED, f"{FAILED} {turn.get('code', 'unknown')}"} if has_failed else set()
         for error in turn.get("errors", ()):

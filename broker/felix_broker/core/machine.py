@@ -15,10 +15,12 @@ from felix_broker.core import (
     claims,
     dispatch,
     grants,
+    guarding,
     invites,
     leases,
     ledgers,
     limits,
+    marks,
     memory,
     mending,
     needs,
@@ -51,7 +53,8 @@ from felix_broker.core.state import Agent, State
 
 # Importing a concern registers its rules and folds. The others come in through these.
 CONCERNS = (
-    approvals, board, dispatch, grants, invites, ledgers, memory, mending, needs, runs, sessions, steps, tasks, turns
+    approvals, board, dispatch, grants, guarding, invites, ledgers, memory, mending, needs, runs, sessions, steps,
+    tasks, turns,
 )  # fmt: skip
 
 
@@ -81,6 +84,8 @@ def fold(state: State, records: Iterable[Record]) -> None:
             state.moved_ms = state.time_ms
         if note := attention.NOTES.get(kind):
             note(state, record)
+        if state.marked and (spread := marks.NOTES.get(kind)):
+            spread(state, record)
     state.live.wake(runs.LOG)
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from felix_broker.core import limits
+from felix_broker.core import limits, marks
 from felix_broker.core.commands import Command, InlineText, Key, Name
 from felix_broker.core.errors import Refused
 from felix_broker.core.items import Item, ItemText, Reach
@@ -112,7 +112,8 @@ def memory_remember(turn: Turn, command: Remember) -> Visit:
     if turn.agent.remembered >= limits.ITEMS_PER_AGENT and not command.replaces:
         raise Refused("too_large", f"An agent may remember at most {limits.ITEMS_PER_AGENT:,} items in a run.")
     item = Item(
-        **command.model_dump(include={"text", "kind", "untrusted"}),
+        **command.model_dump(include={"text", "kind"}),
+        untrusted=command.untrusted or marks.carried_by(turn.state, turn.agent) is not None,
         author=name,
         run=turn.state.name,
         thread=turn.state.name if command.kind == "conversation" else None,
@@ -215,4 +216,8 @@ def memory_remembered(state: State, record: MemoryRemembered) -> None:
 
 @folds
 def memory_recalled(state: State, record: MemoryRecalled) -> None:
-    state.agents[record["by"]].artifact_bytes += sum(len(each["text"].encode()) for each in record["items"])
+    agent = state.agents[record["by"]]
+    agent.artifact_bytes += sum(len(each["text"].encode()) for each in record["items"])
+    if any(each["untrusted"] for each in record["items"]):
+        for task in agent.claims.values():
+            marks.mark(state, task, "memory")

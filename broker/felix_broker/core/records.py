@@ -550,6 +550,39 @@ class MemoryForgotten(_ByAgent):
     item: Key
 
 
+class PolicyApplied(_ByAgent):
+    kind: Literal["policy_applied"]
+    serial: Count
+    refuses: NotRequired[Line]
+    """The agents that it does not let work."""
+
+
+GuardAction = Literal["blocked", "failed", "masked", "withheld", "asked", "approved"]
+
+
+class GuardActed(_ByAgent):
+    kind: Literal["guard_acted"]
+    task: Key
+    guard: Name
+    on: Literal["input", "tool_call", "tool_result", "output"]
+    action: GuardAction
+    reason: Line
+    digest: Ref
+    tool: NotRequired[Key]
+    approved: NotRequired[Annotated[list[Ref], Must(max_length=limits.PAGE_ITEMS)]]
+    """The digests of the texts that a person has let pass."""
+
+
+class TaskMarked(_ByAgent):
+    """The task has read untrusted text, or is about to."""
+
+    kind: Literal["task_marked"]
+    task: Key
+    source: Key
+    via: NotRequired[Key]
+    """The marked task that could have written it."""
+
+
 # fmt: off
 LogRecord = (
     RunCreated | RunImported | RunForked | OwnerChanged | RunEnded | InviteAdded | InviteRevoked | GrantChanged
@@ -560,5 +593,6 @@ LogRecord = (
     | BudgetSet | SpendReserved | SpendSettled | ApprovalAsked | ApprovalDecided | ModelCall | ToolCall
     | ArtifactStored | CommandRefused | ThreadOpened | TurnAccepted | TurnStarted | TurnEnded | TurnCounted
     | MemoryAttached | MemoryDetached | MemoryRemembered | MemoryRecalled | MemoryForgotten
+    | PolicyApplied | GuardActed | TaskMarked
 )
 """Any record. A test of its `kind` narrows it."""

@@ -12,6 +12,8 @@ MARKS = {
     "tool_call": {"code=permission_denied": "tool_denied"},
     "spend_settled": {"estimate": "spend_estimated"},
     "turn_ended": {"outcome=failed": "turn_failed"},
+    "policy_applied": {"refuses": "policy_refused"},
+    "guard_acted": {"action=blocked": "guard_blocked", "action=failed": "guard_blocked"},
     "refused": {"code=budget_exhausted": "over_limit", "code=rate_limited": "over_limit"},
 }
 """Trouble that shares its kind with ordinary records goes by a name of its own, with its own tone and sentence."""
@@ -58,6 +60,12 @@ _AIMS = {
     "memory_remember": "remember something in",
     "memory_recall": "recall from",
     "memory_forget": "erase something from",
+}
+_GUARDED: Part = {
+    "on=tool_call": "{by}'s call to {tool}",
+    "on=tool_result": "the result of {by}'s call to {tool}",
+    "action=withheld": "earlier text from {task}",
+    "": "the {on:text} of {task}",
 }
 _REFUSED: Part = {
     "count": "{by} was refused {count:count more time}",
@@ -133,6 +141,7 @@ SENTENCES: dict[str, tuple[Part, ...]] = {
             "cause=lost": "{agent} lost contact during a call", "": "{agent} never settled"},
         ", and was charged an estimate of ", _AMOUNT, _FOR_TASK),
     "approval_asked": ("message", {"by=backlog tool=merge task": "{by} wants to land {task}",
+        "tool=guardrail": "{by} waits for a person to let a text pass",
         "tool": "{by} wants to use {tool}", "": "{by} asked a person"}, ", in request {offset:text}{question:quote}"),
     "approval_decided": ("plain", {"answer=approve": "{by} approved request {approval:text}",
         "answer=deny": "{by} denied request {approval:text}",
@@ -157,6 +166,16 @@ SENTENCES: dict[str, tuple[Part, ...]] = {
         {"replaces": ", in place of {replaces:text}", "known": ", which had it already"}),
     "memory_recalled": ("plain", "{by} recalled {items:count item} from {space}{query:quote}"),
     "memory_forgotten": ("notice", "{by} erased {item:text} from {space}"),
+    "policy_applied": ("notice", "The policy with serial {serial:text} applies from here"),
+    "policy_refused": ("refusal", "The policy with serial {serial:text} stopped the work: it does not allow",
+        " {refuses:text}"),
+    "guard_acted": ("notice", {"action=approved": "A person let ", "action=asked": "The guardrail {guard} asked about ",
+        "": "The guardrail {guard} {action:text} "}, _GUARDED,
+        {"action=approved": " pass the guardrail {guard}", "": "{reason:quote}"}),
+    "guard_blocked": ("refusal", "The guardrail {guard} ", {"action=failed": "failed, and so blocked ", "": "blocked "},
+        _GUARDED, "{reason:quote}"),
+    "task_marked": ("plain", "{task} counts as having read untrusted text, from {source}",
+        {"via": ", by way of {via}"}),
     "refused": ("refusal", {
         **{f"code=denied resource command={command}": f"{{by}} tried to {aim} {{resource}}, and was refused"
             for command, aim in _AIMS.items()},

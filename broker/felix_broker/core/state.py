@@ -375,6 +375,17 @@ class State:
     steps: dict[str, list[int]] = field(default_factory=dict)
     """By task, until it is done: the offsets of the model calls and tool calls made under its claims."""
 
+    marked: dict[str, str] = field(default_factory=dict)
+    """The tasks that have read untrusted text, each with where that first came in."""
+    marked_queues: dict[str, str] = field(default_factory=dict)
+    """By queue, the first marked task that was worked on."""
+    shared_by: str | None = None
+    """The first marked task that put anything where the rest of the run can read it."""
+    policy: tuple[int, str | None] = (0, None)
+    """The serial that last applied, and whom it refused."""
+    verdicts: dict[str, int] = field(default_factory=dict)
+    """By digest, what guardrails have settled: the offset of a judge's call, or 0."""
+
     alerts: list[Alert] = field(default_factory=list)
     undecided: dict[str | None, dict[int, str]] = field(default_factory=dict)
     """By task, its open approvals, each as `approval` or `question`."""

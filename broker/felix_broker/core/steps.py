@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from felix_broker.core import budgets, limits
+from felix_broker.core import budgets, limits, marks
 from felix_broker.core.artifacts import text_fields, text_names
 from felix_broker.core.commands import Command, Count, InlineText, Key, Line, Meta, Ref
 from felix_broker.core.errors import Refused
@@ -63,6 +63,7 @@ class LogToolCall(Step):
     arguments_ref: Ref | None = None
     result: InlineText = ""
     result_ref: Ref | None = None
+    reading: marks.Reading | None = None
 
 
 class ListSteps(Command):
@@ -120,7 +121,9 @@ def tool_call_log(turn: Turn, command: LogToolCall) -> Decision:
     more = present(call=command.call) | text_fields(state, "arguments", command.arguments, command.arguments_ref)
     more |= text_fields(state, "result", command.result, command.result_ref)
     call: ToolCall = {"kind": "tool_call", "tool": command.tool, **_common(turn, command), **more}
-    return Decision([call], {"id": state.offset + 1, "step": "fence" in call})
+    has_read = command.reading and "fence" in call
+    marked = marks.marking(state, call["task"], command.tool, command.reading) if has_read else []
+    return Decision([call, *marked], {"id": state.offset + 1, "step": "fence" in call})
 
 
 @decides(None, tokens=("agent", "runtime"))
@@ -153,6 +156,8 @@ def _add_step(state: State, record: OnCall) -> None:
 @folds
 def model_call(state: State, record: ModelCall) -> None:
     _add_step(state, record)
+    if isinstance(judged := record.get("meta", {}).get("guard"), str) and "code" not in record:
+        state.verdicts[judged] = record["offset"]
     if state.thread and (turn := state.thread.started):
         counts: Record = record
         turn.usage = {name: total + counts.get(name, 0) for name, total in turn.usage.items()}
