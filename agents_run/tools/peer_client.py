@@ -124,10 +124,13 @@ class PeerClient:
         try:
             return await resolver.get_agent_card(path)
         except _HttpError as error:
-            # A2A's own place for a card is at the root of the host.
-            if error.status != 404 or path == CARD_PATH or self._url.path.endswith(".json"):
-                raise
-        return await resolver.get_agent_card(CARD_PATH)
+            # A2A's own place for a card is at the root of the host, but another agent's may be there.
+            with suppress(_HttpError):
+                if error.status == 404 and path != CARD_PATH:
+                    card = await resolver.get_agent_card(CARD_PATH)
+                    if any(each.url.rstrip("/") == str(self._url).rstrip("/") for each in card.supported_interfaces):
+                        return card
+            raise
 
     def _client_for(self, card: types.AgentCard) -> Client:
         spoken = [each for each in card.supported_interfaces if each.protocol_binding in _BINDINGS]

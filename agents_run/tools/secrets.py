@@ -7,7 +7,7 @@ import os
 import re
 from collections import deque
 from typing import TYPE_CHECKING
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from agents_run.manifest.providers import provider_of
 from felix_broker.client.masking import CLAIM_KEY_PREFIX, PROVIDER_KEYS, KeyMasker, cover, is_plain, looks_random
@@ -56,7 +56,8 @@ class _Issued:
     def add(self, secret: str, *, lasting: bool = False) -> None:
         if not is_plain(secret) and secret not in self:
             in_json = json.dumps(secret)[1:-1]
-            spellings = [*dict.fromkeys([secret, in_json, in_json.replace("/", r"\/"), quote(secret, safe="")])]
+            in_urls = quote(secret, safe=""), quote_plus(secret)
+            spellings = [*dict.fromkeys([secret, in_json, in_json.replace("/", r"\/"), *in_urls])]
             if lasting:
                 self._lasting[secret] = spellings
             else:

@@ -4,9 +4,13 @@ import ipaddress
 from contextlib import AsyncExitStack
 from urllib.parse import urlsplit
 
+from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
+from a2a.utils.constants import A2A_JSON_MEDIA_TYPE
+from a2a.utils.error_handlers import build_rest_error_payload
+from a2a.utils.errors import ContentTypeNotSupportedError
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Send
 
@@ -20,6 +24,9 @@ from felix_gateway.api.hanging_up import unless_hung_up
 from felix_gateway.backend import Backend
 
 _CARD_LIFE_S = 300
+_JSON_RPC = (AGENT, AGENT + "/")
+_READ_AS_JSON = ("application/json", A2A_JSON_MEDIA_TYPE, "", "application/x-www-form-urlencoded")
+"""The last is what `curl -d` calls it."""
 
 
 class Bindings:
@@ -40,16 +47,29 @@ class Bindings:
                 response = await _card(request, service, url, contexts)
             else:
                 assert contexts is not None
-                handler = Handler(contexts, url)
-                response = await unless_hung_up(request.receive, _route_of(handler, *route).endpoint(request))
-                # A2A has no errors for who may call, how often, or an outage. It leaves those to HTTP.
-                if handler.fault is not None:
-                    raise handler.fault
+                response = await _answer(route, request, Handler(contexts, url))
             await response(request.scope, request.receive, send)
 
 
+async def _answer(route: tuple[str, str], request: Request, handler: Handler) -> Response:
+    label = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if await request.body() and label not in _READ_AS_JSON:
+        error = ContentTypeNotSupportedError("Send the request as application/json.")
+        if route[1] in _JSON_RPC:
+            return JSONResponse(build_error_response(None, error))
+        return JSONResponse({"error": build_rest_error_payload(error)["error"] | {"code": 415}}, 415)
+    response: Response = await unless_hung_up(request.receive, _route_of(handler, *route).endpoint(request))
+    # A2A has no errors for who may call, how often, or an outage. It leaves those to HTTP.
+    if handler.fault is not None:
+        raise handler.fault
+    # Not every client knows A2A's own type for JSON, so only those that ask for it get it.
+    if response.media_type == A2A_JSON_MEDIA_TYPE and A2A_JSON_MEDIA_TYPE not in request.headers.get("accept", ""):
+        response.headers["Content-Type"] = "application/json"
+    return response
+
+
 def _route_of(handler: Handler, method: str, path: str) -> Route:
-    if path.rstrip("/") == AGENT:
+    if path in _JSON_RPC:
         return create_jsonrpc_routes(handler, path)[0]
     routes = (each for each in create_rest_routes(handler, path_prefix=AGENT) if isinstance(each, Route))
     return next(each for each in routes if each.path == path and method in (each.methods or ()))

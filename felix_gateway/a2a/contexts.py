@@ -13,6 +13,7 @@ from felix_broker.client.service_dicts import ThreadSummary
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 from felix_broker.core.turns import ANSWERS_NOTHING
+from felix_gateway.a2a.files import files_of
 from felix_gateway.a2a.tasks import LoggedTask, place_of, tasks_in
 from felix_gateway.api.turns import Exchange
 from felix_gateway.auth import Principal
@@ -37,7 +38,7 @@ class Context:
             turns, cursor = turns + page["turns"], page["cursor"]
         return tasks_in(self.name, turns)
 
-    async def task_with(self, number: int) -> LoggedTask:
+    async def task_with(self, number: int, *, with_files: bool = True) -> LoggedTask:
         """The one to which that turn belongs."""
         tasks = await self.tasks(after := max(number - _TURNS_BACK, 0))
         if after and tasks and tasks[0].last["turn"] >= number:
@@ -45,6 +46,8 @@ class Context:
         for task in tasks:
             if any(each["turn"] == number for each in task.turns):
                 await self._operator._load(task.turns, "body", "result")
+                if with_files and task.last["status"] == "done":
+                    task.files = await files_of(self._operator, task)
                 return task
         raise TaskNotFoundError
 

@@ -10,11 +10,14 @@ from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
 from a2a.utils.errors import InvalidParamsError, TaskNotFoundError
 
 from felix_broker.client.service_dicts import ThreadSummary
+from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 from felix_gateway.a2a.contexts import Contexts
 from felix_gateway.a2a.tasks import STATES, place_of, task_id
 
 _NS_PER_MS = 1_000_000
+_PAGE_BYTES = 4 * limits.MIB
+"""A page ends early once it has this much."""
 
 
 class _Row(NamedTuple):
@@ -37,13 +40,15 @@ async def page_of_tasks(contexts: Contexts, asked: types.ListTasksRequest) -> ty
     rows.sort(reverse=True)
     left = [row for row in rows if cursor is None or row[:2] < (cursor.timestamp_ns or 0, cursor.task_id)]
     page = types.ListTasksResponse(page_size=size, total_size=len(rows))
-    for row in left[:size]:
-        if task := await _task(contexts, row.task):
+    taken = 0
+    while taken < min(size, len(left)) and page.ByteSize() < _PAGE_BYTES:
+        row, taken = left[taken], taken + 1
+        if task := await _task(contexts, row.task, with_files=asked.include_artifacts):
             if not asked.include_artifacts:
                 task.ClearField("artifacts")
             page.tasks.append(paging.apply_history_length(task, asked))
-    if len(left) > size:
-        page.next_page_token = paging.encode_list_tasks_cursor(paging.ListTasksCursor(*left[size - 1][:2]))
+    if len(left) > taken:
+        page.next_page_token = paging.encode_list_tasks_cursor(paging.ListTasksCursor(*left[taken - 1][:2]))
     return page
 
 
@@ -57,11 +62,11 @@ async def _rows(contexts: Contexts, thread: ThreadSummary) -> list[_Row]:
     return []
 
 
-async def _task(contexts: Contexts, task: str) -> types.Task | None:
+async def _task(contexts: Contexts, task: str, *, with_files: bool) -> types.Task | None:
     run, number = place_of(task)
     with _unless_deleted():
         async with contexts.visit(run) as context:
-            return (await context.task_with(number)).whole()
+            return (await context.task_with(number, with_files=with_files)).whole()
     return None
 
 

@@ -7,7 +7,7 @@ from a2a import types
 from felix_broker.client.turns import Position, has_ended
 from felix_broker.core.errors import Refused
 from felix_gateway.a2a.contexts import Context, Contexts
-from felix_gateway.a2a.tasks import LoggedTask, answer
+from felix_gateway.a2a.tasks import ANSWER, LoggedTask, answer
 from felix_gateway.errors import TurnRefused
 
 Update = types.TaskStatusUpdateEvent | types.TaskArtifactUpdateEvent
@@ -35,7 +35,7 @@ async def updates(contexts: Contexts, context: Context, task: LoggedTask) -> Asy
     for artifact in task.artifacts():
         part, so_far = artifact.parts[0], "".join(sent)
         # What was sent may have been a remark beside a tool call, or the words of a runner that then died.
-        if goes_on := bool(so_far) and part.text.startswith(so_far):
+        if goes_on := bool(so_far) and artifact.artifact_id == ANSWER and part.text.startswith(so_far):
             part.text = part.text[len(so_far) :]
         yield _piece(task, artifact, append=goes_on, last=True)
     yield _status(task)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from a2a import types
 from a2a.types import TaskState
@@ -13,7 +13,7 @@ from felix_broker.client.channel import Answer
 from felix_gateway.a2a.messages import answer_part
 
 ANSWER = "answer"
-"""The id of a task's one artifact."""
+"""The id of the artifact that holds a task's answer."""
 STATES = {
     "waiting": TaskState.TASK_STATE_SUBMITTED,
     "running": TaskState.TASK_STATE_WORKING,
@@ -34,6 +34,7 @@ class LoggedTask:
     context: str
     turns: list[Answer]
     """As `turn_list` gives them."""
+    files: list[types.Artifact] = field(default_factory=list)
 
     @property
     def id(self) -> str:
@@ -69,12 +70,14 @@ class LoggedTask:
         return types.TaskStatus(state=self.state, timestamp=time, message=message)
 
     def artifacts(self) -> list[types.Artifact]:
-        return [answer(answer_part(self.last["result"]))] if self.last["status"] == "done" else []
+        if self.last["status"] != "done" or (self.files and not self.last["result"].strip()):
+            return self.files
+        return [answer(answer_part(self.last["result"])), *self.files]
 
     def metadata(self) -> dict[str, object]:
         spent = sum(each["usage"]["microusd"] for each in self.turns)
         about = {name: self.last[name] for name in ("run", "turn", "version", "code") if name in self.last}
-        return about | {"spent_microusd": spent}
+        return about | {"spentMicrousd": spent}
 
     def whole(self) -> types.Task:
         history = list[types.Message]()

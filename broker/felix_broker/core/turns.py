@@ -126,7 +126,6 @@ def describe_turn(state: State, turn: ThreadTurn, *, whole: bool = False) -> Ans
         "created_ms": turn.accepted_ms,
         "usage": dict(turn.usage),
         **present(follows=turn.follows, root=turn.root if whole else None),
-        **({"key": turn.key, "ended_ms": turn.ended_ms, "asking": is_asking(state, turn)} if whole else {}),
         **({"approvals": list(state.awaited["approval"])} if status == "approval" else {}),
     }
 
@@ -159,7 +158,12 @@ def turn_follow(turn: Turn, command: FollowTurn) -> Decision | Wait:
 @decides("log.read", "reads")
 def turn_list(turn: Turn, command: ListTurns) -> Decision:
     turns, end = turn.state.thread.turns if turn.state.thread else [], command.cursor + _TURNS_PER_PAGE
-    page = [describe_turn(turn.state, each, whole=True) for each in islice(turns, command.cursor, end)]
+    page = [
+        describe_turn(turn.state, each, whole=True)
+        | {"key": each.key, "accepted": each.accepted, "ended": each.ended, "ended_ms": each.ended_ms}
+        | {"asking": is_asking(turn.state, each)}
+        for each in islice(turns, command.cursor, end)
+    ]
     return Decision([], {"turns": page, "cursor": end if end < len(turns) else None})
 
 
