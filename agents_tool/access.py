@@ -1,4 +1,4 @@
-"""Whom a command acts as: the token in the environment if it fits, else the owner of this machine's home.
+"""Whom a command acts as: the environment's token if it fits, else whoever has signed in, else the home's owner.
 
 A runner marks the commands that work for an agent with `FELIX_AGENT`. One that also has a token is never the owner.
 The client and the home are slow to load, so they are imported only where they are used, and `--help` needs neither.
@@ -16,6 +16,7 @@ import click
 from agents_tool.output import warn
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import check_name
+from felix_broker.core.passes import read_pass
 from felix_broker.wire.tokens import Identity, find_token, read_token
 
 if TYPE_CHECKING:
@@ -48,11 +49,15 @@ def open_admin(
     return connect_admin(token, patience_s=patience_s)
 
 
-def token_of_a_person(tenant: str | None) -> str:
-    """An admin token, for what no agent may do even by accident: it never falls back from an agent to the home."""
+def require_a_person() -> None:
     if _agent():
         raise Refused("denied", f"This command runs for the agent {_agent()}. Only a person may do this.")
-    if _variable() and (identity := read_token(find_token())).kind != "admin":
+
+
+def token_of_a_person(tenant: str | None) -> str:
+    """An admin token, for what no agent may do even by accident: it never falls back from an agent to the home."""
+    require_a_person()
+    if variable() and (identity := read_token(find_token())).kind != "admin":
         raise _not_an_admin(identity)
     return _token(tenant, None)
 
@@ -81,14 +86,14 @@ async def open_run(
         except Refused as refusal:
             if refusal.code != "denied" or identity.kind == "admin":
                 raise
-            message = f"{refusal.message} This shell is {identity.name} because {_variable()} holds its token."
+            message = f"{refusal.message} This shell is {identity.name} because {variable()} holds its token."
             raise Refused(refusal.code, message, refusal.details) from None
 
 
 def own_run() -> str | None:
     """The run of the agent whose token the environment holds, if it holds an agent's."""
     with suppress(Refused):
-        if _variable() and (identity := read_token(find_token())).kind == "agent":
+        if variable() and (identity := read_token(find_token())).kind == "agent":
             return identity.run
     return None
 
@@ -104,10 +109,21 @@ def _token(tenant: str | None, run: str | None) -> str:
 
 
 def given_token(tenant: str | None, run: str | None) -> str | None:
-    """The token in the environment, if it is an admin's or one of this run's. None means to act as the home's owner."""
+    """The environment's if it is an admin's or one of this run's, else a sign-in's. None means the home's owner."""
+    if token := _token_in_the_environment(tenant, run):
+        return token
+    from felix_broker.local.login import saved_login
+
+    if (token := saved_login(local_home())) and tenant and _name("tenant", tenant) != read_token(token).tenant:
+        problem = f"You are signed in to the tenant {read_token(token).tenant}, not {tenant}."
+        raise Refused("denied", f"{problem} Sign in again, or use this machine's broker after `agents-tool logout`.")
+    return token
+
+
+def _token_in_the_environment(tenant: str | None, run: str | None) -> str | None:
     tenant = None if tenant is None else _name("tenant", tenant)
     run = None if run is None else _name("run", run)
-    if (variable := _variable()) is None:
+    if (holder := variable()) is None:
         _fall_back(None)
         return None
     # A token that cannot be read is an error: carrying on as the operator would hand a worker's shell every right.
@@ -116,47 +132,51 @@ def given_token(tenant: str | None, run: str | None) -> str | None:
         identity = read_token(token)
         fits = _fits(identity, tenant, run)
     except Refused as refusal:
-        advice = "" if _agent() else f" To act as this machine's operator, unset {variable}."
-        raise Refused(refusal.code, f"{variable}: {refusal.message}{advice}", refusal.details) from None
+        advice = "" if _agent() else f" To act as this machine's operator, unset {holder}."
+        raise Refused(refusal.code, f"{holder}: {refusal.message}{advice}", refusal.details) from None
+    if not fits and identity.token_id and read_pass(identity.credential).person:
+        # What they did would be logged as the operator's, and with the operator's rights.
+        where = f"{_member(identity)}" if identity.run else f"{identity.name} in the tenant {identity.tenant}"
+        raise Refused("denied", f"{holder} holds the token of {where}, which does not cover this.")
     if not fits:
         _fall_back(identity)
         return None
     if identity.kind == "admin" and _agent():
-        _tell_once(f"Acting as the operator, not as {_agent()}: {variable} holds an admin's token.")
+        _tell_once(f"Acting as {identity.name or 'the operator'}, not as {_agent()}: {holder} holds an admin's token.")
     return token
 
 
 def act_as_owner() -> None:
     """For a command that takes the home's keys or its broker, whatever token the environment holds."""
     if _agent():
-        given_token(None, None)
+        _token_in_the_environment(None, None)
     else:
         # These commands need no token, and one of them is how a damaged one gets replaced.
         with suppress(Refused):
-            given_token(None, None)
+            _token_in_the_environment(None, None)
 
 
 def _fall_back(identity: Identity | None) -> None:
     """`identity` is the environment's, which does not fit the command."""
-    acting = "Acting as this machine's operator"
+    acting = "Acting as whoever signed in" if local_home().login_file.exists() else "Acting as this machine's operator"
     if identity is None:
         if _agent():
             _tell_once(f"{acting}, not as {_agent()}: FELIX_AGENT is set, but FELIX_TOKEN holds no token.")
     elif identity.kind == "admin":
-        _tell_once(f"{acting}: {_variable()} holds an admin's token for another tenant, {identity.tenant}.")
+        _tell_once(f"{acting}: {variable()} holds an admin's token for another tenant, {identity.tenant}.")
     elif _agent():
         raise _confinement(identity)
     else:
-        _tell_once(f"{acting}: {_variable()} holds the token of {_member(identity)}, which does not cover this.")
+        _tell_once(f"{acting}: {variable()} holds the token of {_member(identity)}, which does not cover this.")
 
 
 def _confinement(identity: Identity) -> Refused:
-    message = f"This command runs as {_member(identity)}, because FELIX_AGENT and {_variable()} are set."
+    message = f"This command runs as {_member(identity)}, because FELIX_AGENT and {variable()} are set."
     return Refused("denied", f"{message} It cannot act in another run, or as an admin. Ask the operator to do this.")
 
 
 def _not_an_admin(identity: Identity) -> Refused:
-    return Refused("denied", f"{_variable()} holds the token of {identity.name}, and this takes an admin's. Unset it.")
+    return Refused("denied", f"{variable()} holds the token of {identity.name}, and this takes an admin's. Unset it.")
 
 
 def _member(identity: Identity) -> str:
@@ -175,7 +195,7 @@ def _agent() -> str:
     return os.environ.get("FELIX_AGENT", "").strip()
 
 
-def _variable() -> str | None:
+def variable() -> str | None:
     return next((name for name in ("FELIX_TOKEN", "FELIX_TOKEN_FILE") if os.environ.get(name, "").strip()), None)
 
 

@@ -50,6 +50,10 @@ tenant_option = click.option("--tenant", metavar="NAME", help="Whose runs.  [def
 expires_option = click.option(
     "--expires", "expires_s", type=duration, help="How long the token lasts, such as 12h.  [default: for ever]"
 )
+scope_option = click.option(
+    "--scope", "scopes", multiple=True, metavar="S", help="A scope that it has, for services that demand one."
+)
+note_option = click.option("--note", metavar="TEXT", help="What it is for, as `token list` will show.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first. Only a terminal is ever asked.")
 no_open_option = click.option("--no-open", is_flag=True, help="Print the viewer's address, and open no browser.")
 budget_option = click.option("--budget", "budget_microusd", type=usd, help="The most it may spend, such as 2.50.")

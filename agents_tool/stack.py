@@ -29,6 +29,8 @@ from felix_broker.local.supervisor import NatsServer
 from felix_broker.service.broker import Broker
 from felix_gateway.app import open_gateway
 from felix_gateway.backend import Backend
+from felix_gateway.oidc.settings import OidcSettings
+from felix_gateway.rates import TenantRates
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +59,7 @@ class Stack:
                 "invalid", f"--nats-port is for a home's own server. This one uses {self._addresses.nats_url}."
             )
         self._embedder = embeddings.embedder()
+        self._rates, self._oidc = TenantRates(Settings().tenant_rate), OidcSettings.read()
         self._lock = ServeLock(home)
         saved = home.saved_ports()
         self._http_choice = PortChoice("--port", http_port, saved.get("http"), ports.DEFAULT_HTTP_PORT)
@@ -106,7 +109,7 @@ class Stack:
             broker = broker_on(nats.url, http_url, has_room=disk.has_room)
         await parts.enter_async_context(broker)
         gateway = open_gateway(
-            Backend(keys, nats.url),
+            Backend(keys, nats.url, broker.revocations, self._rates, self._oidc),
             listener,
             http_url=http_url,
             tls=(addresses.tls_cert, addresses.tls_key),

@@ -7,6 +7,8 @@ import threading
 import webbrowser
 from urllib.parse import urlencode
 
+from agents_tool.tokens import recorded
+from felix_broker.client.admin import connect_admin
 from felix_broker.core.errors import Refused
 from felix_broker.local.files import write_private
 from felix_broker.local.home import Home
@@ -14,6 +16,18 @@ from felix_broker.wire.tokens import read_token
 
 TOKEN_LIFE_S = 12 * 3_600
 _LAUNCH_S = 2
+_PATIENCE_S = 5
+
+
+async def viewer_token(tenant: str, given: str | None, run: str | None, life_s: float) -> str:
+    """One of its own, so that an address which has got out can be revoked alone."""
+    if run is None:
+        return await recorded(tenant, given, life_s, kind="viewer")
+    async with connect_admin(given or Home.default().admin_token(tenant), patience_s=_PATIENCE_S) as admin:
+        # So that none is left on the list for a run that is not there.
+        await admin.operator_token(run)
+    async with connect_admin(await recorded(tenant, given, life_s, kind="viewer", run=run)) as admin:
+        return await admin.operator_token(run, expires_s=life_s)
 
 
 def viewer_url(token: str) -> str:

@@ -21,7 +21,9 @@ from felix_gateway.auth import authenticate
 from felix_gateway.backend import Backend
 from felix_gateway.guard import Guard
 from felix_gateway.mcp_mount import McpMount
+from felix_gateway.oidc.routes import SignIn
 from felix_gateway.proxy_mount import ProxyMount
+from felix_gateway.revoking import Revoking, until_revoked
 from felix_gateway.routing import new_app
 from felix_viewer.mount import open_viewer
 
@@ -45,17 +47,30 @@ async def open_gateway(
     Pages from `origins` may call the API.
     """
     async with AsyncExitStack() as parts:
-        admit = partial(authenticate, backend.keys, kinds=("agent", "admin"), advice=_VIEWER_ADVICE)
-        viewer = await parts.enter_async_context(open_viewer(backend.nats_url, backend.keys.broker_token(), admit))
+        admit = partial(authenticate, backend, kinds=("agent", "admin"), advice=_VIEWER_ADVICE)
+        sign_in, ended = SignIn(backend.people, http_url), partial(until_revoked, backend.revoked)
+        opening = open_viewer(backend.nats_url, backend.keys.broker_token(), admit, ended, offers_sign_in=sign_in.is_on)
+        viewer = await parts.enter_async_context(opening)
         await parts.enter_async_context(aclosing(backend))
         mcp = await parts.enter_async_context(aclosing(McpMount(backend)))
         proxy = await parts.enter_async_context(aclosing(ProxyMount(backend, prices_file)))
         health = Route("/healthz", partial(_health, lambda: healthy() and viewer.connected))
         metrics = Route("/metrics", _metrics)
-        app = create_app(backend, [*ApiMount(backend).routes, proxy.route, mcp.route, *viewer.routes, health, metrics])
+        app = create_app(
+            backend,
+            [
+                *ApiMount(backend).routes,
+                proxy.route,
+                mcp.route,
+                *viewer.routes,
+                health,
+                metrics,
+                *sign_in.routes,
+            ],
+        )
         server = serving(
             # Outside the app, so that even a 500 has the guard's headers.
-            Guard(app, names=[urlsplit(http_url).hostname or ""], origins=origins),
+            Guard(Revoking(app), names=[urlsplit(http_url).hostname or ""], origins=origins),
             listener,
             ssl_certfile=tls[0],
             ssl_keyfile=tls[1],

@@ -13,10 +13,15 @@ from felix_broker.client.agent import Agent, connect
 from felix_broker.client.connection import Connection
 from felix_broker.client.shared_link import SharedLink
 from felix_broker.core.errors import Unavailable
+from felix_broker.core.passes import GATEWAY
 from felix_broker.core.roles import OPERATOR
 from felix_broker.wire.signing import Keys
 from felix_broker.wire.tokens import Identity, read_token, unsigned
-from felix_gateway.auth import Principal
+from felix_gateway.oidc.people import People
+from felix_gateway.oidc.settings import OidcSettings
+from felix_gateway.principal import Principal
+from felix_gateway.rates import TenantRates
+from felix_gateway.revoking import Revoked
 from felix_mcp.http_callers import HttpCallers
 
 C = TypeVar("C", bound=Connection)
@@ -26,11 +31,28 @@ _FAILOVER_S = 45
 """A request sits out the loss of a broker or of a NATS node."""
 # `/join` hashes the key that it is given, so no window can ask for this slot.
 _PROXY_SLOT = "f" * 64
+_TAKE_SCOPES = ("turn_submit", "service_list")
+
+
+class _Vouching(Admin):
+    """Tells the broker the scopes of a JWT, which only the gateway has seen."""
+
+    scopes: tuple[str, ...] = ()
+
+    async def call(self, op: str, /, **arguments: Any) -> dict[str, Any]:
+        return await super().call(op, **arguments | ({"scopes": self.scopes} if op in _TAKE_SCOPES else {}))
 
 
 class Backend:
-    def __init__(self, keys: Keys, nats_url: str) -> None:
-        self.keys = keys
+    def __init__(
+        self, keys: Keys, nats_url: str, revoked: Revoked, rates: TenantRates, oidc: OidcSettings | None
+    ) -> None:
+        self.keys, self.revoked, self.rates = keys, revoked, rates
+        self.people: People | None = None
+        if oidc is not None:
+            from felix_gateway.oidc.provider import Provider
+
+            self.people = People(Provider(oidc), self.own_admin, revoked.has)
         self.nats_url = nats_url
         """Where the gateway reaches NATS. The address in a token is never dialled."""
         self.callers = HttpCallers(nats_url)
@@ -60,17 +82,22 @@ class Backend:
         return self._sharing(Agent(token, patience_s=_FAILOVER_S))
 
     def admin(self, caller: Principal) -> AbstractAsyncContextManager[Admin]:
-        """For an admin or a key. A key's is good only for the methods that tell the broker of the key."""
-        admin = Admin(
-            unsigned(Identity("admin", caller.identity.tenant, "gateway", self.nats_url)), patience_s=_FAILOVER_S
-        )
-        admin._api_key = caller.api_key
+        """For an admin, a person or a key. A key's is good only for the methods that tell the broker of the key."""
+        identity = Identity("admin", caller.identity.tenant, (caller.held or GATEWAY).credential, self.nats_url)
+        admin = _Vouching(unsigned(identity), patience_s=_FAILOVER_S)
+        admin._api_key, admin.scopes = caller.api_key, caller.scopes
         return self._sharing(admin)
 
+    def own_admin(self, tenant: str) -> AbstractAsyncContextManager[Admin]:
+        """With every right, for what the gateway does on nobody's behalf or has narrowed itself."""
+        identity = Identity("admin", tenant, GATEWAY.credential, self.nats_url)
+        return self._sharing(Admin(unsigned(identity), patience_s=_FAILOVER_S))
+
     def operator_of_thread(self, caller: Principal, run: str) -> AbstractAsyncContextManager[Agent]:
-        """Once the broker has said that the caller may reach it."""
-        operator = Identity("agent", caller.identity.tenant, OPERATOR, self.nats_url, None, run, run, OPERATOR)
-        return self.attached(unsigned(operator))
+        """Once the broker has said that the caller may reach it. A user is there under their own name and role."""
+        held = caller.held if caller.held and caller.kind == "admin" else GATEWAY
+        tenant, credential = caller.identity.tenant, held.credential_in_a_run
+        return self.attached(unsigned(Identity("agent", tenant, credential, self.nats_url, None, run, run, held.name)))
 
     async def confirm(self, caller: Principal) -> None:
         """Raises `Refused` for a key that is not good."""
@@ -109,11 +136,12 @@ class Backend:
         agent = caller.identity
         if caller.kind == "invite":
             agent = read_token((await self.redeem(caller, _PROXY_SLOT))["token"])
-        found = await self._as_operator(caller, "agent_runtime", {"credential": agent.credential})
+        credential = agent.credential if agent.token_id is None else OPERATOR
+        found = await self._as_operator(caller, "agent_runtime", {"credential": credential})
         return self.keys.token(replace(agent, kind="runtime", credential=found["credential"]))
 
     async def _as_operator(self, caller: Principal, command: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        operator = replace(caller.identity, kind="agent", credential=OPERATOR, name=OPERATOR)
+        operator = replace(caller.identity, kind="agent", credential=GATEWAY.credential_in_a_run, name=OPERATOR)
         token = self.keys.token(operator, expires_s=2 * _PATIENCE_S)
         async with blaming_the_token(), self.connect(token) as client:
             return await client.call(command, **arguments)

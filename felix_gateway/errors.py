@@ -47,6 +47,8 @@ async def error_response(request: Request, error: Exception) -> Response:
     headers = _HEADERS.get(status, {}) | (error.headers if isinstance(error, TurnRefused) else {})
     if isinstance(error, HTTPException):
         status, headers = error.status_code, dict(error.headers or {})
+    if status == 403 and (scopes := refusal.details.get("scopes")):
+        headers["WWW-Authenticate"] = f'Bearer realm="felix", error="insufficient_scope", scope="{" ".join(scopes)}"'
     if status == 429:
         headers["Retry-After"] = str(math.ceil(refusal.details.get("retry_ms", 1_000) / 1000))
     # OpenAI's SDK would try a turn twice more, and pay for it twice more.

@@ -37,11 +37,10 @@ class McpMount:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, backend = Request(scope, receive), self._backend
-        caller = scope["principal"] = await authenticate(backend.keys, tokens_in(request), tuple(self._apps), _ADVICE)
+        caller = scope["principal"] = await authenticate(backend, tokens_in(request), tuple(self._apps), _ADVICE)
         held: OpenCalls
-        if caller.api_key:
-            await backend.confirm(caller)
-            held = self._of_keys.setdefault(caller.api_key, OpenCalls())
+        if caller.kind == "key":
+            held = self._of_keys.setdefault(f"{caller.identity.tenant} {caller.identity.credential}", OpenCalls())
         else:
             async with blaming_the_token():
                 held = await backend.callers.admit(caller.token)

@@ -30,7 +30,7 @@ class GatewayProxy(Proxy):
 
     @asynccontextmanager
     async def _caller(self, request: Request) -> AsyncIterator[Caller]:
-        payer = await authenticate(self._backend.keys, tokens_in(request, api_key=True), ("agent", "invite"), _ADVICE)
+        payer = await authenticate(self._backend, tokens_in(request, api_key=True), ("agent", "invite"), _ADVICE)
         if (token := payer.token) not in self._pool:
             await self._open(payer)
         # Put last, so that the pool is in order of use.

@@ -58,11 +58,8 @@ class Accepts:
     async def __call__(self, request: Request) -> Principal:
         if "principal" not in request.scope:
             backend = await _backend(request)
-            found = await authenticate(
-                backend.keys, tokens_in(request, api_key="key" in self.kinds), self.kinds, self.advice
-            )
-            await backend.confirm(found)
-            request.scope["principal"] = found
+            presented = tokens_in(request, api_key="key" in self.kinds)
+            request.scope["principal"] = await authenticate(backend, presented, self.kinds, self.advice)
         principal: Principal = request.scope["principal"]
         return principal
 

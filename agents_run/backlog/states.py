@@ -13,7 +13,6 @@ from agents_run.surrogates import mended
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Entry
 from felix_broker.core.errors import Refused
-from felix_broker.core.roles import OPERATOR
 
 ABOUT, CHANGE = "swarm/backlog", "swarm/changes/"
 STEP = re.compile(r"(?P<change>.*)/(?P<kind>code|check|review|merge|plan)-(?P<round>[0-9]+)")
@@ -171,6 +170,6 @@ async def read_states(client: Agent) -> States:
 def parsed(model: type[M], entry: Entry) -> M | None:
     """Only the runner's word counts, whatever an agent has been granted."""
     try:
-        return model.model_validate_json(entry.value or "") if entry.author == OPERATOR else None
+        return model.model_validate_json(entry.value or "") if entry.by_operator else None
     except (ValidationError, TypeError):
         return None

@@ -81,7 +81,8 @@ class Steps:
                 raise
             # It stands as an earlier go worded it. An agent that may post must not get to give its own verdict.
             [found] = await self.operator.task_list(tasks=[task])
-            if (author := vars(found).get("by")) != OPERATOR:
+            in_charge = [OPERATOR, *(await self.operator.run_show()).get("people", ())]
+            if (author := vars(found).get("by")) not in in_charge:
                 message = f"{author} has posted or changed the task {task!r}, which is a step of the backlog."
                 raise Refused("conflict", f"{message} Edit that change, which gives it a new round.") from None
 

@@ -16,7 +16,6 @@ from felix_broker.client.admin import Admin, connect_admin
 from felix_broker.client.agent import Agent, connect
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import EVAL_BUDGET, SWARM_CASE, SWARM_MANIFEST, SWARM_OUTPUT, is_thread
-from felix_broker.core.roles import OPERATOR
 
 _PATIENCE_S = 30
 _NAME_IT = "Name the manifest with --manifest."
@@ -63,7 +62,7 @@ async def _rounds_to(admin: Admin, run: str, at: int, forked_at: int) -> bool:
 async def _swarm_of(operator: Agent, at: int, file: str | None) -> tuple[str | os.PathLike[str] | None, str | None]:
     run = operator.identity.run
     stored, text, place, case = [await _own_entry(operator, key) for key in (SWARM_MANIFEST, INPUT, FILE, SWARM_CASE)]
-    if (await operator.board_get(EVAL_BUDGET)).author == OPERATOR and text is None:
+    if (await operator.board_get(EVAL_BUDGET)).by_operator and text is None:
         raise Refused(
             "invalid", f"{run} is an eval's own run. Fork that of a case: `agents-tool eval show {run}` has them."
         )
@@ -99,6 +98,6 @@ async def _swarm_of(operator: Agent, at: int, file: str | None) -> tuple[str | o
 async def _own_entry(operator: Agent, key: str) -> str | None:
     """An agent that may write anywhere on the board must not choose what a fork runs."""
     entry = await operator.board_get(key)
-    if entry.value is not None and entry.author != OPERATOR:
+    if entry.value is not None and not entry.by_operator:
         raise Refused("denied", f"{entry.author} has overwritten {key} in this run, so it cannot be trusted.")
     return entry.value

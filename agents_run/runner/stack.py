@@ -12,12 +12,13 @@ from felix_broker.client.agent import find_token, read_token
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.local.background import bring_up
 from felix_broker.local.home import Home
+from felix_broker.local.login import saved_login
 
 _UNSET = "Unset FELIX_TOKEN and FELIX_TOKEN_FILE"
 
 
 async def admin_token(given: str | None) -> str:
-    """The one given or in the environment, else this machine's, whose stack is started if it is down."""
+    """The one given, the environment's or a sign-in's, else this machine's, whose stack is started if it is down."""
     if given is not None or any(os.environ.get(name, "").strip() for name in ("FELIX_TOKEN", "FELIX_TOKEN_FILE")):
         token = find_token() if given is None else given.strip()
         if read_token(token).kind != "admin":
@@ -25,7 +26,8 @@ async def admin_token(given: str | None) -> str:
             advice = f"{instead}, or give one from `agents-tool admin-token`."
             raise Refused("denied", f"A swarm takes an admin token, and {place} another kind. {advice}")
         return token
-    home = Home.default()
+    if signed_in := saved_login(home := Home.default()):
+        return signed_in
     with suppress(Unavailable):
         return home.admin_token("default")
     await bring_up(home)

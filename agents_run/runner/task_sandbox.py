@@ -22,7 +22,6 @@ from felix_broker.client.agent import Agent, connect
 from felix_broker.client.answers import Task
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import SWARM_MANIFEST
-from felix_broker.core.roles import OPERATOR
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ async def _in_a_clone(
 
 async def _manifest_file(operator: Agent) -> str:
     entry = await operator.board_get(FILE)
-    if entry.value is None or entry.author != OPERATOR:
+    if entry.value is None or not entry.by_operator:
         problem = f"The run {operator.identity.run} was not started from a manifest with a sandbox."
         raise Refused("not_found", f"{problem} --manifest can name one with an agent called as the task's queue is.")
     if not Path(entry.value).is_file():

@@ -123,6 +123,7 @@ def _terms(loaded: Loaded, bundle: files.Bundle) -> dict[str, Any]:
         "daily_budget": _limit(manifest.service.daily_budget),
         "retention_ms": manifest.service.retention and round(manifest.service.retention * 1000),
         "memory": manifest.memory and manifest.memory.model_dump(include={"space", "scope"}),
+        "scopes": manifest.service.scopes,
         "auto_rollback": manifest.service.auto_rollback,
         "cost_tolerance": manifest.service.cost_tolerance,
         "replays": manifest.evals.continuous is not None,

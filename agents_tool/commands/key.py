@@ -8,7 +8,7 @@ import click
 from agents_tool import display
 from agents_tool.access import open_admin
 from agents_tool.commands.service import PATIENCE_S
-from agents_tool.options import duration, on_broker, usd
+from agents_tool.options import duration, on_broker, scope_option, usd
 from agents_tool.output import Part, Styled, print_json, print_table, say, warn
 from felix_broker.core.money import dollars
 
@@ -24,6 +24,7 @@ def group() -> None:
 @group.command()
 @click.argument("name")
 @click.option("--service", "services", multiple=True, metavar="S", help="One that it may call.  [default: all]")
+@scope_option
 @click.option(
     "--daily-budget", "daily_microusd", type=usd, help="The most it may spend from midnight to midnight, in UTC."
 )
@@ -33,6 +34,7 @@ def group() -> None:
 async def create(
     name: str,
     services: tuple[str, ...],
+    scopes: tuple[str, ...],
     daily_microusd: int | None,
     rate: int | None,
     expires_s: float | None,
@@ -42,7 +44,12 @@ async def create(
     """Make a key, and print it. It is not shown again."""
     async with open_admin(tenant, patience_s=PATIENCE_S) as admin:
         made = await admin.key_create(
-            name, services=services or None, daily_microusd=daily_microusd, rate=rate, expires_s=expires_s
+            name,
+            services=services or None,
+            daily_microusd=daily_microusd,
+            rate=rate,
+            expires_s=expires_s,
+            scopes=scopes,
         )
         deployed = {each["service"] for each in await admin.service_list()}
     for missing in sorted(set(made["services"] or ()) - deployed):

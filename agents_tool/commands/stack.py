@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agents_tool.access import DEFAULT_TENANT, local_home
-from agents_tool.options import expires_option, tenant_option
+from agents_tool.access import DEFAULT_TENANT
+from agents_tool.options import expires_option, note_option, tenant_option
 from agents_tool.output import json_option, print_json, warn
+from felix_broker.wire.tokens import read_token
 
 if TYPE_CHECKING:
     from felix_broker.local.home import Running
@@ -113,19 +114,24 @@ def doctor(as_json: bool) -> None:
 
 
 @click.command("admin-token")
+@note_option
 @expires_option
 @tenant_option
 @json_option
-def admin_token(expires_s: float | None, tenant: str | None, as_json: bool) -> None:
+def admin_token(note: str | None, expires_s: float | None, tenant: str | None, as_json: bool) -> None:
     """Print a token that administers a tenant's runs from anywhere.
 
-    Put it in FELIX_TOKEN on the other machine. It cannot be revoked, so give it an expiry.
+    Put it in FELIX_TOKEN on the other machine. It acts as `operator`, so give a person `user add`'s token instead.
     """
+    import asyncio
+
+    from agents_tool.tokens import recorded
+
     if expires_s is not None and expires_s < 1:
         raise click.BadParameter("it must be at least a second.", param_hint="--expires")
-    token = local_home().admin_token(tenant or DEFAULT_TENANT, expires_s)
+    token = asyncio.run(recorded(tenant or DEFAULT_TENANT, None, expires_s, note=note))
     if as_json:
-        print_json({"token": token})
+        print_json({"token": token, "id": read_token(token).token_id})
     else:
         click.echo(token)
 

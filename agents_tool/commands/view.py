@@ -2,7 +2,7 @@
 
 import click
 
-from agents_tool.access import DEFAULT_TENANT, given_token, local_home, open_admin
+from agents_tool.access import DEFAULT_TENANT, given_token, local_home
 from agents_tool.options import duration, no_open_option, tenant_option
 from agents_tool.output import json_option, print_json, say, warn
 
@@ -16,7 +16,7 @@ from agents_tool.output import json_option, print_json, say, warn
 def view(run: str | None, expires_s: float | None, no_open: bool, tenant: str | None, as_json: bool) -> None:
     """Open the viewer on RUN, or on the list of runs. It starts the broker if need be.
 
-    The address holds a token: an operator's for RUN, or without RUN an admin's.
+    The address holds a token with your rights, for RUN alone if one is given. `token revoke` ends it.
     """
     from agents_tool.viewing import open_in_browser, viewer_url
 
@@ -35,22 +35,16 @@ def view(run: str | None, expires_s: float | None, no_open: bool, tenant: str | 
 def _token(run: str | None, tenant: str | None, expires_s: float | None) -> str:
     import asyncio
 
-    from agents_tool.viewing import TOKEN_LIFE_S
+    from agents_tool.viewing import TOKEN_LIFE_S, viewer_token
     from felix_broker.core.errors import Refused
     from felix_broker.local.background import ensure_up
     from felix_broker.wire.tokens import read_token
 
-    async def operator_token(run: str) -> str:
-        async with open_admin(tenant, about_run=run) as admin:
-            return await admin.operator_token(run, expires_s=expires_s or TOKEN_LIFE_S)
-
     given = given_token(tenant, run)
     if given is None:
         ensure_up(local_home(), warn)
-    elif run is None or read_token(given).kind != "admin":
+    elif read_token(given).kind != "admin":
         if expires_s is not None:
             raise Refused("invalid", "--expires: the address holds the token from the environment, which has its own.")
         return given
-    if run is None:
-        return local_home().admin_token(tenant or DEFAULT_TENANT, expires_s or TOKEN_LIFE_S)
-    return asyncio.run(operator_token(run))
+    return asyncio.run(viewer_token(tenant or DEFAULT_TENANT, given, run, expires_s or TOKEN_LIFE_S))

@@ -32,5 +32,4 @@ async def views(run: str, expires_s: float | None, tenant: str | None, as_json: 
         "Messages": f"{made['messages_subject']} in the stream {made['messages_stream']}",
     }.items():
         say(f"  {label:<22}{value}")
-    if expires_s is None:
-        say("It cannot be revoked, and lasts as long as the run. Give --expires to limit that.")
+    say(f"Revoke it with `agents-tool token revoke {made['id']}`.")

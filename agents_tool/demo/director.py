@@ -106,7 +106,9 @@ async def _perform(
     async with connect_admin(admin_token, url=url) as admin:
         await admin.run_create(run, goal=goal, ttl_s=_TTL_S, budget_microusd=budget_microusd)
         operator_token = await admin.operator_token(run)
-        address = viewer_url(await admin.operator_token(run, expires_s=TOKEN_LIFE_S))
+        for_the_viewer = await admin.call("token_create", kind="viewer", run=run, expires_s=TOKEN_LIFE_S)
+    async with connect_admin(for_the_viewer["token"], url=url) as admin:
+        address = viewer_url(await admin.operator_token(run))
     async with connect(operator_token, url=url, join=False) as operator:
         planner_token = (await operator.agent_add("planner", "planner"))["token"]
         try:

@@ -10,7 +10,7 @@ from fastapi.openapi.utils import get_openapi
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from felix_gateway.api import chat, evals, memory, methods, models, responses, services, threads
+from felix_gateway.api import chat, evals, memory, methods, models, people, responses, services, threads
 from felix_gateway.backend import Backend
 from felix_gateway.routing import new_app
 
@@ -22,9 +22,10 @@ _ROUTERS = [
     services.router,
     memory.router,
     evals.router,
+    people.router,
     methods.router,
 ]
-_DESCRIPTION = "Services, their threads and schedules, memory, evals, and every method of a run's client. Send a token."
+_DESCRIPTION = "Services, their threads and schedules, memory, evals, people, and every method of a run's client."
 _TEXT = {"type": "string"}
 _REFUSAL = {
     "type": "object",

@@ -10,7 +10,7 @@ from felix_gateway.auth import Principal
 from felix_gateway.routing import Accepts, AuthenticatedRoute
 
 KEY_ADVICE = "Send `Authorization: Bearer KEY`, with a key from `agents-tool key create NAME`."
-ADMIN_ADVICE = "Send `Authorization: Bearer TOKEN`, with the token from `agents-tool admin-token`."
+ADMIN_ADVICE = "Send `Authorization: Bearer TOKEN`, with a user's token, or one from `agents-tool admin-token`."
 
 Caller = Annotated[Principal, Depends(Accepts(("key", "admin"), KEY_ADVICE, limits.TURN_BYTES))]
 AnAdmin = Annotated[Principal, Depends(Accepts(("admin",), ADMIN_ADVICE))]

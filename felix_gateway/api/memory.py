@@ -12,6 +12,7 @@ from felix_broker.core.errors import Refused
 from felix_broker.core.records import RecalledItem
 from felix_gateway.api.callers import AnAdmin, NameInPath, new_router
 from felix_gateway.auth import Principal
+from felix_gateway.backend import Backend
 from felix_gateway.routing import Accepts, JsonBody, TheBackend
 
 router = new_router("/api/v1/memory", "Memory")
@@ -59,20 +60,29 @@ async def item_search(
     if caller.kind == "agent":
         async with backend.attached(caller.token) as agent:
             return {"items": await agent.memory_recall(space, q or "", limit, procedures=procedures), "cursor": None}
+    if caller.kind == "key":
+        return {"items": await _own_items(caller, backend, space, q or "", limit), "cursor": None}
     async with backend.admin(caller) as admin:
-        if caller.api_key:
-            whose, procedures = (await admin.call("key_check", api_key=caller.api_key))["caller"], False
-        elif q is None:
+        if q is None:
             page = await admin.memory_list(space, cursor, limit=limit, caller=whose)
             return {"items": list(page), "cursor": page.cursor}
-        try:
-            found = await admin.memory_search(space, q or "", limit, caller=whose, procedures=procedures)
-        except Refused as refusal:
-            # A key is not told which spaces there are.
-            if not (caller.api_key and refusal.code == "not_found"):
-                raise
-            found = []
-        return {"items": found, "cursor": None}
+        return {
+            "items": await admin.memory_search(space, q, limit, caller=whose, procedures=procedures),
+            "cursor": None,
+        }
+
+
+async def _own_items(caller: Principal, backend: Backend, space: str, query: str, limit: int) -> list[MemoryItem]:
+    async with backend.admin(caller) as asking:
+        whose = (await asking.call("key_check", api_key=caller.api_key))["caller"]
+    try:
+        async with backend.own_admin(caller.identity.tenant) as admin:
+            return await admin.memory_search(space, query, limit, caller=whose)
+    except Refused as refusal:
+        # A caller is not told which spaces there are.
+        if refusal.code != "not_found":
+            raise
+        return []
 
 
 @router.post("/{space}")

@@ -1,4 +1,4 @@
-"""Services, schedules, approvals and keys in the REST API. All but the list of services take an admin."""
+"""Services, schedules, approvals and keys in the REST API. All but the list of services take a user or an admin."""
 
 from contextlib import suppress
 from typing import Annotated, Any
@@ -39,6 +39,7 @@ class Rollback(JsonBody):
 class KeyTerms(JsonBody):
     name: str
     services: list[str] | None = None
+    scopes: list[str] | None = None
     daily_microusd: Count | None = None
     rate: Annotated[Count, Field(ge=1)] | None = None
     """Turns a minute."""

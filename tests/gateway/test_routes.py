@@ -4,6 +4,8 @@ import json
 import socket
 import subprocess
 import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 from typing import Annotated
 
 import pytest
@@ -16,6 +18,7 @@ from felix_broker.core.errors import Unavailable
 from felix_gateway.app import create_app
 from felix_gateway.auth import Principal
 from felix_gateway.backend import Backend
+from felix_gateway.rates import TenantRates
 from felix_gateway.routing import Accepts, AuthenticatedRoute, JsonBody, TheBackend
 from tests.gateway.doors import bearer, felix_error, request
 
@@ -41,7 +44,8 @@ async def broken(how: str, caller: AnAgent):
 
 @pytest.fixture
 async def post(stack):
-    app = create_app(Backend(stack.home.keys(), stack.running.nats_url), [])
+    nothing_revoked = SimpleNamespace(has=lambda *_: False, watching=lambda *_: nullcontext())
+    app = create_app(Backend(stack.home.keys(), stack.running.nats_url, nothing_revoked, TenantRates(), None), [])
     app.include_router(router)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -3,9 +3,10 @@
 
 import { createServer } from "node:http";
 import { createInterface } from "node:readline";
-import Provider from "oidc-provider";
 
+// It greets with notices, one of them as it is imported.
 console.info = console.warn = () => {};
+const { default: Provider } = await import("oidc-provider");
 
 const server = createServer();
 await new Promise((listening) => server.listen(0, "127.0.0.1", listening));

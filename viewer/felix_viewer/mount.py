@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
+from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
@@ -12,14 +13,14 @@ from felix_broker.wire.link import Link
 from felix_viewer.bundle import bundle
 from felix_viewer.feeds import Feeds
 from felix_viewer.sockets import Socket
-from felix_viewer.viewing import Authenticate, Backend
+from felix_viewer.viewing import Authenticate, Backend, UntilRevoked
 
 _CONNECT_S = 30
 
 
 class ViewerMount:
-    def __init__(self, link: Link, backend: Backend) -> None:
-        self.routes = [Route("/", _page), WebSocketRoute("/ws", self._socket)]
+    def __init__(self, link: Link, backend: Backend, offers_sign_in: bool) -> None:
+        self.routes = [Route("/", partial(_page, offers_sign_in)), WebSocketRoute("/ws", self._socket)]
         self._link, self._backend = link, backend
 
     @property
@@ -31,18 +32,21 @@ class ViewerMount:
 
 
 @asynccontextmanager
-async def open_viewer(nats_url: str, broker_token: str, authenticate: Authenticate) -> AsyncIterator[ViewerMount]:
+async def open_viewer(
+    nats_url: str, broker_token: str, authenticate: Authenticate, until_revoked: UntilRevoked, *, offers_sign_in: bool
+) -> AsyncIterator[ViewerMount]:
     """It has a NATS connection of its own, so that no viewer's reads can delay an append."""
     link = Link(nats_url, broker_token)
     try:
         await link.open(_CONNECT_S)
         with closing(Feeds(link)) as feeds:
-            yield ViewerMount(link, Backend(authenticate, nats_url, feeds))
+            yield ViewerMount(link, Backend(authenticate, until_revoked, nats_url, feeds), offers_sign_in)
     finally:
         await link.close()
 
 
-async def _page(_: Request) -> Response:
+async def _page(offers_sign_in: bool, _: Request) -> Response:
     html, policy = bundle()
+    html = html.replace("<html ", "<html data-sign-in ", 1) if offers_sign_in else html
     policy += "; connect-src 'self'; frame-ancestors 'none'"
     return HTMLResponse(html, headers={"Content-Security-Policy": policy})

@@ -17,7 +17,7 @@ from felix_broker.core.names import suggest
 from felix_broker.core.runs import describe_run
 from felix_broker.store.commits import DamagedLog
 from felix_broker.wire.link import OUTAGES
-from felix_broker.wire.tokens import expiry_refusal
+from felix_broker.wire.tokens import Identity, expiry_refusal
 from felix_viewer.feeds import to_json
 from felix_viewer.frames import REQUESTS, Anywhere, Frame, From, answer_elsewhere
 from felix_viewer.viewing import Backend, Viewing, begin_viewing
@@ -58,7 +58,8 @@ class Socket:
             except* _Gone:
                 pass
             except* Refused as refusals:
-                await self._close(refusals.exceptions[0], _POLICY_VIOLATION)
+                is_for_now = isinstance(refusal := refusals.exceptions[0], Refused) and refusal.code == "rate_limited"
+                await self._close(refusal, _TRY_AGAIN_LATER if is_for_now else _POLICY_VIOLATION)
             except* (*OUTAGES, DamagedLog):
                 await self._close(
                     Refused("unavailable", "The broker does not answer. Connect again."), _TRY_AGAIN_LATER
@@ -119,8 +120,9 @@ class Socket:
         if self._visits is None:
             visitor = await self._backend.authenticate([frame.token or ""])
             self._presented, self._visits = frame.token, Visits(visitor.token, self._backend.nats_url, self._parts)
+            self._tasks.create_task(self._backend.until_revoked(self._visits.identity))
             if visitor.expires_at_s is not None:
-                self._tasks.create_task(_expire(visitor.expires_at_s))
+                self._tasks.create_task(_expire(visitor.expires_at_s, self._visits.identity))
             if frame.pulse:
                 self._tasks.create_task(self._pulse())
         elif frame.token not in (None, self._presented):
@@ -196,10 +198,10 @@ class Socket:
                 await self._websocket.close(code)
 
 
-async def _expire(at_s: float) -> None:
+async def _expire(at_s: float, identity: Identity) -> None:
     while time.time() < at_s:
         await asyncio.sleep(min(at_s - time.time(), 60))
-    raise expiry_refusal()
+    raise expiry_refusal(identity)
 
 
 def _error(refusal: Refused, request: object, *, final: bool = False) -> str:

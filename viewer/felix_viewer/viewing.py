@@ -1,13 +1,15 @@
 """Who is on a socket, and whether they may still look. The broker decides; the viewer only asks as them."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from felix_broker.client.agent import Agent
+from felix_broker.core import people
 from felix_broker.core.errors import Refused
 from felix_broker.store.streams import RunAddress
+from felix_broker.wire.tokens import Identity
 from felix_viewer.feeds import Feed, Feeds
 from felix_viewer.visits import Visits
 
@@ -23,11 +25,14 @@ class Visitor(Protocol):
 
 Authenticate = Callable[[list[str]], Awaitable[Visitor]]
 """Is given the tokens that were presented, and raises `Refused` unless one may view."""
+UntilRevoked = Callable[[Identity], Coroutine[Any, Any, None]]
+"""Raises `Refused` once the tenant has revoked that token."""
 
 
 @dataclass(frozen=True)
 class Backend:
     authenticate: Authenticate
+    until_revoked: UntilRevoked
     nats_url: str
     """The address in a token is never dialled."""
     feeds: Feeds
@@ -42,9 +47,8 @@ class Viewing:
 
     @property
     def actions(self) -> list[str]:
-        state = self.feed.snapshots.state
-        credential = state.credentials[self.client.identity.credential]
-        return list(state.agents[credential.agent].grants) if credential.valid else []
+        credential, agent = people.sender(self.feed.snapshots.state, self.client.identity.credential)
+        return list(agent.grants) if credential.valid else []
 
     def check(self) -> None:
         """The feed folds a revocation before anybody is sent it, or anything that follows it."""

@@ -23,7 +23,7 @@ class Visits:
         self._opening = asyncio.Lock()
 
     async def enter(self, run: str | None, parts: AsyncExitStack) -> Agent:
-        """A client on a run, until `parts` closes. An admin is there its operator."""
+        """A client on a run, until `parts` closes. A user is there by name, and an admin as its operator."""
         token = self._token
         if self.identity.kind == "admin":
             if run is None:

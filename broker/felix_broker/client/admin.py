@@ -13,6 +13,7 @@ from felix_broker.client import typed
 from felix_broker.client.connection import PATIENCE_S, A
 from felix_broker.client.evals import EvalMethods
 from felix_broker.client.memory import SpaceMethods
+from felix_broker.client.people import PeopleMethods
 from felix_broker.client.services import ServiceMethods
 from felix_broker.core import limits
 from felix_broker.core.errors import Unavailable
@@ -21,7 +22,7 @@ _WHOLE_LOG_S = 3_600
 _PIECE_BYTES = 256 * limits.KIB
 
 
-class Admin(ServiceMethods, SpaceMethods, EvalMethods):
+class Admin(ServiceMethods, SpaceMethods, EvalMethods, PeopleMethods):
     async def run_create(
         self,
         run: str,
@@ -91,7 +92,10 @@ class Admin(ServiceMethods, SpaceMethods, EvalMethods):
         return await self._ask("run_views", run=run, expires_s=expires_s)
 
     async def operator_token(self, run: str, *, expires_s: float | None = None) -> str:
-        """A token for the run's built-in operator."""
+        """A token for one run: a user's under their own name and role, and else the built-in operator's.
+
+        It expires and is revoked with this client's own.
+        """
         return str((await self.call("run_open", run=run, expires_s=expires_s))["token"])
 
     async def notify_add(

@@ -109,6 +109,12 @@ class Entry(Fields):
     version: int
     """The offset that wrote it, or 0 if it is absent."""
     author: str | None = None
+    by_person: bool = False
+
+    @property
+    def by_operator(self) -> bool:
+        """Its author is the built-in operator or a person, and so no agent, whatever that has been granted."""
+        return self.by_person or self.author == "operator"
 
 
 class Lease(Fields):

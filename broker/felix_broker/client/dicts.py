@@ -316,6 +316,8 @@ class RunSummary(_Amounts, RunEnding):
     """The last offset that it shares with that run."""
     is_case: NotRequired[bool]
     """Of an eval."""
+    people: NotRequired[list[str]]
+    """In `run_show`: the users who have acted in it."""
 
 
 class RunListing(RunSummary):
@@ -370,6 +372,8 @@ class Verification(TypedDict):
 
 
 class ViewsCredential(NewRun):
+    id: str
+    """By which it is revoked."""
     url: str
     token: str
     creds: str

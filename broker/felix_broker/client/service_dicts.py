@@ -56,6 +56,8 @@ class ServiceCard(TypedDict):
 
 
 class ServiceSummary(ServiceCard):
+    scopes: list[str]
+    """That a caller must have."""
     stable: int
     canary: int | None
     weight: int | float
@@ -157,6 +159,7 @@ class KeySummary(TypedDict):
     """What its threads and its items of memory name it."""
     services: list[str] | None
     """None for all of them."""
+    scopes: list[str]
     daily_microusd: int | None
     rate: int | None
     """Turns a minute."""

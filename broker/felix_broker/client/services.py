@@ -79,11 +79,13 @@ class ServiceMethods(Connection):
         daily_microusd: int | None = None,
         rate: int | None = None,
         expires_s: float | None = None,
+        scopes: Sequence[str] | None = None,
     ) -> typed.NewKey:
         """`rate` is turns a minute. The broker keeps only the key's digest."""
         key = new_key(self.identity.tenant, secrets.token_hex(24))
         terms = {"services": services, "daily_microusd": daily_microusd, "rate": rate, "expires_s": expires_s}
-        made = await self.call("key_create", name=name, digest=hashlib.sha256(key.encode()).hexdigest(), **terms)
+        digest = hashlib.sha256(key.encode()).hexdigest()
+        made = await self.call("key_create", name=name, digest=digest, scopes=scopes, **terms)
         return cast("typed.NewKey", made | {"key": key})
 
     async def key_list(self) -> list[typed.KeySummary]:

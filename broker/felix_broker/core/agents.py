@@ -10,7 +10,7 @@ from felix_broker.core.commands import AnyCase, Command, Name, WithBudget
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import suggest
 from felix_broker.core.records import AgentAdded, AgentGone, AgentRotated, LogRecord
-from felix_broker.core.roles import OPERATOR, starting_grants
+from felix_broker.core.roles import OPERATOR, PERSON, starting_grants
 from felix_broker.core.rules import TOKENS, Answer, Decision, Turn, decides, folds, may
 from felix_broker.core.state import EVERYTHING, Agent, Credential, State
 
@@ -67,6 +67,8 @@ def added(name: str, role: str, credentials: dict[str, str]) -> AgentAdded:
 
 @decides("run.manage")
 def agent_add(turn: Turn, command: AddAgent) -> Decision:
+    if command.name in turn.state.agents and turn.state.agents[command.name].role == PERSON:
+        raise Refused("conflict", f"{command.name} is the name of a person in this run. Give the agent another.")
     if command.name in turn.state.agents:
         raise Refused(
             "conflict",
@@ -109,13 +111,15 @@ def agent_runtime(turn: Turn, command: AboutCredential) -> Decision:
 
 
 def members(state: State) -> list[Agent]:
-    return [agent for agent in state.agents.values() if agent.name != OPERATOR]
+    return [agent for agent in state.agents.values() if agent.name != OPERATOR and agent.role != PERSON]
 
 
 def managed(turn: Turn, name: str) -> Agent:
     if name == OPERATOR:
         raise Refused("invalid", "name: `operator` is the command line's own identity, which cannot be changed.")
-    return find_agent(turn.state, name)
+    if (agent := find_agent(turn.state, name)).role == PERSON:
+        raise Refused("invalid", f"name: {name} is a person, whose role decides. See `agents-tool user --help`.")
+    return agent
 
 
 def require_room(state: State) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from felix_broker.core import limits
 from felix_broker.core.budgets import scopes
 from felix_broker.core.names import CONTROL_GOAL, NOTICE, ROLLBACK, SWARM_CASE, SWARM_OUTCOME
-from felix_broker.core.roles import OPERATOR
+from felix_broker.core.people import is_in_charge
+from felix_broker.core.roles import PERSON
 from felix_broker.core.rules import Answer, Record
 from felix_broker.core.state import Alert, Shortfall, State
 
@@ -104,7 +105,7 @@ def _sent(state: State, record: Record) -> None:
         del state.awaited["question"][question]
         state.agents[state.senders[question]].asked_of_people -= 1
     to_one = record.get("ask") and record["to"] != "*"
-    if to_one and any(state.agents[name].role == "operator" for name in record["recipients"]):
+    if to_one and any(state.agents[name].role in ("operator", PERSON) for name in record["recipients"]):
         state.awaited["question"][record["offset"]] = None
         sender = state.agents[record["by"]]
         sender.asked_of_people += 1
@@ -144,13 +145,13 @@ def _imported(state: State, record: Record) -> None:
 
 
 def _written(state: State, record: Record) -> None:
-    if record["key"] == SWARM_OUTCOME and record["by"] == OPERATOR:
+    if record["key"] == SWARM_OUTCOME and is_in_charge(state, record["by"]):
         _alert(state, record, "finished")
     elif record["key"].startswith(NOTICE) and state.goal == CONTROL_GOAL:
         _alert(state, record, "stalled")
     elif record["key"].startswith(ROLLBACK) and state.goal == CONTROL_GOAL:
         _alert(state, record, "rollback")
-    elif record["key"] == SWARM_CASE and record["by"] == OPERATOR:
+    elif record["key"] == SWARM_CASE and is_in_charge(state, record["by"]):
         state.is_case = True
 
 

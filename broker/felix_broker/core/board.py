@@ -12,6 +12,7 @@ from felix_broker.core.commands import Command, Count, InlineText, Key, Ref, Wai
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import check_key
 from felix_broker.core.records import BoardConflict, BoardDeleted, BoardPut
+from felix_broker.core.roles import PERSON
 from felix_broker.core.rules import CARRIED, FROM_RECORDS, Answer, Decision, Turn, Wait, decides, folds, present
 from felix_broker.core.state import Entry, State
 
@@ -54,9 +55,10 @@ def _describe(state: State, key: str, *, value: bool = True) -> Answer:
     entry = state.board.get(key)
     if entry is None:
         return {"key": key, "version": 0, "value": None}
-    return {"key": key, "version": entry.version, "author": entry.author} | (
-        {FROM_RECORDS: [entry.version]} if value else {}
-    )
+    described: Answer = {"key": key, "version": entry.version, "author": entry.author}
+    if state.agents[entry.author].role == PERSON:
+        described["by_person"] = True
+    return described | ({FROM_RECORDS: [entry.version]} if value else {})
 
 
 def _version(state: State, key: str) -> int:

@@ -24,6 +24,7 @@ from felix_broker.core import (
     memory,
     mending,
     needs,
+    people,
     refusals,
     runs,
     sessions,
@@ -49,7 +50,7 @@ from felix_broker.core.rules import (
     Wait,
     denial,
 )
-from felix_broker.core.state import Agent, State
+from felix_broker.core.state import Agent, Credential, State
 
 # Importing a concern registers its rules and folds. The others come in through these.
 CONCERNS = (
@@ -96,9 +97,14 @@ def stamp(state: State, records: list[LogRecord], by: str | None, now_ms: int) -
 
 
 def hear(state: State, call: Call, now_ms: int) -> list[Record]:
-    """Notes a call's arrival as a sign of life. Apply the records, which reopen a lapsed session, before deciding."""
-    credential = state.credentials[call.credential]
-    agent = state.agents[credential.agent]
+    """Notes a call's arrival as a sign of life. Apply the records, which reopen a lapsed session, before deciding.
+
+    They also add a person who is new to the run.
+    """
+    credential, agent = people.sender(state, call.credential)
+    if agent.name not in state.agents:
+        is_allowed = not state.ended or call.op in _AFTER_THE_END
+        return stamp(state, people.entry(state, agent, call.op), None, now_ms) if is_allowed else []
     if call.session is None or call.session != agent.session or not credential.valid or state.ended:
         return []
     state.live.heard_ms[agent.name] = now_ms
@@ -111,10 +117,9 @@ def decide(
     state: State, call: Call, now_ms: int, *, patient: bool = True, offered: Container[int] | None = None
 ) -> Decision | Wait | Visit:
     """What a call leads to. With `patient` false its time is up, and it waits for nothing but an offer."""
-    credential = state.credentials[call.credential]
-    agent = state.agents[credential.agent]
+    credential, agent = people.sender(state, call.credential)
     try:
-        rule, command = _admit(state, call, agent)
+        rule, command = _admit(state, call, credential, agent)
         may_wait = patient and isinstance(command, WaitingCommand) and command.wait_s > 0
         turn = Turn(state, now_ms, agent, call.session, call.id, may_wait, offered)
         outcome = rule.decide(turn, command)
@@ -131,14 +136,14 @@ def conclude(state: State, call: Call, visit: Visit, found: Answer, now_ms: int)
     if state.ended:
         return Decision([], Refused("run_ended", f"Run {state.name} ended while this {call.op} was under way."))
     records, answer = visit.conclude(state, found)
-    return Decision(stamp(state, records, state.credentials[call.credential].agent, now_ms), answer)
+    return Decision(stamp(state, records, people.sender(state, call.credential)[1].name, now_ms), answer)
 
 
 def refuse(state: State, call: Call, refusal: Refused, now_ms: int) -> Decision:
     """A refusal, with its record if it is of a kind that is logged."""
-    agent = state.agents[state.credentials[call.credential].agent]
+    _, agent = people.sender(state, call.credential)
     forget(state, call)
-    logged = not state.ended and _has_records_left(state, agent)
+    logged = not state.ended and agent.name in state.agents and _has_records_left(state, agent)
     records = refusals.refused(state, agent.name, call.op, refusal, now_ms) if logged else []
     return Decision(stamp(state, records, agent.name, now_ms), refusal)
 
@@ -146,7 +151,7 @@ def refuse(state: State, call: Call, refusal: Refused, now_ms: int) -> Decision:
 def forget(state: State, call: Call) -> None:
     """Notes that a call waits no more."""
     if call.op == "lease_take":
-        leases.stop_waiting(state, state.credentials[call.credential].agent, call.id)
+        leases.stop_waiting(state, people.sender(state, call.credential)[1].name, call.id)
 
 
 def follow_up(state: State, now_ms: int) -> Iterator[list[Record]]:
@@ -192,8 +197,8 @@ def resume(state: State, now_ms: int) -> None:
     state.live.granted_ms = dict.fromkeys(state.live.granted_ms, now_ms)
 
 
-def _admit(state: State, call: Call, agent: Agent) -> tuple[Rule, Command]:
-    credential, rule = state.credentials[call.credential], RULES.get(call.op)
+def _admit(state: State, call: Call, credential: Credential, agent: Agent) -> tuple[Rule, Command]:
+    rule = RULES.get(call.op)
     if not credential.valid:
         raise Refused("denied", f"This token of {agent.name} was revoked or replaced. Ask an operator for a new one.")
     if rule is None:
@@ -209,6 +214,8 @@ def _admit(state: State, call: Call, agent: Agent) -> tuple[Rule, Command]:
             raise Refused("run_ended", f"Run {state.name} has ended. It can be read, but not changed.")
     elif call.session is not None and call.op not in ("join", "leave"):
         sessions.require_open(agent, call.session)
+    if agent.name not in state.agents and not (state.ended and rule.effect == "reads"):
+        people.require_entered(state, agent, call.op)
     if rule.effect == "opens" and not _has_records_left(state, agent):
         message = f"A run may have at most {limits.RECORDS:,} records, and {agent.name} has used its share."
         raise Refused("too_large", f"{message} Carry on in a new run.")

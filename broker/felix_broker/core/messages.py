@@ -12,8 +12,9 @@ from felix_broker.core.artifacts import preview, text_fields, text_names
 from felix_broker.core.commands import Command, Count, InlineText, Ref, WaitingCommand
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import SENDER_FIELDS, check_name, suggest
-from felix_broker.core.records import MailRead, MessageSent
-from felix_broker.core.roles import ROLES
+from felix_broker.core.people import mailboxes
+from felix_broker.core.records import LogRecord, MailRead, MessageSent
+from felix_broker.core.roles import OPERATOR, PERSON, ROLES
 from felix_broker.core.rules import CARRIED, FROM_RECORDS, Answer, Decision, Turn, Wait, decides, folds, present
 from felix_broker.core.state import Agent, Question, State
 
@@ -72,7 +73,7 @@ class AwaitReply(WaitingCommand):
 def message_send(turn: Turn, command: SendMessage) -> Decision:
     state, sender = turn.state, turn.agent
     recipients = _recipients(turn, command.to)
-    if command.reply_to is not None and not _received(sender, command.reply_to):
+    if command.reply_to is not None and not any(_received(box, command.reply_to) for box in mailboxes(state, sender)):
         raise Refused("not_found", f"reply_to: message {command.reply_to} is not in your inbox.", {"field": "reply_to"})
     if sender.unread_sent + len(recipients) > limits.UNREAD_PER_SENDER:
         raise Refused("too_large", f"At most {limits.UNREAD_PER_SENDER:,} of an agent's messages may be unread.")
@@ -115,34 +116,39 @@ def _describe(state: State, message: int) -> Answer:
 @decides(None, "reads")
 def message_read(turn: Turn, command: ReadMessages) -> Decision | Wait:
     """The unread mail. With `after`, the mail after that cursor, so an old cursor reads old mail again."""
-    agent = turn.agent
-    if command.after is None or command.after >= agent.read_through:
-        later = (each for each in agent.unread if each > (command.after or 0))
-        page = list(islice(later, command.limit + 1))
-    else:
-        start = bisect.bisect_right(agent.inbox, command.after)
-        page = agent.inbox[start : start + command.limit + 1]
+    agent, boxes = turn.agent, mailboxes(turn.state, turn.agent)
+    page = sorted({message for box in boxes for message in _page(box, command)})
     if not page and turn.may_wait and not turn.state.ended:
-        return Wait(("mail", agent.name))
+        return Wait(("mail", boxes[-1].name))
     messages = [_describe(turn.state, each) for each in page[: command.limit]]
     cursor = messages[-1]["id"] if messages else max(command.after or 0, agent.read_through)
     return Decision([], {"messages": messages, "cursor": cursor, "more": len(page) > command.limit})
 
 
+def _page(agent: Agent, command: ReadMessages) -> list[int]:
+    if command.after is None or command.after >= agent.read_through:
+        later = (each for each in agent.unread if each > (command.after or 0))
+        return list(islice(later, command.limit + 1))
+    start = bisect.bisect_right(agent.inbox, command.after)
+    return agent.inbox[start : start + command.limit + 1]
+
+
 @decides(None, "closes")
 def message_mark_read(turn: Turn, command: MarkRead) -> Decision:
-    agent = turn.agent
     if command.through > turn.state.offset:
         raise Refused(
             "invalid", f"after: {command.through} is no cursor of this run. Pass the one that a read gave you."
         )
-    through = min(command.through, agent.inbox[-1]) if agent.inbox else 0
-    read = present(
-        through=through if next(iter(agent.unread), through + 1) <= through else None,
-        message=command.message if command.message in agent.unread else None,
-    )
-    marked: MailRead = {"kind": "mail_read", **read}
-    return Decision([marked] if read and not turn.state.ended else [], {})
+    records: list[LogRecord] = []
+    for box in [] if turn.state.ended else mailboxes(turn.state, turn.agent):
+        through = min(command.through, box.inbox[-1]) if box.inbox else 0
+        if read := present(
+            through=through if next(iter(box.unread), through + 1) <= through else None,
+            message=command.message if command.message in box.unread else None,
+        ):
+            marked: MailRead = {"kind": "mail_read", **read, **present(agent=None if box is turn.agent else box.name)}
+            records.append(marked)
+    return Decision(records, {})
 
 
 @decides(None, "reads")
@@ -189,6 +195,8 @@ def message_sent(state: State, record: MessageSent) -> None:
         agent.inbox.append(message)
         agent.unread[message] = None
         state.live.wake(("mail", agent.name))
+        if agent.role == PERSON:
+            state.live.wake(("mail", OPERATOR))
         if record.get("ask"):
             agent.to_answer[message] = None
     if record.get("ask"):
@@ -210,7 +218,7 @@ def _close_question(state: State, question: int, reply: int) -> None:
 
 @folds
 def mail_read(state: State, record: MailRead) -> None:
-    agent, through = state.agents[record["by"]], record.get("through", 0)
+    agent, through = state.agents[record.get("agent", record["by"])], record.get("through", 0)
     agent.read_through = max(agent.read_through, through)
     read = set(takewhile(lambda message: message <= through, agent.unread))
     for message in read | ({record["message"]} if "message" in record else set()):

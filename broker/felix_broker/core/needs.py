@@ -7,6 +7,7 @@ from felix_broker.core.approvals import has_asked
 from felix_broker.core.budgets import describe_budget
 from felix_broker.core.commands import Command
 from felix_broker.core.money import UNITS, raised_limits
+from felix_broker.core.people import mailboxes
 from felix_broker.core.rules import FROM_RECORDS, Answer, Decision, Turn, decides, present
 from felix_broker.core.state import State
 
@@ -35,7 +36,8 @@ def _asked(turn: Turn, event: str) -> Iterator[Answer]:
             may = "approval.decide" in me.grants and not has_asked(me, approval)
             need = {"need": "approval", "by": approval.agent, **_about(state, approval.task)}
         else:
-            may = offset in me.to_answer and turn.may("message.send", state.senders[offset])
+            is_asked = any(offset in box.to_answer for box in mailboxes(state, me))
+            may = is_asked and turn.may("message.send", state.senders[offset])
             need = {"need": "question", "by": state.senders[offset]}
         yield need | {"offset": offset, "may": may, FROM_RECORDS: [offset]}
 

@@ -22,6 +22,8 @@ ROLES = ("worker", "planner", "viewer", "operator")
 
 OPERATOR = "operator"
 """The name and the credential of the agent that every run has, which the command line acts as."""
+PERSON = "person"
+"""The role under which a user is on a run's log. What they may do comes with their token."""
 
 
 def starting_grants(role: str, name: str) -> dict[str, list[str]]:

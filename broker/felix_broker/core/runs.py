@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from felix_broker.core import agents, attention, budgets, leases, limits, memory, messages
+from felix_broker.core import agents, attention, budgets, leases, limits, memory, messages, people
 from felix_broker.core.commands import Command, Count, InlineText, Name, WaitingCommand, WithBudget
 from felix_broker.core.records import LogRecord, OwnerChanged, RunCreated, RunEnded, RunForked, RunImported
-from felix_broker.core.roles import OPERATOR
+from felix_broker.core.roles import OPERATOR, PERSON
 from felix_broker.core.rules import RECORD_RANGE, Answer, Decision, Turn, Wait, decides, folds
 from felix_broker.core.state import EVERYTHING, State
 from felix_broker.core.task_reads import task_counts
@@ -35,11 +35,12 @@ class ReadLog(WaitingCommand):
     limit: Annotated[int, Field(ge=1, le=_RECORDS_PER_PAGE)] = _RECORDS_PER_PAGE
 
 
-def created(command: CreateRun) -> list[LogRecord]:
+def created(command: CreateRun, person: str = "") -> list[LogRecord]:
     ttl_ms = round(command.ttl_s * 1000)
     return [
         {"kind": "run_created", "run": command.run, "goal": command.goal, "ttl_ms": ttl_ms, "rate_per_s": command.rate},
         agents.added(OPERATOR, "operator", {"agent": OPERATOR}),
+        *([people.added(person)] if person else []),
         *command.budget_records("run"),
     ]
 
@@ -68,7 +69,8 @@ def describe_run(state: State) -> Answer:
 
 @decides("task.read", "reads")
 def run_show(turn: Turn, command: Command) -> Decision:
-    return Decision([], describe_run(turn.state))
+    named = [each.name for each in turn.state.agents.values() if each.role == PERSON]
+    return Decision([], describe_run(turn.state) | ({"people": named} if named else {}))
 
 
 @decides("run.manage", "closes")

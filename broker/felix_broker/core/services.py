@@ -14,13 +14,18 @@ from felix_broker.core.items import SpaceScope
 from felix_broker.core.rules import present
 
 ADMIN, SCHEDULE = "admin", "schedule"
-"""The callers that are not keys."""
+"""The callers that are neither keys nor people."""
 
 Percent = Annotated[float, Field(ge=0, le=100)]
 Scope = Annotated[str, Field(pattern=r"^[!#-\[\]-~]{1,200}$")]
 """As OAuth has them."""
 Scopes = Annotated[list[Scope], Field(max_length=limits.SCOPES), OneOrMany]
 Overlap = Annotated[Literal["skip", "queue", "replace", "allow"], AnyCase]
+
+
+def caller_of(person: str) -> str:
+    """Whose a person's threads and items of memory are."""
+    return f"user-{person}"
 
 
 class Limit(Command):
@@ -65,6 +70,7 @@ class Terms(Command):
     retention_ms: Count | None = None
     memory: Memory | None = None
     schedules: Annotated[list[Schedule], Field(max_length=limits.SCHEDULES_PER_SERVICE)] = Field(default_factory=list)
+    scopes: Scopes = Field(default_factory=list)
     auto_rollback: bool = True
     cost_tolerance: Annotated[float, Field(ge=1)] = 1.5
     replays: bool = False
@@ -101,6 +107,8 @@ class Service(Stored):
     """Since when the canary has had threads. Its turns before that are not held against it again."""
     anomalies: list[Anomaly] = []
     paused: bool = False
+    scopes: list[str] = []
+    """Those that its stable version or its canary demands."""
     earlier: list[int] = []
     """The versions that were stable before, for rolling back."""
     schedules_since_ms: dict[str, int] = {}
@@ -163,6 +171,7 @@ class ApiKey(Stored):
     digest: str
     """The key's SHA-256. The key itself is nowhere."""
     services: list[str] | None
+    scopes: list[str] = []
     daily_microusd: int | None
     rate: int | None
     created_ms: int

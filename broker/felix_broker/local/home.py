@@ -52,6 +52,7 @@ class Home:
         self.ca_file = self.path / "ca.pem"
         self.cluster_file = self.path / "cluster.json"
         self.shared_file = self.path / "shared.json"
+        self.login_file = self.path / "login.token"
         self.nodes = self.path / "nodes"
         self.store = self.path / "store"
         self.index = self.path / "index"

@@ -17,6 +17,8 @@ class Settings(BaseSettings):
     """A path, or a program's name on `PATH`."""
     allowed_origins: str = ""
     """The sites whose pages may call the gateway's API, with commas between."""
+    tenant_rate: str = ""
+    """Requests a minute at the gateway, for every tenant and for some by name, as in `600,acme=6000`."""
 
 
 def cache_folder() -> Path:

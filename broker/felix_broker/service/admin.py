@@ -1,4 +1,4 @@
-"""Commands on runs as a whole, sent with an admin token."""
+"""Commands on a tenant and on its runs as a whole. Each passes `_guarded`, which holds it to its sender's role."""
 
 import asyncio
 import contextlib
@@ -6,14 +6,16 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from felix_broker.core import attention, limits, notifying
+from felix_broker.core import attention, limits, notifying, users
 from felix_broker.core.agents import Expiry
 from felix_broker.core.commands import Command, parse
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import is_thread, suggest
-from felix_broker.core.roles import OPERATOR
+from felix_broker.core.passes import read_pass
 from felix_broker.core.rules import Answer
 from felix_broker.core.runs import AboutRun, CreateRun
+from felix_broker.service import acting
+from felix_broker.service.auditing import BROKER, NOTE, NOTED, NOTED_IF_REFUSED, Auditing
 from felix_broker.service.export_import import ExportArtifact, ExportCommits, Exports, FinishImport, Imports, PutImport
 from felix_broker.service.forking import ForkRun, Forks
 from felix_broker.service.hosting.hosting import COMMANDS, ON_THREADS, Hosting
@@ -21,16 +23,19 @@ from felix_broker.service.memory.children import IndexFault
 from felix_broker.service.memory.commands import MemoryCommands
 from felix_broker.service.outbox import Outbox, open_envelope
 from felix_broker.service.registry import Registry
+from felix_broker.service.revocations import Revocations
 from felix_broker.service.subscribing import Subscribing
 from felix_broker.service.verifying import verify
-from felix_broker.service.view_readers import ViewReaders
 from felix_broker.store.commits import DamagedLog
 from felix_broker.store.log import AppendConflict, OutOfRoom
 from felix_broker.wire.envelopes import Request, Status, pack, replies_to, unpack
 from felix_broker.wire.link import OUTAGES
+from felix_broker.wire.tokens import revoked_refusal
 
 _COMMANDS_AT_ONCE = 4_096
 _REFRESH_S = 2
+
+_Carry = Callable[[str, str, str, Any], Awaitable[Answer]]
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +52,8 @@ class Admin:
     def __init__(
         self,
         registry: Registry,
-        readers: ViewReaders,
+        revocations: Revocations,
+        auditing: Auditing,
         subscribing: Subscribing,
         hosting: Hosting,
         memory: MemoryCommands,
@@ -55,7 +61,8 @@ class Admin:
         now_ms: Callable[[], int],
     ) -> None:
         self._registry = registry
-        self._readers = readers
+        self._revocations = revocations
+        self._auditing = auditing
         self._hosting = hosting
         self._outbox = outbox
         self._now_ms = now_ms
@@ -65,7 +72,6 @@ class Admin:
             "run_create": (CreateRun, self._create),
             "run_list": (ListRuns, self._list),
             "run_open": (OpenRun, self._open),
-            "run_views": (OpenRun, self._views),
             "run_delete": (AboutRun, self._delete),
             "run_verify": (AboutRun, self._verify),
             "run_rebuild": (AboutRun, self._rebuild),
@@ -122,24 +128,48 @@ class Admin:
         op = request.op
         if op not in COMMANDS:
             await self._registry.catch_up()
+            await self._revocations.catch_up()
             run = _run_named(request)
-            if not (op in ON_THREADS and is_thread(run) and not self._registry.has(tenant, run)):
-                return (
-                    await self._carry_out(tenant, key, request) if self._registry.is_responsible(tenant, run) else None
-                )
-            op = ON_THREADS[op]
+            if op in ON_THREADS and is_thread(run) and not self._registry.has(tenant, run):
+                op = ON_THREADS[op]
+            elif self._registry.is_responsible(tenant, run):
+                return await self._guarded(tenant, key, request, op, self._carry_out)
+            else:
+                return None
         if not self._hosting.is_responsible(tenant):
             return None
-        return await self._hosting.carry_out(tenant, key, op, _arguments(request))
+        if op == "run_views":
+            await self._registry.catch_up()
+            self._registry.find(tenant, parse(OpenRun, _arguments(request)).run)
+        return await self._guarded(tenant, key, request, op, self._hosting.carry_out)
 
-    async def _carry_out(self, tenant: str, key: str, request: Request) -> Answer:
-        if request.op not in self._commands:
+    async def _guarded(self, tenant: str, key: str, request: Request, op: str, carry: _Carry) -> Answer:
+        """`op` is what carries the request out."""
+        held = read_pass(credential := key.partition(" ")[0])
+        if self._revocations.has(tenant, held.token):
+            raise revoked_refusal()
+        is_known = op in COMMANDS or op in self._commands
+        if not is_known or (op == NOTE) != (credential == BROKER):
             raise Refused("invalid", f"There is no admin command {request.op!r}.{suggest(request.op, self._commands)}")
-        model, handle = self._commands[request.op]
-        return await handle(tenant, key, parse(model, _arguments(request)))
+        under_way = acting.begin(held, request.op, _arguments(request))
+        try:
+            if not users.may_send(held, request.op):
+                raise users.lacks_role(held, request.op)
+            answer = await carry(tenant, key, op, under_way.arguments)
+        except Refused as refusal:
+            if "role" in refusal.details or request.op in NOTED_IF_REFUSED:
+                await self._auditing.note_refusal(tenant, key, under_way, refusal)
+            raise
+        if request.op in NOTED:
+            await self._auditing.note(tenant, key, under_way)
+        return answer
+
+    async def _carry_out(self, tenant: str, key: str, op: str, arguments: Any) -> Answer:
+        model, handle = self._commands[op]
+        return await handle(tenant, key, parse(model, arguments))
 
     async def _create(self, tenant: str, key: str, command: CreateRun) -> Answer:
-        listing = await self._registry.create(tenant, key, command)
+        listing = await self._registry.create(tenant, key, command, acting.sender().person)
         return {"run": listing.name, "run_id": listing.run_id}
 
     async def _list(self, tenant: str, key: str, command: ListRuns) -> Answer:
@@ -157,10 +187,7 @@ class Admin:
 
     async def _open(self, tenant: str, key: str, command: OpenRun) -> Answer:
         listing = self._registry.find(tenant, command.run).listing
-        return {"token": self._registry.mint(listing, "agent", OPERATOR, OPERATOR, command.expires_s)}
-
-    async def _views(self, tenant: str, key: str, command: OpenRun) -> Answer:
-        return self._readers.credential(self._registry.find(tenant, command.run).listing, command.expires_s)
+        return {"token": acting.operator_token(self._registry.mint, listing, command.expires_s)}
 
     async def _delete(self, tenant: str, key: str, command: AboutRun) -> Answer:
         await self._registry.delete(tenant, key, command.run)

@@ -3,16 +3,20 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
 from felix_broker.core.errors import Unavailable
+from felix_broker.core.passes import Pass
 from felix_broker.service import metrics
 from felix_broker.service.admin import Admin
+from felix_broker.service.auditing import Auditing
 from felix_broker.service.clock import Clock
 from felix_broker.service.hosting.hosting import Hosting
 from felix_broker.service.hosting.tenant import Surroundings
+from felix_broker.service.hosting.tokens import Signer
 from felix_broker.service.memory.commands import MemoryCommands
 from felix_broker.service.memory.embedders import Embedder
 from felix_broker.service.memory.spaces import Spaces
@@ -20,6 +24,7 @@ from felix_broker.service.notifier import Notifier
 from felix_broker.service.outbox import Outbox
 from felix_broker.service.ownership import Ownership, SharedOwnership
 from felix_broker.service.registry import Registry
+from felix_broker.service.revocations import Revocations
 from felix_broker.service.run_handle import RunHandle
 from felix_broker.service.subscribing import Subscribing
 from felix_broker.service.view_readers import ViewReaders
@@ -68,22 +73,27 @@ class Broker:
         self._ownership = SharedOwnership(self._links, store, clock) if shared else Ownership()
         self._receivers = Receivers(store)
         self._spaces = Spaces(store, index_folder, embedder, clock.now_ms, has_room)
-        context = BrokerContext(self._commands, store, clock, self._ownership, self._spaces, has_room)
+        self.revocations = revocations = Revocations(store, keys, nats_url, clock.now_ms, shared=shared)
+        context = BrokerContext(self._commands, store, clock, self._ownership, self._spaces, revocations.has, has_room)
         self._registry = Registry(context, self._mint, self._receivers)
-        self._readers = ViewReaders(keys, nats_url, self._registry, agents_url)
+        self._readers = ViewReaders(keys, nats_url, self._registry, revocations, agents_url)
         self._notifier = Notifier(self._watched, self._receivers, keys, clock.now_ms)
         subscribing = Subscribing(self._registry, self._receivers, self._notifier, keys, clock.now_ms)
         outbox = Outbox(self._commands, clock.now_ms)
         around = Surroundings(
             self._mint,
-            lambda tenant: keys.threads_token(tenant),
+            lambda *terms: keys.threads_token(*terms),
+            Signer(self._sign, self._readers.credential, lambda token: keys.examine(token), revocations),
             subscribing.set_for_service,
             subscribing.forget_thread,
             self._registry.delete_all,
         )
         self._hosting = Hosting(context, around)
         memory = MemoryCommands(self._spaces, self._registry)
-        self._admin = Admin(self._registry, self._readers, subscribing, self._hosting, memory, outbox, clock.now_ms)
+        auditing = Auditing(self._hosting, self._commands, clock.now_ms)
+        self._admin = Admin(
+            self._registry, revocations, auditing, subscribing, self._hosting, memory, outbox, clock.now_ms
+        )
         metrics.count_runs(lambda: [handle.summary for handle in self._registry.handles() if handle.is_responsible])
         self._parts = contextlib.AsyncExitStack()
 
@@ -109,6 +119,7 @@ class Broker:
             parts.push_async_callback(self._readers.close)
             await self._readers.open(_CONNECT_S)
             parts.push_async_callback(_end, asyncio.create_task(self._hosting.run()))
+            parts.push_async_callback(_end, asyncio.create_task(self.revocations.run()))
             parts.callback(self._admin.close)
             parts.callback(self._commands.unlisten, self._commands.listen(subjects.ALL_ADMINS, self._admin.receive))
             parts.callback(asyncio.create_task(self._keep_tidy()).cancel)
@@ -125,6 +136,7 @@ class Broker:
         gives_up_at = asyncio.get_running_loop().time() + _CONNECT_S
         while True:
             try:
+                await self.revocations.open()
                 await self._registry.open()
                 await self._receivers.open()
                 await self._hosting.open()
@@ -137,6 +149,10 @@ class Broker:
     def _mint(self, run: Listing, kind: str, credential: str, name: str, expires_s: float | None) -> str:
         identity = Identity(kind, run.tenant, credential, self._nats_url, self._http_url, run.name, run.run_id, name)
         return self._keys.token(identity, expires_s)
+
+    def _sign(self, tenant: str, held: Pass) -> str:
+        identity = Identity("admin", tenant, held.credential, self._nats_url, self._http_url, name=held.person or None)
+        return self._keys.token(identity, held.life_s(None, time.time()))
 
     def _link_changed(self) -> None:
         if not self._connected:

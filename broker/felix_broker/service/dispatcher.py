@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
-from felix_broker.core import limits, machine
+from felix_broker.core import limits, machine, people
 from felix_broker.core.artifacts import GetArtifact, PutArtifact
 from felix_broker.core.commands import WaitingCommand
 from felix_broker.core.errors import Refused
@@ -28,6 +28,7 @@ from felix_broker.store.log import OutOfRoom, RunLog
 from felix_broker.store.task_queue import TaskQueue
 from felix_broker.wire.envelopes import Reply, Status, pack, replies_to, unpack
 from felix_broker.wire.link import OUTAGES
+from felix_broker.wire.tokens import revoked_refusal
 
 _SLOW_ANSWERS_PER_CREDENTIAL = 16
 _SLOW_ANSWERS_AT_ONCE = 2
@@ -52,6 +53,7 @@ class Dispatcher:
         hydrator: Hydrator,
         transfers: Transfers,
         visit: Callable[[Job, Visit], Awaitable[None]],
+        is_revoked: Callable[[str], bool],
     ) -> None:
         """`visit` goes for what a call needs, and ends it with `conclude` or `refuse` in a later turn."""
         self.state = state
@@ -66,6 +68,7 @@ class Dispatcher:
         self._hydrator = hydrator
         self._transfers = transfers
         self._visit = visit
+        self._is_revoked = is_revoked
         self._away: set[tuple[str, str]] = set()
         self._rates = Rates()
         self._slow: set[asyncio.Task[None]] = set()
@@ -85,10 +88,13 @@ class Dispatcher:
             self._outbox.add(reply_to, replies_to(command_id, Refused("invalid", "The arguments are not JSON data.")))
             self._intake.note_waste(credential, 1 + len(arguments) // limits.KIB)
             return
+        if self._is_revoked(credential):
+            self.refuse(self.waits.jobs.get(job.key, job), revoked_refusal())
+            return
         if reopening := machine.hear(self.state, job.call, self.now_ms):
             self.apply_all([reopening])
         offset = self.receipts.find(credential, command_id)
-        if offset is not None and self.state.credentials[credential].valid:
+        if offset is not None and people.sender(self.state, credential)[0].valid:
             self._answer_slowly(job, partial(self._first_answer, offset))
         elif original := self.waits.jobs.get(job.key):
             self._replace(original, job)
@@ -102,6 +108,9 @@ class Dispatcher:
 
     def decide(self, job: Job) -> None:
         call = job.call
+        if job.wait is not None and self._is_revoked(call.credential):
+            self.refuse(job, revoked_refusal())
+            return
         patient = job.deadline_ms is None or self.now_ms < job.deadline_ms
         try:
             outcome = machine.decide(self.state, call, self.now_ms, patient=patient, offered=self._queue.offered)
@@ -159,7 +168,7 @@ class Dispatcher:
         rule = RULES.get(call.op)
         if not self.state.rate_per_s or call.op in _UNMETERED or (rule is not None and rule.effect == "closes"):
             return None
-        return self._rates.take(self.state.credentials[call.credential].agent, self.state.rate_per_s, self.now_ms)
+        return self._rates.take(self._name(call), self.state.rate_per_s, self.now_ms)
 
     def _park(self, job: Job, wait: Wait) -> None:
         if job.wait is None:
@@ -186,9 +195,7 @@ class Dispatcher:
         elif isinstance(call.command, GetArtifact):
             return self._answer_slowly(job, partial(self._transfers.get, call.command, answer["bytes"]))
         elif isinstance(call.command, PutArtifact) and not answer["stored"]:
-            return self._answer_slowly(
-                job, partial(self._transfers.put, self.state.credentials[call.credential].agent, call.command)
-            )
+            return self._answer_slowly(job, partial(self._transfers.put, self._name(call), call.command))
         if (filled := self._hydrator.at_once(answer, self.batch.records)) is None:
             return self._answer_slowly(job, partial(self._hydrator.from_log, answer))
         return self._outbox.add(job.reply_to, self._replies(call, filled), self._unread(job))
@@ -200,8 +207,11 @@ class Dispatcher:
         return replies
 
     def _unread(self, job: Job) -> int | None:
-        credential = self.state.credentials[job.call.credential]
-        return len(self.state.agents[credential.agent].unread) if credential.valid else None
+        credential, agent = people.sender(self.state, job.call.credential)
+        return len(agent.unread) if credential.valid else None
+
+    def _name(self, call: Call) -> str:
+        return people.sender(self.state, call.credential)[1].name
 
     def _answer_slowly(self, job: Job, work: _Work) -> None:
         """For an answer that needs the store. It starts after this turn's commit, on which it may depend."""
@@ -239,6 +249,9 @@ class Dispatcher:
         finally:
             self._slow_count[job.call.credential] -= 1
             self._away.discard(job.key)
+            if not self._slow_count[job.call.credential]:
+                del self._slow_count[job.call.credential]
+                self._slow_turns.pop(job.call.credential, None)
         self._outbox.send_now(job.reply_to, replies, unread)
 
     async def _first_answer(self, offset: int) -> Answer | Refused:

@@ -3,6 +3,8 @@
 Each credential has its own subscription and a bounded queue. One that overflows it, or keeps sending what is only
 thrown away, is not listened to for a second. A well-behaved client then sends its commands again. One whose answers
 are large sits out until they are paid for, since a small command can ask for a great deal.
+
+People are not known beforehand, so their passes share a subscription, and one who overflows is only not read.
 """
 
 import asyncio
@@ -13,6 +15,7 @@ from functools import partial
 from typing import NamedTuple
 
 from felix_broker.core import limits
+from felix_broker.core.passes import IN_A_RUN
 from felix_broker.service import metrics
 from felix_broker.service.outbox import open_envelope
 from felix_broker.store.streams import RunAddress
@@ -24,6 +27,7 @@ _QUEUE_BYTES = 2 * limits.MIB
 _MESSAGE_WEIGHT_BYTES = limits.KIB
 _WASTE_PER_S = 4_000
 _MUTE_S = 1
+_FORGET_AFTER_S = 60
 _ANSWER_BURST_S = 0.05
 _ANSWER_BYTES_PER_S = 48 * limits.MIB
 
@@ -48,6 +52,7 @@ class _Sender:
     waste: int = 0
     waste_since: float = 0
     paid_until: float = 0
+    heard_at: float = 0
 
 
 class Intake:
@@ -58,12 +63,17 @@ class Intake:
         self._loop = asyncio.get_running_loop()
         self._senders: dict[str, _Sender] = {}
         self._line: deque[_Sender] = deque()
+        self._passes: dict[str, _Sender] = {}
+        """The one heard longest ago first."""
+        self._prefix = subjects.commands(*run, "")
+        self._listener = 0
 
     def __bool__(self) -> bool:
         return bool(self._line)
 
     def admit(self, credentials: Iterable[str]) -> None:
         """Listens to these. A revoked one is still heard, so that it can be refused and its attempts logged."""
+        self._listener = self._listener or self._link.listen(f"{self._prefix}{IN_A_RUN}*", self._receive_pass)
         for credential in credentials:
             if credential not in self._senders:
                 sender = self._senders[credential] = _Sender(credential, subjects.commands(*self._run, credential))
@@ -71,7 +81,9 @@ class Intake:
 
     def put(self, subject: bytes, reply: bytes, data: bytes) -> None:
         """Takes a message that arrived before this intake was listening."""
-        if sender := self._senders.get(subject.decode("latin-1").rpartition(".")[2]):
+        if (credential := subject.decode("latin-1").removeprefix(self._prefix)).startswith(IN_A_RUN):
+            self._receive_pass(subject, reply, data, None)
+        elif sender := self._senders.get(credential):
             self._receive(sender, subject, reply, data, None)
 
     def take(self) -> Arrival | None:
@@ -89,11 +101,11 @@ class Intake:
         return arrival
 
     def note_answer(self, credential: str, size: int) -> None:
-        sender = self._senders[credential]
+        sender = self._senders.get(credential) or self._of_pass(credential)
         sender.paid_until = max(sender.paid_until, self._loop.time()) + size / _ANSWER_BYTES_PER_S
 
     def note_waste(self, credential: str, amount: int = 1) -> None:
-        sender, now = self._senders[credential], self._loop.time()
+        sender, now = self._senders.get(credential) or self._of_pass(credential), self._loop.time()
         if now - sender.waste_since >= 1:
             sender.waste, sender.waste_since = 0, now
         sender.waste += amount
@@ -101,13 +113,30 @@ class Intake:
             self._mute(sender)
 
     def close(self) -> None:
-        for sender in self._senders.values():
+        self._link.unlisten(self._listener)
+        for sender in (*self._senders.values(), *self._passes.values()):
             self._link.unlisten(sender.listener)
             if sender.unmute is not None:
                 sender.unmute.cancel()
 
     def _listen(self, sender: _Sender) -> None:
-        sender.listener, sender.unmute = self._link.listen(sender.subject, partial(self._receive, sender)), None
+        sender.unmute = None
+        if sender.credential in self._senders:
+            sender.listener = self._link.listen(sender.subject, partial(self._receive, sender))
+
+    def _receive_pass(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
+        sender = self._of_pass(subject.decode("latin-1").removeprefix(self._prefix))
+        if sender.unmute is None:
+            self._receive(sender, subject, reply, data, headers)
+
+    def _of_pass(self, credential: str) -> _Sender:
+        now, sender = self._loop.time(), self._passes.pop(credential, None)
+        oldest = None if sender else next(iter(self._passes.values()), None)
+        if oldest and oldest.heard_at + _FORGET_AFTER_S < now:
+            del self._passes[oldest.credential]
+        sender = self._passes[credential] = sender or _Sender(credential, self._prefix + credential)
+        sender.heard_at = now
+        return sender
 
     def _receive(self, sender: _Sender, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
         weight = len(data) + len(reply) + _MESSAGE_WEIGHT_BYTES

@@ -87,11 +87,11 @@ class Registry:
     def has(self, tenant: str, name: str) -> bool:
         return (tenant, name) in self._handles
 
-    async def create(self, tenant: str, command_id: str, command: runs.CreateRun) -> Listing:
+    async def create(self, tenant: str, command_id: str, command: runs.CreateRun, person: str) -> Listing:
         if self.made_by(tenant, command.run, command_id):
             return self.find(tenant, command.run).listing
         state = State()
-        records = machine.stamp(state, runs.created(command), None, self._context.clock.now_ms())
+        records = machine.stamp(state, runs.created(command, person), None, self._context.clock.now_ms())
         machine.fold(state, records)
         return await self.establish(
             tenant, command_id, runs.describe_run(state), lambda _, run_log: run_log.append(draft_of(records))

@@ -110,7 +110,7 @@ class RunHandle:
         elif orphaned and not deleted:
             self._start(None)
         elif self._doorbell is None:
-            self._doorbell = self._context.commands.listen(subjects.commands(*self.listing.address, "*"), self._ring)
+            self._doorbell = self._context.commands.listen(subjects.commands(*self.listing.address, ">"), self._ring)
 
     def interrupt(self) -> None:
         """After an outage nothing in flight can be trusted, and the views in memory may be gone."""

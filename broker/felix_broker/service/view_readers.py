@@ -17,9 +17,9 @@ from pydantic import ValidationError
 from felix_broker.core import limits
 from felix_broker.core.rules import Answer
 from felix_broker.service.registry import Registry
+from felix_broker.service.revocations import Revocations
 from felix_broker.service.run_handle import RunHandle
 from felix_broker.service.view_requests import ApiRefusal, CreateConsumer, FindStream, GetMessage, Reader
-from felix_broker.store.catalog import Listing
 from felix_broker.store.streams import RunAddress
 from felix_broker.store.view_layout import VIEWS, View
 from felix_broker.wire import subjects
@@ -47,7 +47,10 @@ class _Usage:
 
 
 class ViewReaders:
-    def __init__(self, keys: Keys, nats_url: str, registry: Registry, agents_url: str | None = None) -> None:
+    def __init__(
+        self, keys: Keys, nats_url: str, registry: Registry, revocations: Revocations, agents_url: str | None = None
+    ) -> None:
+        self._revocations = revocations
         self._agents_url = agents_url or nats_url
         self._keys = keys
         self._registry = registry
@@ -70,8 +73,9 @@ class ViewReaders:
                 request.cancel()
         await self._link.close()
 
-    def credential(self, run: Listing, expires_s: float | None) -> Answer:
-        api_prefix = Reader(run.address, secrets.token_hex(8)).api_prefix
+    def credential(self, tenant: str, name: str, token_id: str, expires_s: float | None) -> Answer:
+        run = self._registry.find(tenant, name).listing
+        api_prefix = Reader(run.address, token_id).api_prefix
         token, creds = self._keys.view_reader(api_prefix, expires_s)
         views = {view.name: view for view in VIEWS}
         messages = views.pop("messages")
@@ -119,6 +123,9 @@ class ViewReaders:
         _, _, tenant, run_id, credential, *call = subject.decode("latin-1").split(".")
         reader, reply_to = Reader(RunAddress(tenant, run_id), credential), reply.decode("latin-1")
         if not reader.has_inbox(reply_to) or not self._registry.is_responsible_for(run_id):
+            return
+        if self._revocations.has(tenant, credential):
+            self._send(reply_to, ApiRefusal(403, "This credential was revoked.").answer)
             return
         requests = self._usage.setdefault(reader, _Usage()).requests
         if len(requests) >= _REQUESTS_AT_ONCE:

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from felix_broker.core import artifacts, machine
+from felix_broker.core import artifacts, machine, people
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.lifecycle import CLAIMABLE
 from felix_broker.core.names import is_thread
+from felix_broker.core.passes import revocation_id
 from felix_broker.core.records import LogRecord, OwnerChanged
 from felix_broker.core.rules import Answer, Visit
 from felix_broker.core.runs import describe_run
@@ -64,6 +65,8 @@ class BrokerContext(NamedTuple):
     clock: Clock
     ownership: Ownership
     spaces: Spaces
+    is_revoked: Callable[[str, str | None], bool]
+    """Takes a tenant and the id of a token."""
     has_room: Callable[[], bool] = lambda: True
     """Whether the disk can take more, where the broker can see it."""
 
@@ -99,6 +102,7 @@ class Writer:
             hydrator=self._hydrator,
             transfers=self._transfers,
             visit=self._visit,
+            is_revoked=lambda credential: context.is_revoked(run.tenant, revocation_id(run.run_id, credential)),
         )
         self._is_thread = is_thread(run.run_id)
         self._tick_ms = _THREAD_TICK_MS if self._is_thread else _TICK_MS
@@ -342,7 +346,7 @@ class Writer:
 
     async def _visit(self, job: Job, visit: Visit) -> None:
         dispatcher, call = self._dispatcher, job.call
-        agent = self.state.credentials[call.credential].agent
+        agent = people.sender(self.state, call.credential)[1].name
         visitor = Visitor(self._run, agent, " ".join(job.key), self._clock.now_ms, self.act)
         try:
             found = await visitor.carry_out(self._spaces, visit.request)

@@ -9,7 +9,7 @@ from nats.js import api
 
 from felix_broker.core.budgets import describe_budget, scopes
 from felix_broker.core.leases import describe_lease
-from felix_broker.core.roles import OPERATOR
+from felix_broker.core.roles import OPERATOR, PERSON
 from felix_broker.core.rules import Record
 from felix_broker.core.state import State
 from felix_broker.store import streams
@@ -66,7 +66,7 @@ def _new_results(records: list[Record], state: State) -> Entries:
 
 def _presence(state: State, names: Iterable[str], since: int = 0) -> Entries:
     for agent in map(state.agents.__getitem__, names):
-        if agent.changed >= since and agent.name != OPERATOR:
+        if agent.changed >= since and agent.name != OPERATOR and agent.role != PERSON:
             fields = {"name": agent.name, "role": agent.role, "state": agent.state, "revoked": agent.revoked}
             yield agent.name, fields | {"offset": agent.changed}
 

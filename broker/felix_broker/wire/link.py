@@ -261,7 +261,10 @@ def _raise_if_final(error: BaseException, url: str) -> None:
     if "expired" in text:
         raise expiry_refusal()
     if "authorization violation" in text:
-        raise Refused("denied", f"The server at {url} does not accept this token: it expired, or another home made it.")
+        raise Refused(
+            "denied",
+            f"The server at {url} does not accept this token: it expired or was revoked, or another home made it.",
+        )
     if "invalid" in text and ("url" in text or "host" in text):
         raise Refused("invalid", f"{url!r} is not a NATS address such as nats://127.0.0.1:4620.")
 

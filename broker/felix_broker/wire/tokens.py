@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from felix_broker.core.errors import Refused
+from felix_broker.core.passes import revocation_id
 from felix_broker.wire import subjects
 from felix_broker.wire.user_paths import expand_user
 
@@ -33,6 +34,11 @@ class Identity:
     def subject(self) -> str:
         return subjects.commands(self.tenant, self.run_id, self.credential)
 
+    @property
+    def token_id(self) -> str | None:
+        """Under which its tenant revokes it. None for an agent's or an invite's."""
+        return revocation_id(self.run_id, self.credential)
+
 
 def identity_in(claims: dict[str, Any]) -> Identity:
     known = Identity.__dataclass_fields__
@@ -40,18 +46,24 @@ def identity_in(claims: dict[str, Any]) -> Identity:
 
 
 def read_token(token: str) -> Identity:
+    identity = unchecked_identity(token)
+    if (expiry_s(token) or math.inf) <= time.time():
+        raise expiry_refusal(identity)
+    return identity
+
+
+def unchecked_identity(token: str) -> Identity:
+    """Even of one that has expired."""
     try:
-        identity = identity_in(_claims(token))
-        expired = (expiry_s(token) or math.inf) <= time.time()
+        if not isinstance(expiry_s(token) or 0, int | float):
+            raise TypeError
+        return identity_in(_claims(token))
     except (ValueError, KeyError, TypeError, AttributeError):
         if token.endswith(".token"):
             raise Refused("invalid", "That is a token file's path, not a token. Use the file's content.") from None
         raise Refused(
             "invalid", "That is not a Felix token. Use the whole string that `agents-tool agent add` saved."
         ) from None
-    if expired:
-        raise expiry_refusal()
-    return identity
 
 
 def unsigned(identity: Identity) -> str:
@@ -82,7 +94,13 @@ def _claims(token: str) -> dict[str, Any]:
     return dict(json.loads(base64.urlsafe_b64decode(payload + "==")))
 
 
-def expiry_refusal() -> Refused:
+def revoked_refusal() -> Refused:
+    return Refused("denied", "This token was revoked. Sign in again, or ask an admin for a new one.")
+
+
+def expiry_refusal(identity: Identity | None = None) -> Refused:
+    if identity is not None and identity.token_id is not None:
+        return Refused("denied", "This token has expired. Sign in again, or ask an admin for a new one.")
     return Refused("denied", "This token has expired. Get a new one with `agents-tool agent rotate RUN NAME`.")
 
 

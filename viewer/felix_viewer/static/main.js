@@ -6,14 +6,24 @@ import { SocketSource } from "./model/socket_source.js";
 import { readAddress } from "./ui/address.js";
 import { byId } from "./ui/dom.js";
 import { matcher } from "./ui/matching.js";
-import { showNoToken } from "./ui/notices.js";
+import { showNoToken, showSignInFailure } from "./ui/notices.js";
 import { showRun } from "./ui/run.js";
 import { showRuns } from "./ui/runs.js";
+import { finishSignIn, isBackFromProvider, showUser } from "./ui/sign_in.js";
 import { claimsOf, takeToken } from "./ui/token.js";
 
 const embedded = document.getElementById("embedded-run");
-const address = readAddress();
-const token = embedded ? undefined : takeToken(address);
+let address = readAddress();
+/** @type {{message: string} | undefined} */
+let failure;
+if (!embedded && isBackFromProvider(address)) {
+  try {
+    address = await finishSignIn(address);
+  } catch (refusal) {
+    [address, failure] = [readAddress(), /** @type {Error} */ (refusal)];
+  }
+}
+const token = embedded || failure ? undefined : takeToken(address);
 const claims = token ? claimsOf(token) : undefined;
 /** @param {URLSearchParams} given */
 const runIn = (given) => given.get("run") || claims?.run || undefined;
@@ -27,7 +37,9 @@ function watch(source) {
 
 function start() {
   if (embedded) return watch(new EmbeddedSource(JSON.parse(embedded.textContent ?? ""), matcher));
+  if (failure) return showSignInFailure(failure);
   if (!token) return showNoToken();
+  showUser(token);
   if (runIn(address) || !claims?.admin) return watch(new SocketSource(token, runIn(address)));
   return showRuns(new SocketSource(token), address, token);
 }

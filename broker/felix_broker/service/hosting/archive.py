@@ -12,9 +12,9 @@ from felix_broker.core.agents import Expiry
 from felix_broker.core.commands import Command, Count, Name
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import is_thread
-from felix_broker.core.roles import OPERATOR
 from felix_broker.core.rules import Answer
 from felix_broker.core.runs import AboutRun
+from felix_broker.service import acting
 from felix_broker.service.export_import import ExportArtifact, ExportCommits, page_of_commits, store_export
 from felix_broker.service.hosting.commands import carries
 from felix_broker.service.hosting.thread import Parts
@@ -49,20 +49,21 @@ async def inspected(file: IO[bytes], run: str, now_ms: int) -> tuple[ExportFile,
 class Archive:
     def __init__(
         self, store: Link, tenant: str, parts: Parts, threads: Threads, uploads: Uploads, sign: Sign,
-        threads_token: Callable[[str], str],
+        threads_token: Callable[[str, str, float | None], str],
     ) -> None:  # fmt: skip
         self._store, self._tenant, self._parts = store, tenant, parts
         self._threads, self._uploads, self._sign, self._threads_token = threads, uploads, sign, threads_token
 
     @carries("archive", founds=True)
     async def runner_token(self, key: str, command: Command) -> Answer:
-        return {"token": self._threads_token(self._tenant)}
+        held = acting.sender()
+        return {"token": self._threads_token(self._tenant, held.token, held.life_s(None, self._parts.now_ms() / 1000))}
 
     @carries("archive")
     async def run_open(self, key: str, command: OpenThread) -> Answer:
         with self._threads.use(command.run) as thread:
             await self._threads.find(thread)
-            return {"token": self._sign(thread.run.listing, "agent", OPERATOR, OPERATOR, command.expires_s)}
+            return {"token": acting.operator_token(self._sign, thread.run.listing, command.expires_s)}
 
     @carries("archive")
     async def run_verify(self, key: str, command: AboutRun) -> Answer:

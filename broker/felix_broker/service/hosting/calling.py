@@ -13,10 +13,10 @@ from felix_broker.core.names import is_thread
 from felix_broker.core.requests import Request
 from felix_broker.core.rules import Answer
 from felix_broker.core.runs import AboutRun
-from felix_broker.core.services import ADMIN, ApiKey, Service
+from felix_broker.core.services import Service
 from felix_broker.core.state import State
 from felix_broker.service.hosting.commands import AboutService, AsCaller, carries
-from felix_broker.service.hosting.keys import Keys
+from felix_broker.service.hosting.keys import Caller, Keys
 from felix_broker.service.hosting.runners import ClaimTurns
 from felix_broker.service.hosting.thread import Parts, listed
 from felix_broker.service.hosting.threads import Submission, Threads, no_thread
@@ -70,22 +70,24 @@ class Calling:
             except ValueError:
                 raise Refused("invalid", "content: it is not JSON data.") from None
         _require_sound(content)
-        api_key, service = self._caller_and_service(command, command.service)
-        caller = api_key.caller if api_key else ADMIN
+        caller, service = self._caller_and_service(command, command.service)
+        if missing := caller.lacks(service):
+            message = f"{caller.title} lacks the scope {' and '.join(missing)}, which {service.name} demands."
+            raise Refused("denied", message, {"service": service.name, "scopes": missing})
         if command.run is not None:
-            await self._require_own(command.run, caller, service)
+            await self._require_own(command.run, caller.id, service)
         identity = f"id {command.thread}" if command.thread else f"key {command.key}"
 
         def admit() -> None:
-            now_key, now_service = self._caller_and_service(command, command.service)
+            now_caller, now_service = self._caller_and_service(command, command.service)
             self.require_open(now_service)
-            if now_key:
-                self._keys.count_turn(now_key)
+            if now_caller.key:
+                self._keys.count_turn(now_caller.key)
 
-        run = command.run or threads.run_name(service.id, caller, identity)
+        run = command.run or threads.run_name(service.id, caller.id, identity)
         request = Request.model_construct(**{name: getattr(content, name) for name in Request.model_fields})
         terms = command.thread, command.key, command.joins, command.follows
-        return await self._threads.submit(Submission(service, caller, run, *terms, content.input, request, admit))
+        return await self._threads.submit(Submission(service, caller.id, run, *terms, content.input, request, admit))
 
     def require_open(self, service: Service) -> None:
         if service.paused:
@@ -121,18 +123,17 @@ class Calling:
 
     @carries("calling")
     async def thread_find(self, key: str, command: AboutThread) -> Answer:
-        api_key = self._keys.caller(command)
-        return await self._find(command.run, api_key)
+        return await self._find(command.run, self._keys.caller(command))
 
     @carries("calling")
     async def thread_list(self, key: str, command: ListThreads) -> Answer:
         """Newest first. Those with a turn under way lead the first page."""
-        api_key, service = self._caller_and_service(command, command.service)
-        caller = api_key.caller if api_key else None
+        asking, service = self._caller_and_service(command, command.service)
+        caller = None if asking.sees_all else asking.id
         if command.thread is not None:
             try:
-                run = threads.run_name(service.id, caller or ADMIN, f"id {command.thread}")
-                return {"threads": [await self._find(run, api_key)], "cursor": None}
+                run = threads.run_name(service.id, asking.id, f"id {command.thread}")
+                return {"threads": [await self._find(run, asking)], "cursor": None}
             except Refused:
                 return {"threads": [], "cursor": None}
         busy = self._threads.busy(lambda about: about.service_id == service.id and caller in (None, about.caller))
@@ -153,8 +154,7 @@ class Calling:
     @carries("calling")
     async def thread_delete(self, key: str, command: AboutThread) -> Answer:
         if key not in self._deletions:
-            api_key = self._keys.caller(command)
-            await self._find(command.run, api_key)
+            await self._find(command.run, self._keys.caller(command))
             with self._threads.use(command.run) as thread:
                 about = await self._threads.find(thread)
             self._deletions[key] = about.service_id, about.caller
@@ -164,14 +164,14 @@ class Calling:
         self._parts.runners.wake_all()
         return {"run": command.run, "deleted": True}
 
-    def _caller_and_service(self, command: AsCaller, name: str) -> tuple[ApiKey | None, Service]:
-        if (api_key := self._keys.caller(command)) is None:
-            return None, self._control.service(name)
-        if not api_key.reaches(name):
-            raise Refused("denied", f"The key {api_key.name} is not for the service {name!r}.", {"service": name})
+    def _caller_and_service(self, command: AsCaller, name: str) -> tuple[Caller, Service]:
+        if (caller := self._keys.caller(command)).sees_all:
+            return caller, self._control.service(name)
+        if not caller.may_know(name):
+            raise Refused("denied", f"{caller.title} is not for the service {name!r}.", {"service": name})
         if name not in self._control.services:
             raise Refused("not_found", f"There is no service {name!r}.", {"service": name})
-        return api_key, self._control.services[name]
+        return caller, self._control.services[name]
 
     async def _require_own(self, run: str, caller: str, service: Service) -> None:
         with self._threads.use(_thread_name(run)) as thread:
@@ -179,12 +179,12 @@ class Calling:
         if (about.caller, about.service_id) != (caller, service.id):
             raise no_thread(run)
 
-    async def _find(self, run: str, api_key: ApiKey | None) -> Answer:
-        """To a key, another's thread is as one that does not exist."""
+    async def _find(self, run: str, caller: Caller) -> Answer:
+        """To a key or a caller, another's thread is as one that does not exist."""
         with self._threads.use(_thread_name(run)) as thread:
             about = await self._threads.find(thread)
             is_kept = about.service_id not in self._control.deleted
-            is_own = api_key is None or about.caller == api_key.caller
+            is_own = caller.sees_all or about.caller == caller.id
             if is_kept and is_own and (found := await self._describe(run, await thread.run.act(_row))):
                 return found
         raise no_thread(run)

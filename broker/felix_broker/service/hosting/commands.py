@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar, get_type_hints
 
+from pydantic import Field
+
 from felix_broker.core.commands import Command, Name, Ref
 from felix_broker.core.rules import Answer
 
@@ -13,7 +15,9 @@ C = TypeVar("C", bound=Carry)
 
 class AsCaller(Command):
     api_key: Ref | None = None
-    """The SHA-256 of the key for which the gateway asks. Without it the caller is an admin."""
+    """The SHA-256 of the key for which the gateway asks. Without it the caller is the sender."""
+    scopes: list[str] = Field(default_factory=list)
+    """Of the JWT for which the gateway asks. They count only if the sender has no token of the broker's."""
 
 
 class AboutService(Command):

@@ -1,9 +1,10 @@
-"""A tenant's control run. Its board holds the services, versions, keys and evals, so its log is their audit trail."""
+"""A tenant's control run. Its board holds all that the tenant has besides runs, so its log is the audit trail."""
 
 import asyncio
 import hashlib
 import io
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Callable, Iterator, Mapping
 
 from pydantic import BaseModel
 
@@ -12,31 +13,40 @@ from felix_broker.core.errors import Refused
 from felix_broker.core.names import CONTROL_GOAL, suggest
 from felix_broker.core.records import BoardPut, LogRecord
 from felix_broker.core.roles import OPERATOR
+from felix_broker.core.rules import Record
 from felix_broker.core.services import ApiKey, Service, Version
 from felix_broker.core.state import State
+from felix_broker.core.users import Token, User
+from felix_broker.service import acting
 from felix_broker.service.hosting.light_runs import LightRun, Write
 from felix_broker.store.artifacts import Artifacts
 from felix_broker.store.shells import CONTROL
+
+ACT = "act"
+"""The key under which each commit says who made it, and by which command."""
+ACCESS = ("user/", "token/", ACT)
 
 
 class Control:
     """Its copy is read without waiting. It changes only once the log has the change."""
 
-    def __init__(self, run: LightRun, files: Artifacts) -> None:
+    def __init__(self, run: LightRun, files: Artifacts, now_ms: Callable[[], int]) -> None:
         self.run = run
         self.services: dict[str, Service] = {}
         self.deleted: dict[str, Service] = {}
         """By id, those whose threads may still have to be erased."""
         self.keys: dict[str, ApiKey] = {}
         """By digest."""
+        self.users: dict[str, User] = {}
+        self.tokens: dict[str, Token] = {}
         self.skills_off: set[str] = set()
         self.revision = 0
-        """Changes whenever anything here does."""
+        """Changes whenever anything does that a runner may care about."""
         self.is_in_doubt = False
         """A write was cut off, so the copy may be behind the log."""
         self.changing = asyncio.Lock()
         """Held around reading the copy and the `write` that follows from it."""
-        self._files = files
+        self._files, self._now_ms = files, now_ms
         self._versions: dict[str, Version] = {}
 
     async def load(self) -> None:
@@ -47,7 +57,7 @@ class Control:
             return {key: entry.version for key, entry in state.board.items()}
 
         entries = await self.run.act(begin)
-        for key in [key for key in entries if key.startswith(("service/", "deleted/", "key/", "skill_off/"))]:
+        for key in [key for key in entries if key.startswith(("service/", "deleted/", "key/", "skill_off/", *ACCESS))]:
             self._note(key, await self._read(key))
 
     def service(self, name: str) -> Service:
@@ -55,6 +65,12 @@ class Control:
             hint = suggest(name, self.services) or " Deploy one with `agents-run deploy FILE`."
             raise Refused("not_found", f"There is no service {name!r}.{hint}", {"service": name})
         return self.services[name]
+
+    def user(self, name: str) -> User:
+        if name not in self.users:
+            hint = suggest(name, self.users) or " `agents-tool user list` shows them."
+            raise Refused("not_found", f"There is no user {name!r}.{hint}")
+        return self.users[name]
 
     def service_by_id(self, service_id: str) -> Service | None:
         return next((each for each in self.services.values() if each.id == service_id), None)
@@ -83,6 +99,8 @@ class Control:
 
     async def write(self, entries: Mapping[str, BaseModel | str | None], files: bytes | None = None) -> None:
         """In one commit. None deletes an entry, and `files` is stored as an artifact."""
+        if ACT not in entries and (under_way := acting.current()):
+            entries = {ACT: json.dumps(under_way.described(self._now_ms())), **entries}
         values = {key: None if value is None else _encoded(value) for key, value in entries.items()}
         long = [each for each in values.values() if each and len(each) > limits.INLINE_TEXT_BYTES]
         stored = {hashlib.sha256(each).hexdigest(): each for each in long + [files] * (files is not None) if each}
@@ -94,8 +112,10 @@ class Control:
             return state.offset
 
         self.is_in_doubt = True
-        self.revision = await self.run.act(put)
+        offset = await self.run.act(put)
         self.is_in_doubt = False
+        if not all(key.startswith(ACCESS) for key in values):
+            self.revision = offset
         for key, value in values.items():
             self._note(key, value)
 
@@ -106,7 +126,9 @@ class Control:
     async def _read(self, key: str) -> bytes:
         if (entry := await self.run.act(lambda state, _: state.board.get(key))) is None:
             raise Refused("not_found", f"The service has no such version: {key.rpartition('/')[2]}.")
-        record = await (await self.run.live_writer()).log.record(entry.version)
+        return await self.value(await (await self.run.live_writer()).log.record(entry.version))
+
+    async def value(self, record: Record) -> bytes:
         if "value" in record:
             return str(record["value"]).encode()
         return await self._files.read(record["value_ref"], record["value_bytes"])
@@ -121,6 +143,12 @@ class Control:
         elif kind == "key" and value is not None:
             found = ApiKey.model_validate_json(value)
             self.keys[found.digest] = found
+        elif kind == "user" and value is not None:
+            self.users[name] = User.model_validate_json(value)
+        elif kind == "token" and value is not None:
+            self.tokens[name] = Token.model_validate_json(value)
+        elif kind == "token":
+            self.tokens.pop(name, None)
         elif kind == "skill_off":
             (self.skills_off.discard if value is None else self.skills_off.add)(name)
 

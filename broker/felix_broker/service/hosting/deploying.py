@@ -14,6 +14,7 @@ from felix_broker.core.errors import Refused
 from felix_broker.core.notifying import NewReceiver
 from felix_broker.core.rules import Answer
 from felix_broker.core.services import Percent, Service, Terms, Version
+from felix_broker.service import acting
 from felix_broker.service.hosting.commands import AboutService, AsCaller, carries
 from felix_broker.service.hosting.keys import Keys
 from felix_broker.service.hosting.thread import Parts
@@ -77,6 +78,7 @@ class Deploying:
             service = before or Service(name=command.service, id=secrets.token_hex(6), created_ms=now_ms)
             service = service.model_copy(deep=True)
             service.deploy(command.canary)
+            acting.note(version=service.latest)
             version = Version(**dict(command.terms), number=service.latest, files=ref, created_ms=now_ms)
             if command.canary is None:
                 await self._subscribe(service.name, command.receivers)
@@ -116,9 +118,10 @@ class Deploying:
     @carries("deploying", if_empty={"services": []})
     async def service_list(self, key: str, command: AsCaller) -> Answer:
         caller, services = self._keys.caller(command), sorted(self._control.services.items())
-        if caller is None:
+        if caller.sees_all:
             return {"services": [await self._describe(service, whole=False) for _, service in services]}
-        return {"services": [await self._card(service) for name, service in services if caller.reaches(name)]}
+        usable = [service for name, service in services if caller.may_know(name) and not caller.lacks(service)]
+        return {"services": [await self._card(service) for service in usable]}
 
     @carries("deploying")
     async def service_show(self, key: str, command: AboutService) -> Answer:
@@ -162,6 +165,10 @@ class Deploying:
         }
         if not (before and before.weight and before.canary == service.canary):
             service.weighted_ms = self._parts.now_ms()
+        canary = service.canary and (
+            new if new and new.number == service.canary else await control.version(service.id, service.canary)
+        )
+        service.scopes = sorted({*stable.scopes, *(canary.scopes if canary else ())})
         service.command = key
         entries: dict[str, BaseModel] = {f"version/{service.id}/{new.number}": new} if new else {}
         await control.write(entries | {f"service/{service.name}": service}, files)
@@ -176,6 +183,7 @@ class Deploying:
         control, stable = self._control, await self._control.version(service.id, service.stable)
         traffic = await self._parts.ledgers.traffic(service.id)
         described = await self._card(service) | {
+            "scopes": service.scopes,
             "stable": service.stable,
             "canary": service.canary,
             "weight": int(service.weight) if float(service.weight).is_integer() else service.weight,

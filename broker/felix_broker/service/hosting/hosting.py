@@ -21,6 +21,7 @@ from felix_broker.service.hosting.light_runs import Sublease
 from felix_broker.service.hosting.tenant import Surroundings, Tenant
 from felix_broker.service.hosting.threads import no_thread
 from felix_broker.service.hosting.uploads import PutUpload, Uploads, WithContent
+from felix_broker.service.hosting.users import AboutUser
 from felix_broker.service.run_handle import RunHandle
 from felix_broker.service.writer import BrokerContext
 from felix_broker.store.artifacts import Artifacts
@@ -52,7 +53,7 @@ class Hosting:
     def __init__(self, context: BrokerContext, around: Surroundings) -> None:
         self._context, self._around = context, around
         self._rows: dict[str, Row] = {}
-        self._table = Table(context.store, "felix_tenants", self._rows.__setitem__)
+        self._table = Table(context.store, "felix_tenants", self._hear)
         self._hosted: dict[str, Tenant] = {}
         self._locks = defaultdict[str, asyncio.Lock](asyncio.Lock)
         self._uploads = defaultdict[str, Uploads](partial(Uploads, context.clock.now_ms))
@@ -83,6 +84,9 @@ class Hosting:
 
     def is_responsible(self, tenant: str) -> bool:
         return self._context.ownership.is_responsible(_lease(tenant))
+
+    def is_set_up(self, tenant: str) -> bool:
+        return tenant in self._rows
 
     async def carry_out(self, name: str, key: str, op: str, arguments: Any) -> Answer:
         if op == "control_restore":
@@ -133,24 +137,43 @@ class Hosting:
         self._hosted[name] = tenant
 
     async def _restore_control(self, name: str, command: WithContent) -> Answer:
-        """A tenant's row is written last, so a restore that was cut off leaves it without services."""
-        async with self._locks[name]:
-            await self._table.catch_up()
-            if name in self._rows:
-                raise Refused("conflict", "This tenant has services or keys of its own already.")
-            with self._uploads[name].take(command, limits.IMPORT_BYTES) as file:
-                export, findings = await inspected(file, CONTROL, self._context.clock.now_ms())
+        """A tenant's row is written last, so a restore that was cut off leaves it without services.
+
+        Whoever restores from another machine has needed a token first. So a control run that holds only users and
+        tokens gives way, and they are written again after the backup's.
+        """
+        await self._table.catch_up()
+        before = await self._host(name) if name in self._rows else None
+        with (before.uploads if before else self._uploads[name]).take(command, limits.IMPORT_BYTES) as file:
+            export, findings = await inspected(file, CONTROL, self._context.clock.now_ms())
+            async with self._locks[name]:
+                kept = await before.audit.for_replacing(findings.summary["created_ms"]) if before else []
+                if kept is None or (before is None and name in self._rows):
+                    raise Refused("conflict", "This tenant has services or keys of its own already.")
                 await self._context.ownership.acquire(_lease(name))
+                if before:
+                    await self._table.change(lambda: (name, {}))
+                    await self._hosted.pop(name, before).stop()
                 await self._clear_control(name)
                 run_log = RunLog(self._context.store, address := own_run(name, CONTROL))
                 await run_log.create()
                 await store_export(self._context.store, export, findings, address, run_log)
-            await self._keep(name, [], restored_ms=self._context.clock.now_ms())
+                await self._keep(name, [], restored_ms=self._context.clock.now_ms())
+        if kept and (tenant := await self._host(name)):
+            async with tenant.control.changing:
+                for entries in kept:
+                    await tenant.control.write(entries)
         return {"run": CONTROL}
 
     async def _clear_control(self, name: str) -> None:
         await RunLog(self._context.store, own_run(name, CONTROL)).delete()
         await Artifacts(self._context.store, own_run(name, CONTROL)).delete()
+
+    def _hear(self, name: str, row: Row) -> None:
+        if row:
+            self._rows[name] = row
+        else:
+            self._rows.pop(name, None)
 
     async def _keep(self, name: str, ledgers: list[str], **more: int) -> None:
         def row() -> tuple[str, Row]:
@@ -175,6 +198,8 @@ async def _without_services(answer: Answer | None, command: Any) -> Answer:
     for kind in ("dataset", "eval"):
         if name := getattr(command, kind, None):
             raise no_such(kind, name)
+    if isinstance(command, AboutUser):
+        raise Refused("not_found", f"There is no user {command.name!r}. This tenant has none.")
     if service := getattr(command, "service", None):
         raise Refused("not_found", f"There is no service {service!r}. Deploy one with `agents-run deploy FILE`.")
     raise Refused("not_found", "This tenant has no services and no keys.")

@@ -9,9 +9,11 @@ from typing import NamedTuple
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import replays_of, service_scope
 from felix_broker.core.notifying import NewReceiver
+from felix_broker.core.passes import IN_A_RUN
 from felix_broker.core.roles import OPERATOR
 from felix_broker.service.hosting import retention
 from felix_broker.service.hosting.archive import Archive
+from felix_broker.service.hosting.audit import Audit
 from felix_broker.service.hosting.calling import Calling
 from felix_broker.service.hosting.control import Control
 from felix_broker.service.hosting.deploying import Deploying
@@ -25,7 +27,9 @@ from felix_broker.service.hosting.schedules import Schedules
 from felix_broker.service.hosting.skills import Skills
 from felix_broker.service.hosting.thread import Parts
 from felix_broker.service.hosting.threads import Threads
+from felix_broker.service.hosting.tokens import Signer, Tokens
 from felix_broker.service.hosting.uploads import Uploads
+from felix_broker.service.hosting.users import Users
 from felix_broker.service.run_handle import RunHandle, Sign
 from felix_broker.service.writer import BrokerContext
 from felix_broker.store import threads as stored_threads
@@ -50,7 +54,9 @@ class Surroundings(NamedTuple):
     """What hosting needs of the rest of the broker."""
 
     sign: Sign
-    threads_token: Callable[[str], str]
+    threads_token: Callable[[str, str, float | None], str]
+    """Takes the tenant, the id of the token that asks, and its seconds of life."""
+    signer: Signer
     subscribe: Callable[[str, str, list[NewReceiver]], Awaitable[None]]
     """Takes the tenant, the service and its receivers."""
     forget_deliveries: Callable[[str, str], Awaitable[None]]
@@ -70,9 +76,9 @@ class Tenant:
     ) -> None:
         store, now_ms, address = context.store, context.clock.now_ms, own_run(name, CONTROL)
         self._context, self._name = context, name
-        self._control = Control(LightRun(context, address, around.sign), Artifacts(store, address))
+        self.control = Control(LightRun(context, address, around.sign), Artifacts(store, address), now_ms)
         self._parts = parts = Parts(
-            self._control,
+            self.control,
             Ledgers(context, name, row.get("ledgers", []), keep_ledgers),
             Runners(now_ms),
             Offers(store, name),
@@ -83,27 +89,30 @@ class Tenant:
         )
         self._threads = threads = Threads(context, name, around.sign, parts)
         self.uploads = Uploads(now_ms)
-        self.keys = Keys(self._control, parts.ledgers, threads, now_ms)
-        self.skills = Skills(self._control)
-        self.evals = Evals(self._control, self.uploads, now_ms)
+        self.keys = Keys(self.control, parts.ledgers, threads, now_ms)
+        self.tokens = Tokens(self.control, name, around.signer, now_ms)
+        self.users = Users(self.control, self.tokens, threads, now_ms)
+        self.audit = Audit(self.control)
+        self.skills = Skills(self.control)
+        self.evals = Evals(self.control, self.uploads, now_ms)
         self._scanning = Scanning(store, name, parts)
         self.deploying = Deploying(parts, threads, self.keys, self.uploads, partial(around.subscribe, name))
         self.calling = Calling(parts, threads, self.keys, self.uploads, context.has_room)
-        self.schedules: Schedules = Schedules(context, name, self._control, threads, self.calling)
+        self.schedules: Schedules = Schedules(context, name, self.control, threads, self.calling)
         self.schedules.restored_ms = row.get("restored_ms", 0)
         self.archive = Archive(store, name, parts, threads, self.uploads, around.sign, around.threads_token)
         self._jobs: list[asyncio.Task[None]] = []
-        self._doorbell = 0
+        self._doorbells: list[int] = []
 
     @property
     def is_sound(self) -> bool:
-        return self._context.ownership.holds and not self._control.is_stale
+        return self._context.ownership.holds and not self.control.is_stale
 
     @property
     def watched(self) -> list[RunHandle]:
         """The runs that may have something to tell a receiver."""
-        self._control.run.also_told = list(map(service_scope, self._control.services))
-        return [self._control.run, *(each.run for each in self._threads.awaiting_approval())]
+        self.control.run.also_told = list(map(service_scope, self.control.services))
+        return [self.control.run, *(each.run for each in self._threads.awaiting_approval())]
 
     async def create(self) -> None:
         store = self._context.store
@@ -116,10 +125,13 @@ class Tenant:
         )
 
     async def start(self) -> None:
-        await self._control.load()
+        await self.control.load()
+        await self.tokens.restore_revocations()
         await self._threads.take_offers()
-        doorbell = subjects.thread_commands(self._name, credential=OPERATOR)
-        self._doorbell = self._context.commands.listen(doorbell, self._threads.ring)
+        self._doorbells = [
+            self._context.commands.listen(subjects.thread_commands(self._name, credential=each), self._threads.ring)
+            for each in (OPERATOR, f"{IN_A_RUN}*")
+        ]
         jobs = (
             (self._tidy, _TIDY_S),
             (self.schedules.fire_the_due, _SCHEDULES_S),
@@ -129,11 +141,12 @@ class Tenant:
         self._jobs = [asyncio.create_task(self._repeat(*job)) for job in jobs]
 
     async def stop(self) -> None:
-        self._context.commands.unlisten(self._doorbell)
+        for doorbell in self._doorbells:
+            self._context.commands.unlisten(doorbell)
         for job in self._jobs:
             job.cancel()
         await self._threads.close()
-        await asyncio.gather(self._parts.ledgers.close(), self._control.run.stop())
+        await asyncio.gather(self._parts.ledgers.close(), self.control.run.stop())
         self.uploads.drop_idle(all_of_them=True)
 
     def interrupt(self) -> None:

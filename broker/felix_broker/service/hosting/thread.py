@@ -19,7 +19,7 @@ from felix_broker.core.money import UNITS
 from felix_broker.core.names import service_scope
 from felix_broker.core.records import TurnCounted
 from felix_broker.core.rules import Answer, present
-from felix_broker.core.services import Version
+from felix_broker.core.services import Version, caller_of
 from felix_broker.core.state import State, Thread, ThreadTurn
 from felix_broker.service import metrics
 from felix_broker.service.hosting.control import Control
@@ -258,7 +258,9 @@ class OpenThread:
         accounts = [Account(f"task/{service.id}", daily.amounts, f"The service {service.name}")]
         if key := control.key_of(about.caller):
             accounts.append(Account(f"agent/{key.caller}", present(microusd=key.daily_microusd), f"The key {key.name}"))
-        return Funding(about.caller, service.id, version.budget.amounts, tuple(accounts), self._note(turn))
+        # People have no budget of their own, and may be more than a run has room for.
+        payer = "users" if about.caller.startswith(caller_of("")) else about.caller
+        return Funding(payer, service.id, version.budget.amounts, tuple(accounts), self._note(turn))
 
     async def _hand_over(
         self, turn: ThreadTurn, version: Version, funds: Funds, taken: asyncio.Event, runner: str

@@ -193,8 +193,8 @@ class Threads:
             await thread.until_idle()
 
     def ring(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
-        """Hears every command of a thread's operator, and loads the thread if nothing else is listening."""
-        run = subject.decode("latin-1").split(".")[-2]
+        """Hears every command of a thread's operator or a person, and loads the thread if nothing else listens."""
+        run = subject.decode("latin-1").split(".")[3]
         is_heard = run in self.open and self.open[run].run.is_listening
         if is_thread(run) and not is_heard and len(self._tasks) < _RINGS_AT_ONCE:
             self._spawn(self._answer(run, subject, reply, data))

@@ -8,7 +8,7 @@ import { rank } from "./geometry.js";
 /** @typedef {import("../model/player.js").Player} Player */
 
 const OPERATOR = "operator";
-/** A viewer, and the operator beside a planner, is drawn only if it does one of these. */
+/** A viewer, a person, and the operator beside a planner, is drawn only if it does one of these. */
 const TAKING_PART = new Set(["task_posted", "task_claimed", "message_sent", "board_put", "lease_taken", ...REFUSALS]);
 
 /** @type {WeakMap<Player, Roster>} */
@@ -114,7 +114,7 @@ export class Roster {
     const workers = new Set(this.workers);
     for (const { agent, role } of newcomers) {
       if (role === "planner") this.#planner ??= agent;
-      if (role === "viewer" && !this.#active.has(agent)) this.#onlookers.add(agent);
+      if ((role === "viewer" || role === "person") && !this.#active.has(agent)) this.#onlookers.add(agent);
       else if (agent !== OPERATOR && agent !== this.#planner) workers.add(agent);
     }
     this.workers = [...workers];

@@ -287,7 +287,8 @@ export class RunState {
       if (keys.length) this.leases.set(lease.fence, { ...lease, keys });
       else this.leases.delete(lease.fence);
     } else if (kind === "message_sent") {
-      const isPerson = (/** @type {string} */ name) => this.agents.get(name)?.role === "operator";
+      const isPerson = (/** @type {string} */ name) =>
+        ["operator", "person"].includes(this.agents.get(name)?.role ?? "");
       if (record.ask) {
         const awaited = record.to !== "*" && record.recipients.some(isPerson);
         this.questions.set(offset, { id: offset, sender: by, to: record.to, awaited });

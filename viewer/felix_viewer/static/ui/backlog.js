@@ -75,7 +75,8 @@ export function entryOf(page, key) {
  */
 export function valueAt(page, version) {
   const record = page.record(version);
-  const text = record?.by === "operator" && (record.value_ref ? page.texts.get(record.value_ref) : record.value);
+  const isRunners = record?.by === "operator" || page.player.runState.agents.get(record?.by ?? "")?.role === "person";
+  const text = record && isRunners && (record.value_ref ? page.texts.get(record.value_ref) : record.value);
   return typeof text === "string" ? parsed(text) : undefined;
 }
 

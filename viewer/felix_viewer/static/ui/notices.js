@@ -2,6 +2,7 @@
 
 import { readAddress, writeAddress } from "./address.js";
 import { byId, h, render } from "./dom.js";
+import { beginSignIn, OFFERS_SIGN_IN } from "./sign_in.js";
 import { claimsOf, withPasted } from "./token.js";
 
 /** @param {"notice" | "runs" | "run"} screen */
@@ -22,7 +23,16 @@ export function showWaiting({ state, progress }) {
 
 /** @returns {undefined} */
 export function showNoToken() {
+  if (OFFERS_SIGN_IN) return void show(false, "Sign in to Felix", ...waysIn());
   show(false, "This page needs a token", advice("Get an address that has one, or paste a token below."), ...waysIn());
+}
+
+/**
+ * @param {{message: string}} refusal
+ * @returns {undefined}
+ */
+export function showSignInFailure({ message }) {
+  show(false, "You are not signed in", advice(message), ...waysIn());
 }
 
 /**
@@ -31,8 +41,10 @@ export function showNoToken() {
  */
 export function showRefusal({ code, message }, token) {
   const { admin, expired } = claimsOf(token);
-  if (expired)
-    return show(false, "This token has expired", advice("Get a new address, or paste a new token."), ...waysIn());
+  if (expired) {
+    const next = OFFERS_SIGN_IN ? [] : [advice("Get a new address, or paste a new token.")];
+    return show(false, "This token has expired", ...next, ...waysIn());
+  }
   if (code === "denied" || code === "invalid")
     return show(false, "This token was refused", advice(message), ...waysIn());
   if (code === "conflict") {
@@ -89,5 +101,8 @@ function waysIn() {
     placeholder: "Token, or an address that has one",
     "aria-label": "Token",
   });
-  return [command(`view ${run}`), h("form", { onsubmit }, field, h("button.primary", {}, "Open"))];
+  const onclick = () => beginSignIn(readAddress()).catch(showSignInFailure);
+  const form = h("form", { onsubmit }, field, h(OFFERS_SIGN_IN ? "button" : "button.primary", {}, "Open"));
+  if (!OFFERS_SIGN_IN) return [command(`view ${run}`), form];
+  return [h("button.primary", { type: "button", onclick }, "Sign in"), advice("Or paste a token."), form];
 }

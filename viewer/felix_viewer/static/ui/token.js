@@ -20,15 +20,23 @@ export function takeToken(address) {
   }
 }
 
+export function forgetToken() {
+  sessionStorage.removeItem(KEY);
+}
+
 /**
  * What a token says about itself, which proves nothing: the gateway decides.
  * @param {string} token
- * @returns {{admin: boolean, run?: string, expired: boolean}}
+ * @returns {{admin: boolean, run?: string, expired: boolean, user?: string, role?: string, id?: string}}
  */
 export function claimsOf(token) {
   try {
     const { felix, exp } = JSON.parse(atob(token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/")));
-    return { admin: felix.kind === "admin", run: felix.run, expired: exp * 1000 <= Date.now() };
+    const expired = exp * 1000 <= Date.now();
+    // A provider's JWT is a person's, and so for the whole tenant.
+    if (!felix) return { admin: true, expired };
+    const [role, user, id] = felix.credential.replace("by.", "").split("~");
+    return { admin: felix.kind === "admin", run: felix.run, expired, user, role, id };
   } catch {
     return { admin: false, expired: false };
   }
