@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -27,6 +27,7 @@ from felix_broker.local.serve_lock import ServeLock
 from felix_broker.local.settings import Settings
 from felix_broker.local.supervisor import NatsServer
 from felix_broker.service.broker import Broker
+from felix_broker.store.firings import Firings
 from felix_gateway.app import open_gateway
 from felix_gateway.backend import Backend
 from felix_gateway.oidc.settings import OidcSettings
@@ -115,6 +116,7 @@ class Stack:
             tls=(addresses.tls_cert, addresses.tls_key),
             prices_file=self._home.prices_file,
             healthy=lambda: nats.alive and broker.healthy,
+            firings=await parts.enter_async_context(aclosing(Firings(nats.url, keys.broker_token()))),
             origins=Settings().allowed_origins.replace(",", " ").split(),
         )
         await parts.enter_async_context(gateway)

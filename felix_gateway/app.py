@@ -16,12 +16,14 @@ from starlette.routing import BaseRoute, Route
 from agents_run.serving.server import serving
 from felix_broker.core import limits
 from felix_gateway import join
+from felix_gateway.a2a.mount import A2AMount
 from felix_gateway.api_mount import ApiMount
 from felix_gateway.auth import authenticate
 from felix_gateway.backend import Backend
 from felix_gateway.guard import Guard
 from felix_gateway.mcp_mount import McpMount
 from felix_gateway.oidc.routes import SignIn
+from felix_gateway.plugins.mount import Firings, PluginMount
 from felix_gateway.proxy_mount import ProxyMount
 from felix_gateway.revoking import Revoking, until_revoked
 from felix_gateway.routing import new_app
@@ -40,6 +42,7 @@ async def open_gateway(
     tls: tuple[str | None, str | None],
     prices_file: Path,
     healthy: Callable[[], bool],
+    firings: Firings,
     origins: Collection[str] = (),
 ) -> AsyncIterator[None]:
     """Serves on `listener` until the block ends. `tls` names a certificate and its key. The broker must outlast it.
@@ -56,18 +59,9 @@ async def open_gateway(
         proxy = await parts.enter_async_context(aclosing(ProxyMount(backend, prices_file)))
         health = Route("/healthz", partial(_health, lambda: healthy() and viewer.connected))
         metrics = Route("/metrics", _metrics)
-        app = create_app(
-            backend,
-            [
-                *ApiMount(backend).routes,
-                proxy.route,
-                mcp.route,
-                *viewer.routes,
-                health,
-                metrics,
-                *sign_in.routes,
-            ],
-        )
+        plugins = await parts.enter_async_context(aclosing(PluginMount(backend, api := ApiMount(backend), firings)))
+        mounts = [plugins.route, *api.routes, *A2AMount(backend, http_url).routes, proxy.route, mcp.route]
+        app = create_app(backend, [*mounts, *sign_in.routes, *viewer.routes, health, metrics])
         server = serving(
             # Outside the app, so that even a 500 has the guard's headers.
             Guard(Revoking(app), names=[urlsplit(http_url).hostname or ""], origins=origins),

@@ -10,7 +10,9 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from agents_run.serving.a2a import CARD_PATH
 from felix_broker.core.errors import Refused
+from felix_gateway.a2a.mount import PREFIX
 from felix_gateway.api_mount import PATHS
 from felix_gateway.errors import error_response
 
@@ -21,7 +23,6 @@ _EXPOSED = ["retry-after", "x-should-retry", "x-manifest-variant"] + [
 _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-cache",
 }
 
 
@@ -38,10 +39,12 @@ class Guard:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS)
+                if not (scope["path"].endswith(CARD_PATH) and "Cache-Control" in headers):
+                    headers["Cache-Control"] = "no-cache"
                 headers.setdefault("Content-Security-Policy", _NOTHING)
             await send(message)
 
-        is_api = scope["path"].startswith(PATHS) or scope["path"] == "/mcp"
+        is_api = scope["path"].startswith((*PATHS, PREFIX)) or scope["path"] == "/mcp"
         if not (refusal := self._refusal(Headers(scope=scope), self._origins if is_api else ())):
             return await (self._api if is_api else self._app)(scope, receive, send_guarded)
         if scope["type"] == "websocket":

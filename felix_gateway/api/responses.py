@@ -22,7 +22,7 @@ from felix_gateway.errors import error_body
 
 router = new_router("/v1", "OpenAI")
 
-_ID = r"^resp_([0-9a-f]{26})_([0-9]{1,6})$"
+_ID = r"^resp_([0-9a-f]{26})_([1-9][0-9]{0,5})$"
 _STATUSES = {
     "waiting": "queued",
     "done": "completed",
