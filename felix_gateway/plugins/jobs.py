@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 from felix_broker import cron
 from felix_broker.core.errors import Unavailable
 from felix_broker.core.inert import inert
+from felix_broker.core.passes import Pass
 from felix_broker.wire.tokens import Identity
 from felix_gateway.backend import Backend
 from felix_gateway.plugins.installed import Installed, JobSpec
@@ -20,6 +21,7 @@ from felix_gateway.plugins.rights import acting_with
 
 _MARGIN_S = 5
 """For a process to start and to die, and for brokers' clocks to differ."""
+_NAME_CHARS = 40
 _RETRY_S = 1
 _LONGEST_SLEEP_S = 60
 
@@ -63,7 +65,9 @@ class Job:
         """Its time counts from before the firing was taken, however long this broker has been held up since."""
         spec, backend = self._spec, self._backend
         left_s = max(spec.timeout_s - (_now_ms() - began_ms) / 1000, 0)
-        identity = Identity("admin", spec.tenant, secrets.token_hex(8), backend.nats_url)
+        name = f"plugin-{self._plugin.name}"[:_NAME_CHARS]
+        held = Pass("admin", name, secrets.token_hex(8), int(time.time() + left_s) + _MARGIN_S)
+        identity = Identity("admin", spec.tenant, held.credential, backend.nats_url, name=name)
         api = acting_with(self._api, {"authorization": f"Bearer {backend.keys.token(identity, left_s + 1)}"})
         message = {"key": spec.key, "job": {"tenant": spec.tenant, "due_ms": due_ms}}
         try:

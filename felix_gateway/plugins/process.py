@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass, field
 
 from agents_run.services import pipes
@@ -46,7 +47,8 @@ class PluginProcess:
         self._numbers = itertools.count(1)
         self._process: asyncio.subprocess.Process | None = None
         self._closing = asyncio.Event()
-        self.running = asyncio.create_task(self._run(life_s))
+        # It outlasts the request that starts it, and must have nothing of that request's.
+        self.running = asyncio.create_task(self._run(life_s), context=Context())
 
     async def declared(self) -> Message:
         """Raises `PluginFailed` unless it loads."""

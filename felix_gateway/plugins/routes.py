@@ -11,11 +11,12 @@ from agents_run.services.pipes import Message
 from agents_run.serving.statuses import blaming_the_token
 from felix_broker.core.errors import Refused
 from felix_broker.core.inert import inert
-from felix_gateway.auth import Principal
+from felix_broker.core.passes import read_pass
 from felix_gateway.backend import Backend
 from felix_gateway.plugins.installed import PREFIX, Installed, RouteSpec
 from felix_gateway.plugins.process import PluginFailed, PluginProcess, log
 from felix_gateway.plugins.rights import acting_with
+from felix_gateway.principal import Principal
 from felix_gateway.routing import Accepts, AuthenticatedRoute, new_app
 
 REQUESTS_AT_ONCE = 64
@@ -84,15 +85,17 @@ class Routes:
 
 def _kind_of(caller: Principal) -> str:
     """A viewer's token for one run is an agent's in form, and must not pass for one."""
-    role: str = getattr(caller, "role", None) or caller.kind
+    if caller.kind == "key" or caller.identity.token_id is None:
+        return caller.kind
+    role = read_pass(caller.identity.credential).role
     return role if caller.kind == "admin" or role == "viewer" else caller.kind
 
 
 async def _as_message(request: Request, caller: Principal) -> Message:
-    identity, scopes = caller.identity, getattr(caller, "scopes", ())
+    identity = caller.identity
     who = {"kind": _kind_of(caller), "tenant": identity.tenant, "name": identity.name or None, "run": identity.run}
     return {
-        "caller": who | {"scopes": scopes},
+        "caller": who | {"scopes": caller.scopes},
         "request": {
             "params": request.path_params,
             "query": dict(request.query_params),

@@ -67,6 +67,8 @@ class Content:
                 return {"felix.approval.question": self._shown(await text("question"))}
             case "approval_decided":
                 return {"felix.approval.answer": self._shown(record["answer"])}
+            case "guard_acted":
+                return {"felix.reason": self._shown(record["reason"])}
             case "refused":
                 return {"felix.resource": self._shown(record["resource"])} if "resource" in record else {}
         return {}

@@ -96,6 +96,9 @@ class Spans:
             case "refused":
                 what = {f"felix.{field}": record.get(field) for field in ("code", "command", "action", "by")}
                 self._attempts.get(task or "", self.root).add_event("refused", self._known({**what, **said}), now_ns)
+            case "guard_acted":
+                what = {f"felix.{field}": record.get(field) for field in ("guard", "on", "action", "tool")}
+                self._attempts.get(task or "", self.root).add_event("guard", self._known({**what, **said}), now_ns)
             case "turn_ended" if task == self._work.turn_task:
                 self._work.outcome = record["outcome"]
                 if record["outcome"] in ("failed", "cancelled") and not self._work.failure:
