@@ -1,14 +1,15 @@
 """Hands a request to the SDK's JSON-RPC or HTTP+JSON binding, with a handler that lasts as long as its response."""
 
 import ipaddress
-from contextlib import AsyncExitStack
+import json
+from contextlib import AsyncExitStack, suppress
 from urllib.parse import urlsplit
 
 from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.utils.constants import A2A_JSON_MEDIA_TYPE
 from a2a.utils.error_handlers import build_rest_error_payload
-from a2a.utils.errors import ContentTypeNotSupportedError
+from a2a.utils.errors import A2AError, ContentTypeNotSupportedError, InvalidRequestError
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -24,6 +25,8 @@ from felix_gateway.api.hanging_up import unless_hung_up
 from felix_gateway.backend import Backend
 
 _CARD_LIFE_S = 300
+_VALUES = 20_000
+"""Protobuf reads JSON a value at a time in Python, on the loop that the broker shares."""
 _JSON_RPC = (AGENT, AGENT + "/")
 _READ_AS_JSON = ("application/json", A2A_JSON_MEDIA_TYPE, "", "application/x-www-form-urlencoded")
 """The last is what `curl -d` calls it."""
@@ -53,11 +56,10 @@ class Bindings:
 
 async def _answer(route: tuple[str, str], request: Request, handler: Handler) -> Response:
     label = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if await request.body() and label not in _READ_AS_JSON:
-        error = ContentTypeNotSupportedError("Send the request as application/json.")
-        if route[1] in _JSON_RPC:
-            return JSONResponse(build_error_response(None, error))
-        return JSONResponse({"error": build_rest_error_payload(error)["error"] | {"code": 415}}, 415)
+    if (body := await request.body()) and label not in _READ_AS_JSON:
+        return _refusal(route[1], ContentTypeNotSupportedError("Send the request as application/json."), 415)
+    if len(body) > _VALUES and _has_too_many_values(body):
+        return _refusal(route[1], InvalidRequestError(f"A request may hold at most {_VALUES:,} values."), 400)
     response: Response = await unless_hung_up(request.receive, _route_of(handler, *route).endpoint(request))
     # A2A has no errors for who may call, how often, or an outage. It leaves those to HTTP.
     if handler.fault is not None:
@@ -66,6 +68,25 @@ async def _answer(route: tuple[str, str], request: Request, handler: Handler) ->
     if response.media_type == A2A_JSON_MEDIA_TYPE and A2A_JSON_MEDIA_TYPE not in request.headers.get("accept", ""):
         response.headers["Content-Type"] = "application/json"
     return response
+
+
+def _refusal(path: str, error: A2AError, status: int) -> Response:
+    if path in _JSON_RPC:
+        return JSONResponse(build_error_response(None, error))
+    return JSONResponse({"error": build_rest_error_payload(error)["error"] | {"code": status}}, status)
+
+
+def _has_too_many_values(body: bytes) -> bool:
+    """What is not JSON is left for the binding to refuse."""
+    values = list[object]()
+    with suppress(ValueError, RecursionError):
+        values.append(json.loads(body))
+    for value in values:
+        if isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
+        if len(values) > _VALUES:
+            return True
+    return False
 
 
 def _route_of(handler: Handler, method: str, path: str) -> Route:
