@@ -16,8 +16,8 @@ from felix_broker.core.turns import ANSWERS_NOTHING
 from felix_gateway.a2a.files import files_of
 from felix_gateway.a2a.tasks import LoggedTask, place_of, tasks_in
 from felix_gateway.api.turns import Exchange
-from felix_gateway.auth import Principal
 from felix_gateway.backend import Backend
+from felix_gateway.principal import Principal
 
 LISTED_CONTEXTS = limits.PAGE_ITEMS
 _PAGES_SEARCHED = 10
