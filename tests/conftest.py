@@ -7,7 +7,7 @@ import pytest
 from felix_broker.wire.link import Link
 
 pytest.register_assert_rewrite("tests.support", "tests.core", "tests.cluster", "tests.mcp.host", "tests.mcp.model")
-pytest.register_assert_rewrite("tests.services.desk")
+pytest.register_assert_rewrite("tests.services.desk", "tests.people.team")
 
 from tests.support.run import Run  # noqa: E402
 from tests.support.stack import Stack  # noqa: E402
