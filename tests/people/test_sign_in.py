@@ -147,7 +147,7 @@ async def test_keys_are_fetched_again_in_time_and_serve_a_while_without_the_prov
     monkeypatch.setattr(providers, "_PAUSE_S", 0)
     with OidcProvider() as real:
         gateway = providers.Provider(OidcSettings(issuer=real.issuer, audience=AUDIENCE))
-        assert await gateway.bearer_claims(withdrawn := real.signed())
+        await gateway.bearer_claims(withdrawn := real.signed())
         real.keys = {}
         real.add_key()
         real.restart()

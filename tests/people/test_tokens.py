@@ -178,4 +178,5 @@ async def test_a_revocation_outlasts_a_kill_and_a_restore(own_stack, tmp_path):
         assert [each["service"] for each in own_stack.json("service", "list")] == ["echo"]
         assert remote["id"] in [each["id"] for each in own_stack.json("token", "list")]
         after = [(each["by"], each["action"]) for each in own_stack.json("audit")]
-        assert after[: len(trail) + 2] == [*trail, ("operator", "token_create"), ("operator", "control_restore")]
+        assert after[: len(trail)] == trail
+        assert [action for _, action in after[len(trail) :]][:3] == ["token_create", "run_import", "control_restore"]

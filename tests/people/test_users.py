@@ -82,7 +82,7 @@ async def test_any_operator_reads_and_answers_what_an_agent_asks_of_the_operator
     await alice.message_send("clerk", "The top one.", reply_to=question.id)
     await alice.message_mark_read(question.id)
 
-    assert ((await asking).sender, (await asking).body) == ("alice", "The top one.")
+    assert ((await asking).reply.sender, (await asking).reply.body) == ("alice", "The top one.")
     assert await alice.message_read() == await team.operator.message_read() == []
     await agent.message_send("alice", "Thanks.")
     assert [each.body for each in await alice.message_read()] == ["Thanks."]

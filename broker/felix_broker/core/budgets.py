@@ -71,7 +71,7 @@ class Settle(Command):
 
 def scopes(state: State, agent: str, task: str | None) -> list[str]:
     """The budgets that an agent's spending counts against."""
-    invite = state.agents[agent].invite
+    invite = state.agents[agent].invite if agent in state.agents else None
     return ["run", f"agent/{agent}", *([f"invite/{invite}"] if invite else []), *([f"task/{task}"] if task else [])]
 
 

@@ -32,6 +32,7 @@ from felix_broker.core import (
     tasks,
     turns,
 )
+from felix_broker.core.agents import require_room
 from felix_broker.core.commands import Command, WaitingCommand, parse
 from felix_broker.core.errors import Refused
 from felix_broker.core.names import suggest
@@ -103,8 +104,8 @@ def hear(state: State, call: Call, now_ms: int) -> list[Record]:
     """
     credential, agent = people.sender(state, call.credential)
     if agent.name not in state.agents:
-        is_allowed = not state.ended or call.op in _AFTER_THE_END
-        return stamp(state, people.entry(state, agent, call.op), None, now_ms) if is_allowed else []
+        may_write = not people.only_looks(call.op) and (not state.ended or call.op in _AFTER_THE_END)
+        return stamp(state, people.entry(state, agent), None, now_ms) if may_write else []
     if call.session is None or call.session != agent.session or not credential.valid or state.ended:
         return []
     state.live.heard_ms[agent.name] = now_ms
@@ -143,9 +144,10 @@ def refuse(state: State, call: Call, refusal: Refused, now_ms: int) -> Decision:
     """A refusal, with its record if it is of a kind that is logged."""
     _, agent = people.sender(state, call.credential)
     forget(state, call)
-    logged = not state.ended and agent.name in state.agents and _has_records_left(state, agent)
+    entry = people.entry(state, agent) if refusals.is_logged(refusal) and not state.ended else []
+    logged = not state.ended and (entry or agent.name in state.agents) and _has_records_left(state, agent)
     records = refusals.refused(state, agent.name, call.op, refusal, now_ms) if logged else []
-    return Decision(stamp(state, records, agent.name, now_ms), refusal)
+    return Decision(stamp(state, entry + records, agent.name, now_ms), refusal)
 
 
 def forget(state: State, call: Call) -> None:
@@ -214,8 +216,8 @@ def _admit(state: State, call: Call, credential: Credential, agent: Agent) -> tu
             raise Refused("run_ended", f"Run {state.name} has ended. It can be read, but not changed.")
     elif call.session is not None and call.op not in ("join", "leave"):
         sessions.require_open(agent, call.session)
-    if agent.name not in state.agents and not (state.ended and rule.effect == "reads"):
-        people.require_entered(state, agent, call.op)
+    if agent.name not in state.agents and not (people.only_looks(call.op) or (state.ended and call.op == "join")):
+        require_room(state)
     if rule.effect == "opens" and not _has_records_left(state, agent):
         message = f"A run may have at most {limits.RECORDS:,} records, and {agent.name} has used its share."
         raise Refused("too_large", f"{message} Carry on in a new run.")

@@ -4,7 +4,6 @@ import itertools
 from dataclasses import replace
 
 from felix_broker.core import limits
-from felix_broker.core.agents import require_room
 from felix_broker.core.passes import IN_A_RUN, read_pass
 from felix_broker.core.records import LogRecord
 from felix_broker.core.roles import OPERATOR, PERSON, starting_grants
@@ -28,26 +27,18 @@ def sender(state: State, credential: str) -> tuple[Credential, Agent]:
     return Credential(name, "agent", valid=True), agent
 
 
-def entry(state: State, agent: Agent, op: str) -> list[LogRecord]:
-    """What must be on the log before this sender's command is decided. Looking leaves no trace."""
-    if agent.name in state.agents or len(state.agents) > limits.AGENTS or _only_looks(agent, op):
-        return []
-    return [added(agent.name)]
+def entry(state: State, agent: Agent) -> list[LogRecord]:
+    """What must be on the log before any record of this sender's. Nothing if they are in the run, or it is full."""
+    return [] if agent.name in state.agents or len(state.agents) > limits.AGENTS else [added(agent.name)]
 
 
-def require_entered(state: State, agent: Agent, op: str) -> None:
-    """For a person who is not in the run, which has had no room for them unless they only look."""
-    if not _only_looks(agent, op):
-        require_room(state)
-
-
-def _only_looks(agent: Agent, op: str) -> bool:
-    rule = RULES.get(op)
-    return rule is not None and rule.effect == "reads" and op != "join" and rule.action in (None, *agent.grants)
+def only_looks(op: str) -> bool:
+    """That leaves no trace, unless it is refused."""
+    return op not in RULES or (RULES[op].effect == "reads" and op != "join")
 
 
 def added(name: str) -> LogRecord:
-    return {"kind": "agent_added", "agent": name, "role": PERSON, "grants": {}, "credentials": {}}
+    return {"by": None, "kind": "agent_added", "agent": name, "role": PERSON, "grants": {}, "credentials": {}}
 
 
 def is_person(state: State, name: str) -> bool:

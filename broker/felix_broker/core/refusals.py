@@ -16,8 +16,13 @@ _LOGGED_PER_S = {
 }
 
 
+def is_logged(refusal: Refused) -> bool:
+    """At once, or in a later count."""
+    return refusal.code in _LOGGED_PER_S
+
+
 def refused(state: State, name: str, command: str, refusal: Refused, now_ms: int) -> list[LogRecord]:
-    if refusal.code not in _LOGGED_PER_S:
+    if not is_logged(refusal):
         return []
     window = state.live.refusals.setdefault((name, refusal.code), [now_ms, 0])
     window[1] += 1
