@@ -65,7 +65,7 @@ def follow_the_schema(request):
     """A model that calls its first tool once, and gives a critic's verdict if one is asked for."""
     arguments = {"in_stock": {"tea": "assam"}, "order": {"tea": "assam"}, "jot": {"text": "Broken."}}
     arguments |= {"ask_user": {"question": "Which bird?"}, "exec": {"command": "python3 check.py"}}
-    arguments |= {"memory_recall": {"query": "tea"}}
+    arguments |= {"memory_recall": {"query": "tea"}, "billing": {"message": "Is it paid?"}}
     tool = request.tools[0] if request.tools and not request.turn else None
     if tool and (tool != "ask_user" or "Ask me" in request.texts[0]):
         return Reply(calls=[(tool, arguments[tool])])
@@ -90,6 +90,7 @@ def follow_the_schema(request):
         ("how-to/remember", ["come on Tuesdays", "clerk recalled 1 item", "granted counter", "too:\n  tuesday"]),
         ("how-to/evaluate", ["2 of 2 cases passed", "no clear difference", "Added the case", "clerk@2 on "]),
         ("how-to/fork", ["I heard []"]),
+        ("how-to/a2a", ["about invoices", "Which bird?\nTASK_STATE_COMPLETED", "I heard ['I heard [].']"]),
         ("how-to/write-a-pattern", ["PASS IT ON"]),
     ],
 )
