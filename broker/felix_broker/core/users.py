@@ -18,7 +18,7 @@ _CALLING = ("key_check", "service_list", "thread_find", "thread_list", "token_li
 _LOOKING = (
     *("run_list", "run_open", "run_views", "run_verify", "export_commits", "export_artifact", "thread_waiting"),
     *("service_show", "schedule_list", "skill_list", "dataset_list", "eval_list", "eval_find", "token_create"),
-    *("memory_spaces", "memory_search", "memory_list"),
+    *("memory_spaces", "memory_search", "memory_list", "policy_get", "policy_show"),
 )
 _OPERATING = (
     *("run_create", "run_delete", "run_rebuild", "run_fork", "import_put", "run_import"),

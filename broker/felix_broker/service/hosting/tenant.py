@@ -21,6 +21,7 @@ from felix_broker.service.hosting.evals import Evals
 from felix_broker.service.hosting.keys import Keys
 from felix_broker.service.hosting.ledgers import Ledgers
 from felix_broker.service.hosting.light_runs import LightRun
+from felix_broker.service.hosting.policies import Policies
 from felix_broker.service.hosting.runners import Runners
 from felix_broker.service.hosting.scanning import SCAN_S, Scanning
 from felix_broker.service.hosting.schedules import Schedules
@@ -93,6 +94,7 @@ class Tenant:
         self.tokens = Tokens(self.control, name, around.signer, now_ms)
         self.users = Users(self.control, self.tokens, threads, now_ms)
         self.audit = Audit(self.control)
+        self.policies = Policies(self.control)
         self.skills = Skills(self.control)
         self.evals = Evals(self.control, self.uploads, now_ms)
         self._scanning = Scanning(store, name, parts)
@@ -126,6 +128,7 @@ class Tenant:
 
     async def start(self) -> None:
         await self.control.load()
+        await self.policies.load()
         await self.tokens.restore_revocations()
         await self._threads.take_offers()
         self._doorbells = [
