@@ -67,7 +67,14 @@ def _summing_up(teller: "Teller", as_json: bool) -> Iterator[None]:
 @click.argument("file")
 @json_option
 def check(file: str, as_json: bool) -> None:
-    """Check the manifest FILE. It needs no broker and no key, and imports the Python that FILE names."""
+    """Check the manifest FILE. It needs no broker and no key, and imports the Python that FILE names.
+
+    If a broker is up, it also shows what the tenant's policy makes of the manifest.
+    """
+    import asyncio
+
+    from agents_run.manifest import policy
+    from agents_run.runner.governing import policy_if_known
     from agents_run.runner.loading import load
 
     with reported(as_json), printing_to_stderr(), load(file, isolate=False) as loaded:
@@ -76,13 +83,20 @@ def check(file: str, as_json: bool) -> None:
             from agents_run.backlog.job import Job
 
             Job(manifest, loaded.file, loaded.backlog)
+        known = asyncio.run(policy_if_known())
+        bundle = known.bundle if known else None
+        policy.require_allowed(manifest, bundle)
+        manifest = policy.merged(manifest, bundle)
     for warning in loaded.warnings:
         click.echo(inert(f"Warning: {warning}"), err=True)
     if as_json:
         fields = manifest.model_dump(mode="json", exclude_defaults=True)
-        click.echo(json.dumps({"ok": True, "manifest": fields, "warnings": loaded.warnings}))
+        about = {"known": known is not None, "serial": bundle.serial if bundle else None}
+        click.echo(json.dumps({"ok": True, "manifest": fields, "warnings": loaded.warnings, "policy": about}))
     else:
         click.echo(inert(f"{file} is valid: {manifest.pattern}, with {', '.join(manifest.agents)}."))
+        for line in policy.described(manifest, bundle) if bundle else ():
+            click.echo(inert(line))
 
 
 @contextmanager

@@ -25,7 +25,9 @@ class Replay(Trial):
     def __init__(self, setting: Setting, recorded: Recorded, thread: str, run: str, task: str) -> None:
         continuous = setting.target.loaded.manifest.evals.continuous
         assert continuous is not None
-        super().__init__(setting, recorded.case.model_copy(update={"criteria": continuous.criteria}), 1, run, task)
+        # Its calls have no effect, so those that a policy or a guardrail asks about are approved.
+        case = recorded.case.model_copy(update={"criteria": continuous.criteria, "approve": ["*"]})
+        super().__init__(setting, case, 1, run, task)
         self._recorded, self._thread = recorded, thread
         self._calls = defaultdict[tuple[str, str], list[ToolUse]](list)
         for each in recorded.trace.calls:

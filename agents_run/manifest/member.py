@@ -1,19 +1,21 @@
 """One agent of a manifest's swarm, as the code that works for it sees it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from agents_run.manifest.clone import Clone
 from agents_run.manifest.namespace import Namespace
+from agents_run.manifest.policy import PolicyFeed, fits, guardrails_under, spec_under
 from agents_run.manifest.schema import AgentSpec, Manifest
 from agents_run.manifest.skills import Skill, read_skills
 from agents_run.worker.claim_loop import Help
 from agents_run.worker.reaper import Reaper
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Approval, Claim
+from felix_broker.core.policy import Guardrail, Stage
 from felix_broker.core.requests import Request
 
 Listen = Callable[[str, Claim], Callable[[str], None]]
@@ -85,6 +87,23 @@ class Member:
     """Its entry in the manifest."""
     skills_off: Sequence[str] = ()
     """Globs on the names of those that the tenant has switched off."""
+    policy: PolicyFeed = field(default_factory=lambda: PolicyFeed(is_live=False))
+    judge: Callable[..., Awaitable[Any]] | None = None
+    """Asks a guardrail's judge."""
+
+    @property
+    def ruled(self) -> AgentSpec:
+        """Its `spec` under the policy that is in force now."""
+        return spec_under(self.spec, self.policy.bundle)
+
+    def guardrails(self, *stages: Stage | None, tool: str | None = None) -> list[Guardrail]:
+        """Those that apply to it now, on any of these."""
+        return [
+            each
+            for each in guardrails_under(self.manifest, self.policy.bundle)
+            if fits(self.queue or self.agent.name, each.agents)
+            if any(on in stages and (on in ("input", "output") or fits(tool or "", each.tools)) for on in each.on)
+        ]
 
     @property
     def folder(self) -> Path:

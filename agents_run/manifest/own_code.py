@@ -35,6 +35,7 @@ def named_python(manifest: Manifest) -> list[str]:
     """The modules and files that the runner itself imports for a manifest."""
     agents = manifest.agents.values()
     functions = [each for spec in agents for each in (spec.function, *spec.tools) if each and ":" in each]
+    functions += [each.function for each in manifest.guardrails if each.function and ":" in each.function]
     return [*manifest.plugins, *(function.rpartition(":")[0] for function in functions)]
 
 

@@ -24,6 +24,7 @@ from felix_broker.core.limits import (
 from felix_broker.core.money import parse_dollars
 from felix_broker.core.names import EVENTS
 from felix_broker.core.notifying import AsSeconds, Duration, Events
+from felix_broker.core.policy import AfterUntrusted, Guardrail, Guardrails
 from felix_broker.core.services import Scopes
 from felix_broker.cron import check_cron, check_zone
 
@@ -264,6 +265,11 @@ class Judge(Part):
     settings: dict[str, JsonValue] = Field(default_factory=dict)
 
 
+def judge_of(guardrail: Guardrail) -> AgentSpec:
+    assert guardrail.judge is not None
+    return AgentSpec.model_validate(guardrail.judge.model_dump(exclude_defaults=True))
+
+
 def _judge(value: Any) -> Any:
     return {"model": value} if isinstance(value, str) else value
 
@@ -312,7 +318,7 @@ class Manifest(Part):
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """The pattern's own settings."""
     plugins: list[str] = Field(default_factory=list)
-    """Python files or modules that add patterns or sets of tools."""
+    """Python files or modules that add patterns, sets of tools or guards."""
     workspace: str = "."
     """The folder in which agents work. Paths in a manifest start from its own folder."""
     mcp_servers: dict[Name, McpServer] = Field(default_factory=dict)
@@ -320,6 +326,9 @@ class Manifest(Part):
     """Other agents, each as the set of tools of its name."""
     web: Web = Web()
     memory: Annotated[Memory | None, BeforeValidator(_memory, json_schema_input_type=Memory | str | None)] = None
+    guardrails: Guardrails = Field(default_factory=list)
+    """Checks on what goes into tasks, on tool calls, and on what comes out."""
+    after_untrusted: AfterUntrusted = AfterUntrusted()
     notify: Annotated[list[Notify], Field(max_length=RECEIVERS)] = Field(default_factory=list)
     service: ServiceSpec = ServiceSpec()
     evals: Evals = Evals()

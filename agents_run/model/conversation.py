@@ -1,6 +1,6 @@
 """One attempt at a task: a pydantic-ai agent that carries on from the task's steps, through the meter."""
 
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, cast
@@ -34,6 +34,7 @@ from agents_run.model.transcript import Progress, reply_indexes, restore, reword
 from agents_run.tools import remembering
 from agents_run.tools.adapter import ClaimToolset
 from agents_run.tools.governor import Governor
+from agents_run.tools.screening import Screen
 from agents_run.tools.secrets import Masker
 from agents_run.tools.toolbox import Toolbox
 from agents_run.worker.attempts import AttemptError
@@ -70,19 +71,33 @@ class Conversations:
         self, claim: Claim, before: list[ModelMessage], stream: AsyncIterable[ModelResponseStreamEvent]
     ) -> None:
         """`before` is the conversation's messages that a thread's caller has not had with an earlier turn."""
-        if turn := self.member.turn:
+        if self._holds_back(claim):
+            emit = None
+        elif turn := self.member.turn:
             emit = turn.listen(claim, [self._mask(_text_of(each)) for each in before if _calls_tools(each)])
         else:
             emit = self._listen(self.member.agent.name, claim) if self._listen else None
-        await (pass_text(self._masker, emit, stream) if emit else drain(stream))
+        await (pass_text(self._masker, partial(self._emit, claim, emit), stream) if emit else drain(stream))
+
+    def _emit(self, claim: Claim, emit: Callable[[str], None], text: str) -> None:
+        """A policy may arrive in the middle of a reply."""
+        if not self._holds_back(claim):
+            emit(text)
+
+    def _holds_back(self, claim: Claim) -> bool:
+        """No part of a text can be sent before a guardrail has seen the whole. The result follows once it has."""
+        if self.member.guardrails("output") or not self.member.policy.is_fresh:
+            vars(claim)["is_held_back"] = True
+        return "is_held_back" in vars(claim)
 
     async def handle(self, claim: Claim) -> str:
-        limits = self.member.spec.limits
+        limits = self.member.ruled.limits
         output = OutputCheck((claim.meta or {}).get("output_schema"))
         steps = await self.member.runtime.task_steps(claim.task)
         messages, progress = restore(steps)
         if not messages:
             await remembering.recall(self.member, claim)
+            await Screen(self.member, claim, TaskClock(limits.seconds), self._masker).recalled()
             progress.began_untrusted = any(each["untrusted"] for each in claim.recalled)
             system, task = system_prompt(self.member, self._toolbox.skills, claim), task_prompt(claim)
             messages.append(ModelRequest([SystemPromptPart(self._mask(system)), UserPromptPart(self._mask(task))]))
@@ -164,7 +179,7 @@ class _Turns(WrapperModel):
         super().__init__(owner.model)
         self._images, self._news = Images(owner.member.agent, governor.images), news
         self._governor, self._mask = governor, owner.meter.mask
-        self._spec = owner.member.spec
+        self._member, self._spec = owner.member, owner.member.spec
         self._meter = owner.meter
         self._read = partial(owner.read, claim)
         self._claim = claim
@@ -178,7 +193,7 @@ class _Turns(WrapperModel):
         """`told` is how many of the conversation's messages are from before the turn, which answers its question."""
         self._told = told
         if self._claim.history or "images" in (self._claim.meta or {}):
-            self._earlier = Earlier(turn, self._queue)
+            self._earlier = Earlier(turn, self._queue, [each["text"] for each in self._claim.history])
             summarize = partial(self._summarize, meta={"summarized_thread": 1})
             await self._earlier.choose(self._spec.history, self._claim.body or "", summarize)
 
@@ -189,7 +204,7 @@ class _Turns(WrapperModel):
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
         replies, progress = reply_indexes(messages), self._progress
-        if len(replies) >= self._spec.limits.turns:
+        if len(replies) >= self._member.ruled.limits.turns:
             raise AttemptError(
                 f"The model took {len(replies)} turns without finishing. Raise limits.turns and requeue the task."
             )
@@ -199,6 +214,7 @@ class _Turns(WrapperModel):
         carried, parameters = await self._with_skills(carried), await self._retrieved(model_request_parameters)
         while True:
             facts = {} if progress.room_chars is None else {"room_chars": progress.room_chars}
+            facts |= {"guarded": 1} if self._member.guardrails("output") else {}
             facts |= {"began_untrusted": 1} if progress.began_untrusted else {}
             shown, earlier = await self._images.added_to(told := fitted(carried, progress.room_chars)), self._earlier
             call = Call(

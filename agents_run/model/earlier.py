@@ -44,9 +44,11 @@ _SUMMARIZE = (
 
 
 class Earlier:
-    def __init__(self, turn: InTurn, queue: str) -> None:
+    def __init__(self, turn: InTurn, queue: str, texts: Sequence[str]) -> None:
+        """`texts` is what the guardrails have left of each earlier message."""
         self._turn, self._key = turn, f"history/{queue}"
-        self._said = [each for each in turn.request.earlier if each.text or each.images]
+        said = [each.model_copy(update={"text": text}) for each, text in zip(turn.request.earlier, texts, strict=False)]
+        self._said = [each for each in said if each.text or each.images]
         self._start = 0
         self._summary = ""
         self._messages: list[ModelMessage] | None = None

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from pydantic_ai.models import Model, ModelRequestParameters
 
 from agents_run.manifest.member import Member
 from agents_run.manifest.providers import api_of, key_variable, split_model
+from agents_run.manifest.schema import AgentSpec
 from agents_run.model.cloud import uses_cloud_credentials
 from agents_run.model.failures import Overflow, Rejected, code_of, is_overflow, is_rejection, may_pass
 from agents_run.model.transcript import dump, mend
@@ -52,7 +53,7 @@ class Call:
     parameters: ModelRequestParameters
     new: list[ModelMessage]
     """Those of the messages that are not on the log yet."""
-    meta: dict[str, int]
+    meta: Mapping[str, int | str]
     follows: int | None = None
     amend: Callable[[ModelResponse], None] = lambda reply: None
     """Changes the reply before it is logged."""
@@ -62,12 +63,16 @@ class Call:
 
 class MeteredModel:
     def __init__(self, member: Member, model: Model, mask: Callable[[str], str]) -> None:
-        self.spec = member.spec
+        self._member = member
         self.mask = mask
         self.meter = Meter(member.runtime)
         self.prices = Prices(member.manifest.prices)
         self._model = model
         self._name = ":".join(split_model(member.spec))
+
+    @property
+    def spec(self) -> AgentSpec:
+        return self._member.ruled
 
     async def aclose(self) -> None:
         await self.meter.aclose()
@@ -90,6 +95,7 @@ class MeteredModel:
             await asyncio.sleep(min(pause_s, LONGEST_PAUSE_S))
 
     async def _send_once(self, call: Call) -> tuple[ModelResponse, int]:
+        await self._member.policy.until_fresh()
         once = _Try(self, call)
         try:
             reply = await self._stream(call, once.admit)

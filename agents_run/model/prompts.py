@@ -20,8 +20,9 @@ _LISTING_CHARS = 16_000
 def system_prompt(member: Member, skills: Sequence[Skill], claim: Claim) -> str:
     meta = claim.meta or {}
     sections = [member.spec.prompt.strip(), _STANDING]
-    if member.manifest.goal:
-        sections.append(f"The swarm's goal: {member.manifest.goal}")
+    # Guardrails leave it on the claim, since it may be the input.
+    if goal := vars(claim).get("goal", member.manifest.goal):
+        sections.append(f"The swarm's goal: {goal}")
     if are_on_demand(skills):
         sections.append(_listing(skills, for_a_host=bool(member.spec.host)))
     else:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from typing import cast
 
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Claim
@@ -15,6 +16,7 @@ from felix_broker.core.wording import sentence
 
 EVENTS_KEPT = 100_000
 _LAST_RECORDS_S = 2
+_TEXTS = ("prompt", "response", "thinking")
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,4 +115,7 @@ class Events:
 
 
 def _event(record: LogRecord) -> Event:
+    if record["kind"] == "model_call" and record.get("meta", {}).keys() & {"guard", "guarded"}:
+        # What a model wrote is logged before a guardrail has seen it.
+        record = cast("LogRecord", {name: each for name, each in record.items() if not name.startswith(_TEXTS)})
     return Event(record["kind"], record.get("task"), record.get("agent") or record["by"], record=record)

@@ -15,7 +15,7 @@ from agents_run.manifest.reading import M, Place, Source, field_name
 from agents_run.manifest.schema import AgentSpec, Budget, Manifest, SandboxSpec
 from agents_run.manifest.skills import SkillError, read_skills
 from agents_run.patterns.registry import Options, Pattern, find_pattern
-from agents_run.runner import confinement
+from agents_run.runner import confinement, guard_checks
 from agents_run.sandbox.site import Site
 from agents_run.tools.registry import BUILT_IN, ToolSet, any_has
 from agents_run.worker.startable import start_problem
@@ -88,7 +88,7 @@ class Loaded:
         for name, spec in self.manifest.agents.items() if is_ours and not self.manifest.memory else ():
             if "memory" in spec.tools and not spec.grants.keys() & set(MEMORY_ACTIONS):
                 found.append(f"{name} has the set `memory` and no space. Add `memory: {{space: NAME}}` at the top.")
-        return found
+        return [*found, *guard_checks.warnings(self.manifest, self.sets)]
 
     def delegates(self, spec: AgentSpec) -> bool:
         return _has(spec, self.sets, "delegates")
@@ -135,6 +135,7 @@ def _checked(source: Source, manifest: Manifest, path: Path, namespace: Namespac
     for index, plugin in enumerate(manifest.plugins):
         with _at(source, "plugins", index):
             namespace.module(plugin)
+    guard_checks.check_guardrails(source, manifest, namespace)
     for name, spec in manifest.agents.items():
         _check_agent(source, ("agents", name), spec, manifest, namespace, sets)
     with _at(source, "pattern"):

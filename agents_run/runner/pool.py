@@ -1,15 +1,18 @@
 """A manifest's agents at work, each a `Worker` on the queue that bears its entry's name."""
 
 import asyncio
+import inspect
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from agents_run.manifest.member import InTurn, Listen, Member
+from agents_run.manifest.policy import PolicyFeed, require_allowed
 from agents_run.runner.enrolment import Credentials
+from agents_run.runner.guarding import Guarded, in_a_thread, judge
 from agents_run.runner.loading import Loaded
 from agents_run.runner.program import Program
 from agents_run.sandbox.clones import clone_environment
@@ -24,6 +27,8 @@ from agents_run.worker.worker import Worker
 from felix_broker.client.agent import Agent, connect
 from felix_broker.client.answers import Claim
 from felix_broker.core import limits
+from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.core.wording import listed
 
 if TYPE_CHECKING:
     from agents_run.backlog.backlog import Backlog
@@ -39,6 +44,7 @@ class WorkerPool:
     def __init__(
         self,
         loaded: Loaded,
+        policy: PolicyFeed,
         reaper: Reaper,
         claim_keys: "ClaimKeys | None",
         tell_fault: Callable[[str], None],
@@ -54,12 +60,37 @@ class WorkerPool:
         """By each task that has met the limit of its own budget."""
         self.stalled = asyncio.Event()
         """Set once some queue has no agent left that may spend."""
+        self.passed: dict[str, str] = {}
+        """The bodies of tasks that guardrails have let in, each with what they left of it."""
+        self._policy, self._applied = policy, asyncio.Event()
+        self._runtime = asyncio.get_running_loop().create_future()
+        """Any one agent's, with which to put the policy on the log."""
         self._loaded, self._backlog, self._turn, self._skills_off = loaded, backlog, turn, skills_off
         self._reaper, self._claim_keys, self._tell_fault, self._listen = reaper, claim_keys, tell_fault, listen
         self._keys = own_key_variables(loaded.manifest)
         self._workers: dict[str, Worker] = {}
         self._connecting = asyncio.Semaphore(_CONNECTING_AT_ONCE)
         self._together = asyncio.Barrier(sum(spec.count for spec in loaded.manifest.agents.values()))
+
+    async def follow_policy(self) -> None:
+        """Runs beside the workers. It raises `Refused` as soon as the policy does not allow them, or is not known."""
+        policy, runtime = self._policy, await self._runtime
+        policy.require_known()
+        await policy.until_fresh()
+        while True:
+            serial = policy.serial
+            try:
+                require_allowed(self._loaded.manifest, policy.bundle)
+            except Refused as refusal:
+                with suppress(Refused, Unavailable):
+                    await runtime.call("policy_note", serial=serial, refuses=listed(refusal.details["agents"]))
+                raise
+            # Refused means that the agents are being shut out, and they find that out for themselves.
+            with suppress(Refused):
+                while serial and not await _noted(runtime, serial):
+                    pass
+            self._applied.set()
+            await policy.until_not(serial)
 
     async def work(self, credentials: Credentials) -> None:
         manifest, file = self._loaded.manifest, self._loaded.file
@@ -72,6 +103,10 @@ class WorkerPool:
             help_with = partial(self._help_with, credentials.name)
             member = Member(spec, manifest, namespace, agent, runtime, file, self._reaper, help_with)
             member = replace(member, turn=self._turn, queue=credentials.queue, skills_off=self._skills_off)
+            member = replace(member, policy=self._policy, judge=judge)
+            if not self._runtime.done():
+                self._runtime.set_result(runtime)
+            await self._applied.wait()
             handle = await parts.enter_async_context(self._handler(member, credentials))
             # A model recalls for itself, since a conversation that is resumed has what it was first given.
             handle = _recalling(handle, member) if spec.model is None and remembering.recalls(member) else handle
@@ -91,15 +126,33 @@ class WorkerPool:
 
     @asynccontextmanager
     async def _handler(self, member: Member, credentials: Credentials) -> AsyncIterator[Handler]:
+        guarded = Guarded(member, self._listen, self.passed)
         if member.spec.function:
-            yield member.namespace.function(member.spec.function)
+            yield self._function_handler(member.namespace.function(member.spec.function), guarded, credentials)
         elif self._backlog:
             slot = self._backlog.clones.slot(credentials.name, member.spec)
             async with self._runner_of(replace(member, clone=slot.clone)) as run:
-                yield self._minding_the_budget(self._backlog.attempts.around(run, member, slot), credentials)
+                attempt = self._backlog.attempts.around(partial(guarded.run, run), member, slot)
+                yield self._minding_the_budget(attempt, credentials)
         else:
             async with self._runner_of(member) as run:
-                yield self._minding_the_budget(run, credentials)
+                yield self._minding_the_budget(partial(guarded.run, run), credentials)
+
+    def _function_handler(self, function: Handler, guarded: Guarded, credentials: Credentials) -> Handler:
+        """A plain function stays one, and leaves its thread only where a guardrail or a policy has work to do."""
+        if is_async(function):
+            return self._minding_the_budget(partial(guarded.run, function), credentials)
+        whole = self._minding_the_budget(partial(guarded.run, in_a_thread(function)), credentials)
+
+        def handle(claim: Claim) -> object:
+            if not guarded.is_idle:
+                return whole(claim)
+            value = function(claim)
+            if guarded.is_idle and not inspect.isawaitable(value):
+                return value
+            return self._minding_the_budget(partial(guarded.finish, value=value), credentials)(claim)
+
+        return handle
 
     def _runner_of(self, member: Member) -> AbstractAsyncContextManager[Callable[[Claim], Awaitable[str]]]:
         if member.spec.command:
@@ -157,6 +210,13 @@ class WorkerPool:
             self.stalled.set()
             for worker in self._workers.values():
                 worker.stop()
+
+
+async def _noted(runtime: Agent, serial: int) -> bool:
+    with suppress(Unavailable):
+        await runtime.call("policy_note", serial=serial)
+        return True
+    return False
 
 
 def _recalled(claim: Claim) -> str:

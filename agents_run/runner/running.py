@@ -13,12 +13,14 @@ import anyio
 
 from agents_run.hosts.checks import missing_host_keys
 from agents_run.manifest.member import InTurn, Listen
-from agents_run.manifest.schema import Manifest
+from agents_run.manifest.policy import PolicyFeed, require_allowed
+from agents_run.manifest.schema import Manifest, judge_of
 from agents_run.patterns.swarm import Swarm, put_entry
 from agents_run.runner import backlogs
 from agents_run.runner.advice import budget_refusal, tool_command, until_only_unfunded
 from agents_run.runner.changes import changes
 from agents_run.runner.enrolment import Credentials, as_stored, attach_space, enrol, recall, switched_off
+from agents_run.runner.governing import following
 from agents_run.runner.loading import Loaded, load
 from agents_run.runner.notices import log
 from agents_run.runner.outages import Outages, watching
@@ -88,6 +90,8 @@ async def runner_of(loaded: Loaded, text: str | None, run: str | None, token: st
         admin = await admin_token(token)
         if is_new:
             receivers(manifest, loaded.file.parent, admin)
+        policy = await parts.enter_async_context(following(admin))
+        require_allowed(manifest, policy.bundle)
         token = await open_run(admin, run, manifest.goal)
         operator = await parts.enter_async_context(connect(token, join=False, patience_s=limits.RETRY_WINDOW_S))
         outages = await parts.enter_async_context(watching(operator))
@@ -96,7 +100,7 @@ async def runner_of(loaded: Loaded, text: str | None, run: str | None, token: st
             await backlogs.take_over(job, operator, parts)
         earlier, text = await recall(operator, loaded, text and mended(text))
         first_offset = (await operator.run_show())["offset"] + 1 if earlier else 1
-        yield Runner(loaded, admin, operator, outages, earlier, text, first_offset, job)
+        yield Runner(loaded, admin, operator, outages, earlier, text, first_offset, job, policy)
     finally:
         with anyio.CancelScope(shield=True):
             await parts.aclose()
@@ -115,6 +119,7 @@ class Runner:
     """Of the records that belong to this go."""
     job: "Job | None"
     """If it is a backlog."""
+    policy: PolicyFeed
     case: InTurn | None = None
     """If it is an eval's."""
 
@@ -189,7 +194,9 @@ class Runner:
             backlog = await backlogs.begin(self.job, operator, self.text, reaper, fault, parts) if self.job else None
             if skills_off := await switched_off(self.admin_token, manifest):
                 log.info("The tenant has switched off the skills named %s.", listed(skills_off))
-            pool = WorkerPool(self.loaded, reaper, claim_keys, fault, listen, backlog, self.case, skills_off)
+            pool = WorkerPool(
+                self.loaded, self.policy, reaper, claim_keys, fault, listen, backlog, self.case, skills_off
+            )
             workers = [asyncio.create_task(pool.work(each)) for each in enrolled]
             swarm = Swarm(manifest, self.text, operator, pool.clients)
             swarm._has_a_caller = self.case is not None
@@ -197,9 +204,10 @@ class Runner:
             stalled = asyncio.create_task(pool.stalled.wait())
             starved = asyncio.create_task(until_only_unfunded(operator, pool.unfunded))
             watched: list[asyncio.Task[Any]] = [playing, stalled, starved]
-            pending = {*watched, *workers}
+            governing = asyncio.create_task(pool.follow_policy())
+            pending = {*watched, *workers, governing}
             try:
-                await until_one_ends(watched, workers)
+                await until_one_ends(watched, [*workers, governing])
                 if playing.done():
                     return playing.result()
                 if stalled.done():
@@ -234,7 +242,8 @@ def can_resume(error: BaseException) -> bool:
 
 def require_keys(manifest: Manifest) -> None:
     missing = {name for spec in manifest.agents.values() if spec.host for name in missing_host_keys(spec, manifest)}
-    if models := [spec for spec in manifest.agents.values() if spec.model]:
+    judges = [judge_of(each) for each in manifest.guardrails if each.judge]
+    if models := [spec for spec in manifest.agents.values() if spec.model] + judges:
         from agents_run.model.handler import missing_keys
 
         missing.update(name for spec in models for name in missing_keys(spec))

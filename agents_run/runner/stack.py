@@ -17,7 +17,7 @@ from felix_broker.local.login import saved_login
 _UNSET = "Unset FELIX_TOKEN and FELIX_TOKEN_FILE"
 
 
-async def admin_token(given: str | None) -> str:
+async def admin_token(given: str | None, *, may_start: bool = True) -> str:
     """The one given, the environment's or a sign-in's, else this machine's, whose stack is started if it is down."""
     if given is not None or any(os.environ.get(name, "").strip() for name in ("FELIX_TOKEN", "FELIX_TOKEN_FILE")):
         token = find_token() if given is None else given.strip()
@@ -30,7 +30,8 @@ async def admin_token(given: str | None) -> str:
         return signed_in
     with suppress(Unavailable):
         return home.admin_token("default")
-    await bring_up(home)
+    if may_start:
+        await bring_up(home)
     return home.admin_token("default")
 
 

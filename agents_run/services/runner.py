@@ -7,7 +7,10 @@ import socket
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
+from agents_run.manifest.policy import PolicyFeed
+from agents_run.runner import governing
 from agents_run.runner.notices import log
 from agents_run.services.pipes import Message
 from agents_run.services.version_process import VersionProcess
@@ -45,11 +48,16 @@ class ServiceRunner:
         self._revision: str | None = None
         self._changed = asyncio.Event()
         self._token = ""
+        self._policy = PolicyFeed()
+        self._asking: list[asyncio.Task[None]] = []
+        self._serials = WeakKeyDictionary[VersionProcess, int]()
+        """Of the policy that each has been sent."""
         self.is_draining = self.has_started = self._is_cut_off = False
 
     async def start(self) -> None:
         """Returns once each version that takes traffic is ready, or has a problem."""
         self._token = (await self._admin.call("runner_token"))["token"]
+        self._asking = [asyncio.create_task(governing.keep_asking(self._admin, self._policy, self._tell_policy))]
         await self._claim(0)
         while not all(each.is_ready or each.problem for each in self.processes.values()):
             await self._change(None)
@@ -80,7 +88,7 @@ class ServiceRunner:
         return sum(each.turns for each in self.processes.values())
 
     async def aclose(self) -> None:
-        await cancel_all([*self._running.values(), *self._replaying.values()])
+        await cancel_all([*self._asking, *self._running.values(), *self._replaying.values()])
 
     async def _claim(self, wait_s: float) -> None:
         if not any(map(self._room, self.processes.values())) and self.turns:
@@ -96,8 +104,16 @@ class ServiceRunner:
         limit = 0 if self.is_draining else min((self._jobs or JOBS) - self.turns, limits.CLAIMS_PER_CALL)
         terms = {"limit": limit, "running": self.turns, "wait_s": wait_s if is_settled else min(wait_s, _BUSY_WAIT_S)}
         answer = await self._admin.call("turn_claim", runner=self.name, ready=ready, revision=self._revision, **terms)
+        if "versions" in answer:
+            # A push changes the revision too, so the very next turn has the new bundle.
+            with suppress(Unavailable):
+                await governing.ask(self._admin, self._policy)
+            self._tell_policy()
         for ticket in answer["turns"]:
-            self.processes[ticket["service_id"], ticket["version"]].give(ticket)
+            process = self.processes[ticket["service_id"], ticket["version"]]
+            if process not in self._serials:
+                self._tell_policy()
+            process.give(ticket)
         if "versions" in answer:
             self._revision = answer["revision"]
             served = [each for each in answer["versions"] if not self._services or each["service"] in self._services]
@@ -105,6 +121,13 @@ class ServiceRunner:
             for process in self.processes.values():
                 process.send({"erased": answer["erased"]})
         self._keep_processes()
+
+    def _tell_policy(self) -> None:
+        """A version's process has no admin token. It takes no step unless it has heard this lately."""
+        for process in self.processes.values():
+            if process.is_ready and (told := self._policy.tell(self._serials.get(process))):
+                self._serials[process] = told.get("serial", 0)
+                process.send({"policy": told})
 
     def _room(self, process: VersionProcess) -> int:
         most = self._jobs or (JOBS_WITH_PROGRAMS if process.runs_programs else JOBS)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agents_run.manifest.member import as_answer, briefed
+from agents_run.manifest.policy import REFUSED, PolicyFeed, guardrails_under
 from agents_run.patterns.swarm import Swarm
 from agents_run.runner.advice import until_only_unfunded
 from agents_run.runner.enrolment import Credentials
@@ -20,6 +21,7 @@ from agents_run.services.streaming import Streamer
 from agents_run.services.workspaces import Workspaces
 from agents_run.surrogates import mended
 from agents_run.tools import remembering
+from agents_run.tools.guards import BLOCKED
 from agents_run.tools.secrets import own_key_variables
 from agents_run.worker.attempts import AttemptError
 from agents_run.worker.cancelling import cancel_all
@@ -55,6 +57,7 @@ class Stage:
     models: Mapping[str, Any]
     workspaces: Workspaces
     service: str
+    policy: PolicyFeed = field(default_factory=PolicyFeed)
     draining: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -77,6 +80,7 @@ class Turn:
         self._prefix = f"turn-{ticket['root']}/"
         self._claim = Claim({"task": ticket["task"], "fence": ticket["fence"]})
         self._questions: dict[str, tuple[Claim, Approval]] = {}
+        self._passed: Mapping[str, str] = {}
         self._asked, self._given_up = asyncio.Event(), asyncio.Event()
         self.client = self._client(self._tokens[RUNNER]["token"], ticket["session"])
         self._streamer = Streamer(self.client, self._claim)
@@ -109,7 +113,7 @@ class Turn:
                     # Before the answer, so that the caller's very next thread can recall it.
                     if (memory := loaded.manifest.memory) and memory.conversations and not ending.code:
                         await runner._load([ticket], "body")
-                        await remembering.keep_exchange(runner, memory, ticket["body"], result)
+                        await remembering.keep_exchange(runner, memory, self._as_let_in(ticket["body"]), result)
                     await turns.finish(runner, self._claim.task, self._claim.fence, result, remarks, **more)
 
     @asynccontextmanager
@@ -135,6 +139,11 @@ class Turn:
         self._questions[claim.task] = claim, approval
         self._asked.set()
 
+    def _as_let_in(self, text: str) -> str:
+        """Under guardrails on input, nothing is remembered that they are not known to have passed."""
+        guardrails = guardrails_under(self._stage.loaded.manifest, self._stage.policy.bundle)
+        return self._passed.get(text, "") if any("input" in each.on for each in guardrails) else text
+
     def _as_work(self, text: str) -> Work:
         stage, ticket = self._stage, self._ticket
         about = {"turn": ticket["turn"], "turn_task": ticket["task"], "traceparent": self.request.traceparent}
@@ -157,7 +166,10 @@ class Turn:
         """None if the turn is not this runner's to end. The agents stop only when `parts` closes, after the answer."""
         stage, manifest = self._stage, loaded.manifest
         skills_off = self._ticket.get("skills_off", ())
-        pool = WorkerPool(loaded, stage.reaper, stage.claim_keys, log.warning, None, turn=self, skills_off=skills_off)
+        pool = WorkerPool(
+            loaded, stage.policy, stage.reaper, stage.claim_keys, log.warning, None, turn=self, skills_off=skills_off
+        )
+        self._passed = pool.passed
         enrolled = [
             Credentials(queue, name, self._tokens[name]["token"], self._tokens[name]["runtime_token"])
             for queue in manifest.agents
@@ -170,6 +182,7 @@ class Turn:
             self._answer(loaded, swarm),
             self._question(loaded),
             self._out_of_budget(pool, workers),
+            pool.follow_policy(),
             self._lost(),
             self._handed_back(),
         ]
@@ -186,8 +199,10 @@ class Turn:
 
     def _failure(self, error: Exception) -> _Ending:
         code, why = "swarm_failed", error.message if isinstance(error, Refused) else f"{type(error).__name__}: {error}"
-        if isinstance(error, Refused) and error.code in ("bad_output", "budget_exhausted"):
+        if isinstance(error, Refused) and error.code in ("bad_output", "budget_exhausted", REFUSED):
             code = error.code
+        elif isinstance(error, Refused) and error.code == "task_dead" and BLOCKED in why:
+            code, why = "blocked", why[why.index(BLOCKED) :]
         elif self.request.output_schema is not None and ("schema" in why or "not JSON" in why):
             code = "bad_output"
         return _Ending(leading_text(self.client.masker.mask(mended(why)), limits.INLINE_TEXT_BYTES), code=code)

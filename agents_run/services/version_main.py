@@ -57,6 +57,8 @@ class _Version:
             async for message in received:
                 if "turn" in message:
                     self._begin(Turn(stage, message["turn"], partial(self._reply, {"begun": True})))
+                elif "policy" in message:
+                    stage.policy.hear(message["policy"])
                 elif "erased" in message:
                     await stage.workspaces.remove(message["erased"])
                 else:

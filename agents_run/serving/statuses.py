@@ -11,12 +11,12 @@ CHALLENGE = {"WWW-Authenticate": 'Bearer realm="felix"'}
 STATUSES = {
     "invalid": 400,
     "budget_exhausted": 402,
-    "denied": 403,
+    **dict.fromkeys(("denied", "policy_refused"), 403),
     "not_found": 404,
     # The request is sound, and the run is in no state for it. A run or an invite that is full is `too_large`.
     **dict.fromkeys(("conflict", "held", "claim_lost", "lease_lost", "session_lost", "run_ended", "too_large"), 409),
     **dict.fromkeys(("paused", "cancelled"), 409),
-    "bad_output": 422,
+    **dict.fromkeys(("bad_output", "blocked"), 422),
     **dict.fromkeys(("rate_limited", "too_many_turns", "budget_held"), 429),
     "internal": 500,
     **dict.fromkeys(("swarm_failed", "runner_lost", "stream_broken"), 502),

@@ -24,12 +24,20 @@ class Approvals:
         self._masker = masker
         self._approved: set[str] = set()
 
-    async def approve(self, key: str, tool: str, arguments: str) -> None:
+    async def approve(self, key: str, tool: str, arguments: str, what: str = "call") -> None:
         self._approved.add(key)
         approval = await self._decision(key, arguments, tool=tool)
         if approval.answer != "approve":
             note = f" Their note: {approval.note}" if approval.note else ""
-            raise ToolError("user_aborted", f"{approval.decided_by} denied this call, so it was not made.{note}")
+            outcome = ", so it was not made" * (what == "call")
+            raise ToolError("user_aborted", f"{approval.decided_by} denied this {what}{outcome}.{note}")
+
+    async def note_hold(self, key: str) -> None:
+        """Tells a later attempt that the call waited on a rule, and so was not made unless its start is noted too."""
+        await self._member.agent.task_extend(self._claim, note=_hold_note(key))
+
+    def had_held(self, key: str) -> bool:
+        return any(each.note == _hold_note(key) for each in self._claim.previous_attempts)
 
     async def note_start(self, key: str, tool: str) -> None:
         """An approval alone does not tell a later attempt whether the call was made: it may have come after a kill."""
@@ -62,6 +70,10 @@ class Approvals:
                     approval = await runtime.approval_get(approval.id, min(wait_s, limits.WAIT_S))
                 except Unavailable:
                     await asyncio.sleep(_RETRY_PAUSE_S)
+
+
+def _hold_note(key: str) -> str:
+    return f"Holding the call {key[:12]} until it is cleared."
 
 
 def _start_note(key: str, tool: str) -> str:

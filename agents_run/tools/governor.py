@@ -1,4 +1,4 @@
-"""The one path of every tool call: replay, limits, policy, approval, the call itself, masking, and the record."""
+"""The one path of every tool call: replay, policy, limits, clearance, the call itself, masking, and the record."""
 
 import asyncio
 import hashlib
@@ -12,10 +12,11 @@ from contextlib import suppress
 from typing import NamedTuple, Unpack
 
 from agents_run.manifest.member import Member
+from agents_run.manifest.schema import AgentSpec
 from agents_run.manifest.skills import Skill
 from agents_run.sandbox.control import SandboxEnded
-from agents_run.tools.approvals import Approvals
 from agents_run.tools.attachments import image_in
+from agents_run.tools.clearance import Clearance
 from agents_run.tools.outputs import PAGER, Outputs
 from agents_run.tools.retrieval import Retrieval
 from agents_run.tools.secrets import Masker
@@ -23,7 +24,7 @@ from agents_run.tools.selection import matches
 from agents_run.tools.skills import SkillTools
 from agents_run.tools.tool import Call, Tool, ToolError
 from agents_run.tools.trail import Made, Trail
-from agents_run.worker.attempts import AttemptError, CannotWork, Crowded
+from agents_run.worker.attempts import AttemptError, BudgetOut, CannotWork, Crowded
 from felix_broker.client.answers import Claim
 from felix_broker.client.dicts import ToolCallFacts, ToolStep
 from felix_broker.core import limits
@@ -36,10 +37,6 @@ _LABEL_CHARS = 120
 _FRAMES_SHOWN = 4
 _RETRY_PAUSE_S = 0.5
 _NO_STEPS = ("recall_procedure",)
-_CUT_OFF = (
-    "The work on this task was interrupted at this call, which may or may not have had its effect. "
-    "It was not made again. Find out what happened before you repeat it."
-)
 
 
 class Outcome(NamedTuple):
@@ -56,20 +53,22 @@ class Governor:
         claim: Claim,
         tools: list[Tool],
         made: list[ToolStep],
-        approvals: Approvals,
+        clearance: Clearance,
         masker: Masker,
         trail: Trail,
         skills: Sequence[Skill],
-        in_doubt: Collection[str] = (),
+        in_doubt: Collection[str],
+        own_timing_s: int,
     ) -> None:
         """`made` is the tool calls that are already on the log for this task. `in_doubt` is the ids of those that an
-        earlier attempt was to make: the first of them that is not on the log may have been cut off halfway."""
+        earlier attempt was to make: the first of them that is not on the log may have been cut off halfway.
+        `own_timing_s` is the limit to which the tools that time themselves keep."""
         self.images = {each.get("call", ""): shown for each in made if (shown := image_in(each.get("meta", {})))}
         """What calls have given the model to look at, by their ids, oldest first."""
         self._in_doubt = set(map(_label, in_doubt))
         self._member = member
         self._claim = claim
-        self._approvals = approvals
+        self._clearance, self._own_timing_s = clearance, own_timing_s
         self._masker = masker
         self._outputs = Outputs(member.agent, [each.get("meta", {}) for each in made])
         self.trail = trail
@@ -85,15 +84,16 @@ class Governor:
         # Some servers give every call the same id, so the id alone does not say that two calls are one.
         self._logged: defaultdict[tuple[str | None, str, str], deque[Outcome]] = defaultdict(deque)
         for each in made:
-            self._logged[each.get("call"), each["tool"], each["arguments"]].append(
-                Outcome(each["result"], each.get("code"))
-            )
+            given = each.get("meta", {}).get("given") or _digest(each["arguments"])
+            self._logged[each.get("call"), each["tool"], given].append(Outcome(each["result"], each.get("code")))
 
     def allowed(self) -> list[Tool]:
-        return [tool for name, tool in self._tools.items() if self._allows(name)]
+        spec = self._member.ruled
+        return [tool for name, tool in self._tools.items() if self._allows(spec, name)]
 
     async def offered(self) -> list[Tool]:
         """Those that are allowed, and whose grants the agent has, as far as those can be learnt."""
+        await self._member.policy.until_fresh()
         allowed = self.allowed()
         if self._grants is None and any(tool.action for tool in allowed):
             with suppress(Refused, Unavailable):
@@ -108,34 +108,35 @@ class Governor:
         return [each.tool for each in self.trail.succeeded if each.tool in self._own and each.tool not in _NO_STEPS]
 
     async def call(self, name: str, call_id: str, given: object, *, listed: bool = True) -> Outcome:
-        """`given` is the arguments as the model sent them. Only a log that cannot be written makes this raise."""
+        """`given` is the arguments as the model sent them. It raises only if the log or a judge's budget fails it."""
         name, call_id = _label(self._masker.mask(name)), _label(call_id)
         arguments, text = _parsed(given)
         shown = self._clean(text)
-        if logged := self._logged.get((call_id, name, shown)):
+        if logged := self._logged.get((call_id, name, as_given := _digest(shown))):
             return logged.popleft()
+        await self._member.policy.until_fresh()
         unique = _digest(self._claim.task, call_id, self._uses[call_id])
         key = _digest(self._member.agent.identity.run_id, unique)
-        call = Call(unique, key, self._claim.task, arguments if isinstance(arguments, dict) else {})
+        call = Call(unique, key, self._claim.task, dict(arguments) if isinstance(arguments, dict) else {})
         self._uses[call_id] += 1
-        code, started = None, time.monotonic()
+        code, started, was_made, clearance = None, time.monotonic(), False, self._clearance
         cut_off, self._in_doubt = call_id in self._in_doubt, set()
         try:
             tool = self._admit(name, listed)
             if not isinstance(arguments, dict):
                 raise ToolError("invalid_arguments", "The arguments must be one complete, valid JSON object.")
-            needs_approval = name not in (PAGER, "ask_user") and matches(name, self._member.spec.approvals)
-            if cut_off and not (tool.repeatable or tool.waits_for_a_person):
-                tool.check(arguments)
-                if not needs_approval or self._approvals.had_started(call.id, name):
-                    raise ToolError("unknown_outcome", _CUT_OFF)
-            if needs_approval:
-                tool.check(arguments)
-                await self._approvals.approve(call.id, name, shown)
-                if self._member.manifest.version == 2:
-                    await self._approvals.note_start(call.id, name)
-                started = time.monotonic()
+            if cut_off:
+                clearance.require_unmade(tool, call)
+            if has_waited := await clearance.clear(tool, call, is_own=name in self._own):
+                self._admit(name, listed)
+            if call.arguments != arguments:
+                # The log has what the tool was given, and a resume finds the call by what the model gave.
+                call.meta["given"], shown = as_given, self._clean(_parsed(call.arguments)[1])
+            await clearance.begin(tool, call, has_waited=has_waited)
+            started, was_made = time.monotonic(), True
             result = await self._run(tool, call)
+        except BudgetOut:
+            raise
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             # A tool may let out the cancellation of a task of its own.
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
@@ -143,40 +144,49 @@ class Governor:
             failure = _as_tool_error(name, error)
             result, code = str(failure), failure.code
         duration_ms = round((time.monotonic() - started) * 1000)
+        reading = clearance.flows.reading(name, call, result, code) if was_made else None
         if name != PAGER or code:
+            try:
+                result = await clearance.result(name, call, self._clean(result)) if was_made else result
+            except ToolError as block:
+                result, code = str(block), block.code
             keep_end = name in self._tools and self._tools[name].end_matters
             result = await self._outputs.shortened(self._clean(result), call, keep_end=keep_end)
         if image := image_in(call.meta):
             self.images[call_id] = image
-        await self._record(
-            name, shown, result, call=call_id, code=code, duration_ms=duration_ms, meta=call.meta or None
-        )
+        facts: ToolCallFacts = {"call": call_id, "code": code, "duration_ms": duration_ms, "meta": call.meta or None}
+        facts["reading"] = reading
+        await self._record(name, shown, result, **facts)
         self.trail.calls.append(Made(name, code, call.meta))
         return Outcome(result, code)
 
     async def _own_offered(self) -> list[Tool]:
         return [each for each in await self.offered() if each.name in self._own]
 
-    def _allows(self, name: str) -> bool:
+    def _allows(self, spec: AgentSpec, name: str) -> bool:
         """`allow` picks among the agent's own tools. Those that only help it to use them go by `deny` alone."""
-        spec = self._member.spec
         return (name not in self._own or matches(name, spec.allow)) and not matches(name, spec.deny)
 
     def _admit(self, name: str, listed: bool) -> Tool:
         if self._claim.fence not in self._member.agent.session.claims:
             raise ToolError("permission_denied", "This task is no longer yours.")
-        if name not in self._tools or not self._allows(name):
+        spec, bundle = self._member.ruled, self._member.policy.bundle
+        if bundle and name in self._tools and matches(name, bundle.deny):
+            raise ToolError("permission_denied", f"The policy with serial {bundle.serial} denies {name}.")
+        if name not in self._tools or not self._allows(spec, name):
             raise ToolError("permission_denied", f"You have no tool {name!r}. Use only those that are listed.")
         if not listed:
             raise ToolError("permission_denied", f"{name} needs the grant {self._tools[name].action}, which you lack.")
-        if self._uses.total() > (most := self._member.spec.limits.tool_calls):
+        if self._uses.total() > (most := spec.limits.tool_calls):
             raise ToolError("rate_limited", f"This task has used all {most:,} of its tool calls. Answer now.")
         return self._tools[name]
 
     async def _run(self, tool: Tool, call: Call) -> str:
-        seconds = self._member.spec.limits.tool_seconds
+        seconds = self._member.ruled.limits.tool_seconds
+        # A policy that came later may allow less than a tool was told. One that waits on agents has no limit.
+        times_itself = tool.times_itself and (seconds >= self._own_timing_s or tool.action == "task.post")
         try:
-            async with asyncio.timeout(None if tool.waits_for_a_person or tool.times_itself else seconds) as limit:
+            async with asyncio.timeout(None if tool.waits_for_a_person or times_itself else seconds) as limit:
                 return str(await tool.run(call))
         except TimeoutError as error:
             if not limit.expired():

@@ -6,6 +6,10 @@ from typing import Any, Literal, TypeVar
 
 from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.registry import Registry
+from agents_run.worker.attempts import AttemptError
+
+BLOCKED = "Blocked by the guardrail"
+"""How the reason begins of a task that one has ended."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +32,13 @@ class Objection:
     """It goes on the log, and for a tool call to the model."""
     masked: str | None = None
     """The text as it may pass under `action: mask`. Without it, that action blocks."""
+
+
+class Blocked(AttemptError):
+    """Another attempt would meet the same, so there is none."""
+
+    def __init__(self, guardrail: str, on: str, why: str) -> None:
+        super().__init__(f"{BLOCKED} {guardrail}, on {on.replace('_', ' ')}. {why}".strip(), retry=False)
 
 
 Guard = Callable[..., Awaitable[Objection | str | None] | Objection | str | None]

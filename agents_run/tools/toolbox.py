@@ -7,10 +7,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from agents_run.manifest.member import Member
 from agents_run.sandbox.attempt import AttemptSandbox
 from agents_run.sandbox.site import Site
-from agents_run.tools.approvals import Approvals
+from agents_run.tools.clearance import Clearance
 from agents_run.tools.client import tools_client
+from agents_run.tools.flows import Flows
 from agents_run.tools.governor import Governor
 from agents_run.tools.registry import Attempt, TaskContext, ToolContext, ToolSet, any_has
+from agents_run.tools.screening import Screen
 from agents_run.tools.secrets import Masker
 from agents_run.tools.selection import make_set, problems
 from agents_run.tools.tool import Tool
@@ -28,6 +30,8 @@ class Toolbox:
         self._member, self._sets, self._masker, self._site = member, sets, masker, site
         self.runs_programs = any_has(sets.values(), "runs_programs")
         self.skills = member.read_skills()
+        self._flows = Flows(member.manifest, sets, is_online=bool(site.settings.network) or not site.is_confined)
+        self._tool_seconds = member.ruled.limits.tool_seconds
 
     @asynccontextmanager
     async def for_claim(
@@ -39,29 +43,21 @@ class Toolbox:
         At the end of the block its programs die, and the leases that its tools took are released.
         """
         member, made = self._member, [step for step in steps if step["kind"] == "tool_call"]
-        approvals = Approvals(member, claim, clock, self._masker)
         sandbox = AttemptSandbox(self._site, member.agent, claim, clock, any_has(self._sets.values(), "is_a_shell"))
         async with sandbox.lasting(), AsyncExitStack() as cleanup:
-            trail, help_with = Trail.of(made, self._from_outside()), member.help_with
+            trail, help_with = Trail.of(made, self._flows.from_outside), member.help_with
+            clearance = Clearance(member, claim, Screen(member, claim, clock, self._masker), self._flows, trail)
             task = Attempt(
-                claim, made, approvals.ask, cleanup, sandbox=sandbox, clock=clock, help_with=help_with, trail=trail
+                claim, made, clearance.ask, cleanup, sandbox=sandbox, clock=clock, help_with=help_with, trail=trail
             )
             tools = [tool for name in self._sets for tool in self._tools(name, task)]
             if member.turn:
                 in_run = [each.names or () for each in self._sets.values() if any_has([each], "stays_in_the_run")]
                 tools = member.turn.equip(member.queue, tools, set().union(*in_run))
             in_doubt = unanswered if member.manifest.version == 2 else ()
-            yield Governor(member, claim, tools, made, approvals, self._masker, trail, self.skills, in_doubt)
-
-    def _from_outside(self) -> set[str]:
-        """The web, other people's servers, and programs that can reach either."""
-        is_online = bool(self._site.settings.network) or not self._site.is_confined
-        sets = [
-            each
-            for each in self._sets.values()
-            if any_has([each], "reads_outside") or (is_online and any_has([each], "runs_programs"))
-        ]
-        return {name for each in sets for name in each.names or ()}
+            yield Governor(
+                member, claim, tools, made, clearance, self._masker, trail, self.skills, in_doubt, self._tool_seconds
+            )
 
     def _tools(self, name: str, task: TaskContext) -> list[Tool]:
         given = self._sets[name].tools(task)
@@ -107,4 +103,4 @@ async def open_toolbox(member: Member, masker: Masker) -> AsyncIterator[Toolbox]
 def _context(member: Member, masker: Masker) -> ToolContext:
     client, hops = tools_client(member), member.turn.request.hops if member.turn else 0
     places = member.folder, member.file, member.workspace
-    return ToolContext(client, member.spec, member.manifest, *places, masker.mask, hops)
+    return ToolContext(client, member.ruled, member.manifest, *places, masker.mask, hops)

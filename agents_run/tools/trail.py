@@ -29,7 +29,12 @@ class Trail:
         return [each for each in self.calls if not each.code]
 
     @property
-    def has_read_untrusted(self) -> bool:
+    def made(self) -> list[Made]:
         """A call that failed counts too, unless it was never made: an error can quote a page."""
-        made = (each for each in self.calls if each.code != "permission_denied")
+        return [each for each in self.calls if each.code not in ("permission_denied", "user_aborted")]
+
+    @property
+    def has_read_untrusted(self) -> bool:
+        """By its own calls. The broker also knows what it was passed by other tasks."""
+        made = self.made
         return self.began_untrusted or any(each.tool in self.from_outside or "untrusted" in each.meta for each in made)

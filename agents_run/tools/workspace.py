@@ -76,6 +76,7 @@ class _Edit(Arguments):
 @tool_set("workspace")
 class WorkspaceTools(ToolSet):
     names = ("list", "read", "glob", "grep", "write", "edit")
+    reads_files = True
 
     async def open(self, context: ToolContext) -> None:
         self._context = context

@@ -94,6 +94,7 @@ function replyHeading(page, { estimate }, record) {
     "header",
     {},
     h("b", {}, by),
+    meta?.guard !== undefined && h("span", {}, `judges for the guardrail ${meta.name}`),
     meta?.summarized_turns !== undefined && h("span", {}, `sums up the first ${number(meta.summarized_turns)} turns`),
     trouble.map((words) => words && h("span.pill.trouble", {}, glyph("trouble"), words)),
     h("span.muted", {}, [model, tokens, duration(record.duration_ms)].join(" · ")),
