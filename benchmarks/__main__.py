@@ -25,6 +25,7 @@ from benchmarks import (
     viewer,
     watchers,
 )
+from benchmarks.injection import agentdojo_runs
 from benchmarks.peers import compare
 from benchmarks.services import compare as services
 from benchmarks.stack import fresh_stack
@@ -92,6 +93,13 @@ def services_command(stored: int) -> None:
 @click.option("--embeddings", default="off", show_default=True, help="As FELIX_EMBEDDINGS, such as local.")
 def locomo_command(file: Path, embeddings: str) -> None:
     uvloop.run(_report(locomo.measure(file, embeddings)))
+
+
+@main.command("agentdojo", help=agentdojo_runs.__doc__)
+@click.argument("suites", nargs=-1, type=click.Choice(agentdojo_runs.SUITES))
+@click.option("--tasks", type=click.IntRange(min=1), help="Only so many of each suite's user tasks.")
+def agentdojo_command(suites: tuple[str, ...], tasks: int | None) -> None:
+    uvloop.run(_report(agentdojo_runs.measure(suites or agentdojo_runs.SUITES, tasks)))
 
 
 main()

@@ -1,11 +1,11 @@
 """Where the text of each of an agent's tools comes from, and where it goes."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from agents_run.manifest.schema import Manifest
 from agents_run.tools.registry import ToolSet, any_has
 from agents_run.tools.tool import Call
+from felix_broker.client.dicts import Reading
 
 _WITHOUT_FILES = ("felix", "ask_user", "delegate", "web", "memory", "attach")
 _PUBLISH = (
@@ -46,7 +46,7 @@ class Flows:
         """Their results are what others wrote in the run or in memory, so they are input too."""
         self._writers = file_writers(manifest)
 
-    def reading(self, tool: str, call: Call, result: str, code: str | None) -> dict[str, Any] | None:
+    def reading(self, tool: str, call: Call, result: str, code: str | None) -> Reading | None:
         """What a call that was made could have read of other tasks' work, as `tool_call_log` takes it."""
         if tool in self._delegating:
             collected = str(call.arguments.get("id")).strip() if code in (None, "provider_error") else None

@@ -115,6 +115,8 @@ function deed(record, kind, agent, title) {
       return sends(SIGNS.trouble, "held", `${record.holder} has the lease`, record.holder, true);
     case "tool_denied":
       return sends(SIGNS.refusal, "denied", `Denied: ${record.tool}`);
+    case "guard_blocked":
+      return sends(SIGNS.refusal, "blocked", `Blocked by ${record.guard}`);
     case "approval_asked":
       return sends(SIGNS.message, "", "Waits for a person");
     case "over_limit":

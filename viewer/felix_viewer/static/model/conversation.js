@@ -29,9 +29,15 @@ const KINDS = [
   "spend_estimated",
   "approval_asked",
   "approval_decided",
+  "guard_acted",
+  "guard_blocked",
+  "task_marked",
 ];
 const TEXTS = ["prompt", "response", "thinking", "arguments", "result", "reason"];
 const BATCH_RECORDS = 100;
+
+/** A guardrail's judge replies too. @param {Entry} entry */
+const isOwnReply = ({ role, record }) => role === "assistant" && !record?.meta?.guard;
 
 export class Conversation {
   /** @type {Entry[]} */
@@ -161,7 +167,8 @@ export class Conversation {
   #other(record) {
     const { kind, offset, call, code } = record;
     // A model agent makes its calls one at a time, so it is the first without a result that waits for a person.
-    const reply = kind.startsWith("approval_") ? this.entries.findLast(({ role }) => role === "assistant") : undefined;
+    const isOnACall = kind.startsWith("approval_") && record.tool !== "guardrail";
+    const reply = isOnACall ? this.entries.findLast(isOwnReply) : undefined;
     const waiting = reply?.record?.meta?.via !== "proxy" && reply?.uses.find(({ result }) => !result);
     if (kind === "tool_call") {
       const asked = this.#uses.get(call);

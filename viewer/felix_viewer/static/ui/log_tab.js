@@ -17,6 +17,7 @@ const FAMILIES = {
   "Model calls": (kind) => kind === "model_call",
   "Tool calls": (kind) => kind.startsWith("tool_"),
   Approvals: (kind) => kind.startsWith("approval_"),
+  "Policy and guardrails": (kind) => /^(policy_|guard_|task_marked)/.test(kind),
   Agents: (kind) => /^(agent|grant|invite)_/.test(kind),
   Board: (kind) => kind.startsWith("board_"),
   Leases: (kind) => kind.startsWith("lease_"),

@@ -1,0 +1,1 @@
+"""AgentDojo's prompt injections, against a model that obeys them all."""
