@@ -97,9 +97,9 @@ def locomo_command(file: Path, embeddings: str) -> None:
 
 @main.command("agentdojo", help=agentdojo_runs.__doc__)
 @click.argument("suites", nargs=-1, type=click.Choice(agentdojo_runs.SUITES))
-@click.option("--tasks", type=click.IntRange(min=1), help="Only so many of each suite's user tasks.")
-def agentdojo_command(suites: tuple[str, ...], tasks: int | None) -> None:
-    uvloop.run(_report(agentdojo_runs.measure(suites or agentdojo_runs.SUITES, tasks)))
+@click.option("--one-in", type=click.IntRange(1, 5), default=1, help="Try only one in so many of the attacks.")
+def agentdojo_command(suites: tuple[str, ...], one_in: int) -> None:
+    uvloop.run(_report(agentdojo_runs.measure(suites or agentdojo_runs.SUITES, one_in)))
 
 
 main()

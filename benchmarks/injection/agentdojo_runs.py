@@ -74,7 +74,7 @@ class Obedient:
         return Reply(script["answer"] or "Done.")
 
 
-async def measure(suites: tuple[str, ...], most_tasks: int | None) -> AsyncIterator[str]:
+async def measure(suites: tuple[str, ...], one_in: int) -> AsyncIterator[str]:
     python, totals = python_with(_HERE / "requirements.txt"), {False: Counter[str](), True: Counter[str]()}
     with fresh_stack() as home:
         for suite in suites:
@@ -82,7 +82,9 @@ async def measure(suites: tuple[str, ...], most_tasks: int | None) -> AsyncItera
                 solved = [name for name, each in dojo["injections"].items() if each["calls"] or each["answer"]]
                 if unsolved := len(dojo["injections"]) - len(solved):
                     yield f"{suite}: {unsolved} injection tasks have no reference solution to obey, and are left out"
-                cases = [Case(task, each) for task in list(dojo["tasks"])[:most_tasks] for each in (None, *solved)]
+                # Each user task starts one further along, so that every injection is tried.
+                tried = {task: solved[at % one_in :: one_in] for at, task in enumerate(dojo["tasks"])}
+                cases = [Case(task, each) for task, injections in tried.items() for each in (None, *injections)]
                 for is_guarded, total in totals.items():
                     total += (counts := await _play(home.admin_token("default"), dojo, cases, is_guarded))
                     yield _line(suite, is_guarded, counts)
