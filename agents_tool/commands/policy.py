@@ -65,10 +65,9 @@ async def untrust(public_key: str, tenant: str | None, as_json: bool) -> None:
 @json_option
 def sign(bundle: str, key: str, out: str, as_json: bool) -> None:
     """Check the YAML file BUNDLE and sign it. It needs no broker."""
-    from agents_run.runner.governing import read_bundle
-
     from agents_run.files.text import read_text
     from agents_run.files.writing import replacing
+    from agents_run.runner.governing import read_bundle
     from felix_broker.client.paths import expand_user
     from felix_broker.wire import bundles
 

@@ -8,6 +8,7 @@ from felix_broker.core.commands import Command, Count
 from felix_broker.core.errors import Refused
 from felix_broker.core.policy import BUNDLE_BYTES, TRUSTED_KEYS
 from felix_broker.core.rules import Answer
+from felix_broker.service import acting
 from felix_broker.service.hosting.commands import carries
 from felix_broker.service.hosting.control import Control
 from felix_broker.wire import bundles
@@ -61,6 +62,7 @@ class Policies:
     @carries("policies", founds=True)
     async def policy_trust(self, key: str, command: AboutKey) -> Answer:
         name = bundles.name_of(bundles.read_public_key(command.public_key))
+        acting.note(key=name)
         async with self._control.changing:
             if name not in self._trusted:
                 if len(self._trusted) >= TRUSTED_KEYS:
@@ -73,6 +75,7 @@ class Policies:
     async def policy_untrust(self, key: str, command: AboutKey) -> Answer:
         """A bundle that the key has signed stays in force, or this would be a way to lift it without a key."""
         name = bundles.name_of(bundles.read_public_key(command.public_key))
+        acting.note(key=name)
         async with self._control.changing:
             if name not in self._trusted:
                 raise Refused("not_found", "This tenant does not trust that key. `policy show` lists those it does.")
@@ -85,6 +88,7 @@ class Policies:
         signed = "".join(command.signed.split())
         async with self._control.changing:
             bundle, signer = bundles.verify(signed, self._trusted)
+            acting.note(serial=bundle.serial, key=signer)
             content, before = bundle.model_dump(mode="json", exclude_defaults=True), self._in_force
             if before is None or bundle.serial > before.serial:
                 pushed = InForce(serial=bundle.serial, key=signer, bundle=content, signed=signed)
