@@ -78,6 +78,12 @@ async def test_an_outside_agent_may_answer_ask_fail_or_say_too_much(desk, play, 
     assert first.context_id == failure.context_id != fresh.context_id
 
 
+async def test_what_a_peer_says_is_untrusted(play, outside):
+    first, second = await play(says("sum", "pay"), peers=billing(outside.url), after_untrusted={"deny": ["billing"]})
+
+    assert (first, second.partition(":")[0], len(outside.messages)) == ("Did sum.", "permission_denied", 1)
+
+
 async def test_a_call_that_times_out_cancels_the_peers_task(play, outside):
     [result] = await play(says("hang"), {"limits": {"tool_seconds": 1}}, peers=billing(outside.url))
 
