@@ -84,7 +84,8 @@ def test_a_script_starts_the_broker_runs_two_swarms_at_once_and_prints_their_del
 
 
 def test_the_examples_pass_mypy_strict_and_a_wrong_field_does_not(python, app):
-    shutil.copytree(ROOT / "examples/plugin/felix_panel", app.with_name("felix_panel"))
+    for package in ("felix_panel", "felix_shop"):
+        shutil.copytree(ROOT / "examples/plugin" / package, app.with_name(package))
     shutil.copy(ROOT / "examples/shop/shop.py", app.parent)
     app.with_name("wrong.py").write_text(app.read_text().replace("event.text", "event.txet"))
     command = [sys.executable, "-m", "mypy", "--strict", "--python-executable", python, "."]

@@ -1,1 +1,1 @@
-"""An example plugin. `pip install ./examples/plugin` is all that it takes."""
+"""A panel of judges, with a glossary and a vote. `pip install ./examples/plugin` is all that it takes."""
