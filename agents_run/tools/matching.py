@@ -104,9 +104,14 @@ _PERSONAL = {
 }
 
 
-def objection(guardrail: Guardrail, text: str) -> Objection | None:
-    """Raises `TimeoutError`. JSON is searched as it reads too, since an escape would hide a match."""
-    search = _Search(guardrail)
+def objections(guardrail: Guardrail, texts: Sequence[str]) -> dict[str, Objection]:
+    """By text. Raises `TimeoutError`. The limit is on this thread's own work, so a busy machine blocks nothing."""
+    deadline = time.thread_time() + guardrail.patience_s
+    return {text: found for text in texts if (found := _objection(_Search(guardrail, deadline), text))}
+
+
+def _objection(search: "_Search", text: str) -> Objection | None:
+    """JSON is searched as it reads too, since an escape would hide a match."""
     masked = text
     if (value := _as_json(text)) is not None and (changed := search.in_values(value)) != value:
         masked = json.dumps(changed, ensure_ascii=False, separators=(",", ":"))
@@ -115,12 +120,12 @@ def objection(guardrail: Guardrail, text: str) -> Objection | None:
 
 
 class _Search:
-    def __init__(self, guardrail: Guardrail) -> None:
+    def __init__(self, guardrail: Guardrail, deadline: float) -> None:
         self.found: dict[str, None] = {}
         self._kinds: dict[str, _Kind] = {name: _PERSONAL[name] for name in guardrail.pii} or {
             "masked": _Kind("a match of its pattern", guardrail.pattern or "")
         }
-        self._deadline = time.monotonic() + guardrail.patience_s
+        self._deadline = deadline
 
     def in_values(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -152,7 +157,7 @@ class _Search:
                     yield match.start() + start, match.start() + end, name
 
     def _left_s(self) -> float:
-        if (left_s := self._deadline - time.monotonic()) <= 0:
+        if (left_s := self._deadline - time.thread_time()) <= 0:
             raise TimeoutError
         return left_s
 

@@ -111,6 +111,10 @@ class Screen:
             if guardrail.judge:
                 assert self._member.judge is not None
                 return dict(await self._member.judge(self._member, self._claim, self._clock, guardrail, texts))
+            if not guardrail.function:
+                from agents_run.tools import matching
+
+                return await in_own_thread(matching.objections, guardrail, texts)
             async with asyncio.timeout(guardrail.patience_s):
                 found = [await self._objection(guardrail, passage, text) for text in texts]
             return {text: each for text, each in zip(texts, found, strict=True) if each}
@@ -128,13 +132,9 @@ class Screen:
         return await self._block(guardrail, passage, failure, "failed")
 
     async def _objection(self, guardrail: Guardrail, passage: Passage, text: str) -> Objection | None:
-        if not guardrail.function:
-            from agents_run.tools.matching import objection
-
-            return await in_own_thread(objection, guardrail, text)
         member = self._member
         is_own = any(each is guardrail for each in member.manifest.guardrails)
-        check = find_guard(guardrail.function, member.namespace if is_own else None)
+        check = find_guard(guardrail.function or "", member.namespace if is_own else None)
         arguments = json.loads(text) if passage.on == "tool_call" else None
         context = GuardContext(passage.on, member.agent.name, self._claim.task, passage.tool, arguments)
         given = (text, context)[: max(len(inspect.signature(check).parameters), 1)]

@@ -2,10 +2,14 @@ import json
 
 import pytest
 
-from agents_run.tools.matching import objection
+from agents_run.tools.matching import objections
 from felix_agents import Guardrail
 
 EVERY_KIND = Guardrail(pii=["email", "phone", "card", "iban", "ssn", "ip", "mac"])
+
+
+def objection(guardrail, text):
+    return objections(guardrail, [text]).get(text)
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ class Guardrail(_Part):
     agents: Globs = ["*"]
     """Globs on the entries of `agents` that it checks."""
     seconds: Annotated[float, Field(gt=0, le=600)] | None = None
-    """After this it has failed, and blocks. By default 60 for a judge, 10 for a function, and otherwise 2."""
+    """After this it has failed, and blocks. By default 60 for a judge, 10 for a function, and otherwise 5."""
     message: Line | None = None
     """What a caller or a model is told of a block."""
 
@@ -119,7 +119,7 @@ class Guardrail(_Part):
 
     @property
     def patience_s(self) -> float:
-        return self.seconds or (60 if self.judge else 10 if self.function else 2)
+        return self.seconds or (60 if self.judge else 10 if self.function else 5)
 
 
 Guardrails = Annotated[list[Guardrail], Field(max_length=GUARDRAILS)]
