@@ -21,14 +21,14 @@ _PATIENCE_S = 10
 async def recorded(tenant: str, given: str | None, expires_s: float | None, **terms: str | None) -> str:
     """A token that is on the list, and is like the `given` one or else the home's owner's.
 
-    The owner gets one even if the broker cannot store it, as when its disk is full.
+    The owner gets one even if the broker cannot store it, as when its disk or its list is full.
     """
     token = given or local_home().admin_token(tenant)
     try:
         async with connect_admin(token, patience_s=_PATIENCE_S) as admin:
             return str((await admin.call("token_create", expires_s=expires_s, **terms))["token"])
-    except Unavailable as outage:
-        if given:
+    except (Unavailable, Refused) as outage:
+        if given or (isinstance(outage, Refused) and outage.code != "too_large"):
             raise
         warn(f"Warning: this token will not be in `agents-tool token list`, and is revoked by presenting it. {outage}")
         return local_home().admin_token(tenant, expires_s)

@@ -35,7 +35,9 @@ async def test_every_broker_notes_who_acted_and_every_node_shuts_out_a_revoked_t
             await until_closed(client)
         assert [(await last_frame())["code"] for last_frame in sockets] == ["denied"] * 2
         assert (await refusal_of(in_run.board_put("late", "No."))).code == "denied"
-        async with httpx2.AsyncClient(headers={"authorization": f"Bearer {token}"}, timeout=60, trust_env=False) as http:
+        async with httpx2.AsyncClient(
+            headers={"authorization": f"Bearer {token}"}, timeout=60, trust_env=False
+        ) as http:
             assert [(await http.get(f"{url}/api/v1/runs")).status_code for url in gateways] == [401] * 2
         assert [each["about"]["run"] for each in await admin.audit_list(by="alice")] == runs[:0:-1]
         await admin.run_create("afterwards")
