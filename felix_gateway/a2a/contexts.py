@@ -74,11 +74,11 @@ class Contexts:
             return next((each["goal"] for each in await admin.service_list() if each["service"] == self.service), "")
 
     async def begin(
-        self, content: dict[str, Any], message: str, context: str, answers: int = ANSWERS_NOTHING
+        self, content: dict[str, Any], key: str, context: str, answers: int = ANSWERS_NOTHING
     ) -> tuple[Context, int]:
-        """Gives the turn's number too. A new context is named after its message, so that a repeat finds it."""
-        context = context or str(uuid.uuid5(uuid.NAMESPACE_URL, message))
-        await self.exchange.begin(self._caller, self.service, content, thread=context, key=message, follows=answers)
+        """Gives the turn's number too. A new context is named after its message's key, so that a repeat finds it."""
+        context = context or str(uuid.uuid5(uuid.NAMESPACE_URL, key))
+        await self.exchange.begin(self._caller, self.service, content, thread=context, key=key, follows=answers)
         turn = self.exchange.turn
         operator, thread = await self.exchange.enter(self._caller, turn["run"])
         return Context(thread["thread"], turn["run"], operator), turn["turn"]

@@ -1,10 +1,11 @@
 """A2A's methods, for one request. Nothing is kept between requests, so any broker can answer the next."""
 
+import asyncio
 import logging
 import unicodedata
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from a2a import types
 from a2a.server.context import ServerCallContext
@@ -23,11 +24,12 @@ from felix_gateway.a2a.contexts import Context, Contexts
 from felix_gateway.a2a.listing import page_of_tasks
 from felix_gateway.a2a.messages import content_of
 from felix_gateway.a2a.streaming import until_ended_or_asking, updates
-from felix_gateway.a2a.tasks import LoggedTask
+from felix_gateway.a2a.tasks import LoggedTask, key_of
 
 log = logging.getLogger(__name__)
 
 _OF_THE_PARAMS = ("invalid", "too_large", "run_ended")
+_USES_OF_A_MESSAGE = 32
 
 
 class Handler(RequestHandler):
@@ -105,14 +107,14 @@ class Handler(RequestHandler):
         _require_sound(params, int(call.state["headers"].get(HOPS_HEADER) or 0))
         message, content = params.message, content_of(params)
         if not message.task_id:
-            thread, number = await self._contexts.begin(content, message.message_id, message.context_id)
-            return thread, await thread.task_with(number)
+            return await self._begin(message, content)
+        key = await asyncio.to_thread(key_of, message.message_id, content)
         thread, task = await self._contexts.find(message.task_id)
         if unicodedata.normalize("NFC", message.context_id) not in ("", thread.name):
             raise errors.InvalidParamsError("message.contextId: the task belongs to another context.")
-        if not task.is_asking and all(each["key"] != message.message_id for each in task.turns[1:]):
+        if not task.is_asking and all(each["key"] != key for each in task.turns[1:]):
             raise _not_asking(task)
-        thread, number = await self._contexts.begin(content, message.message_id, thread.name, task.last["turn"])
+        thread, number = await self._contexts.begin(content, key, thread.name, task.last["turn"])
         if (answered := await thread.task_with(number)).id != task.id:
             if answered.turns[0].get("follows") != task.last["turn"]:
                 raise _used_before()
@@ -120,6 +122,16 @@ class Handler(RequestHandler):
             await _cancel_unless_ended(thread, number)
             raise _not_asking(await thread.task_with(task.last["turn"]))
         return thread, answered
+
+    async def _begin(self, message: types.Message, content: dict[str, Any]) -> tuple[Context, LoggedTask]:
+        """Whoever has cancelled a task or answered its question has heard of it, so the same message is no retry."""
+        for uses in range(_USES_OF_A_MESSAGE):
+            key = await asyncio.to_thread(key_of, message.message_id, [content, uses])
+            thread, number = await self._contexts.begin(content, key, message.context_id)
+            task = await thread.task_with(number)
+            if len(task.turns) == 1 and task.state != types.TaskState.TASK_STATE_CANCELED:
+                break
+        return thread, task
 
     @contextmanager
     def _answering(self) -> Iterator[None]:

@@ -1,5 +1,7 @@
 """An A2A task, as a thread's log has it: a turn, and each turn after it that answers its question."""
 
+import hashlib
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,6 +27,7 @@ STATES = {
 }
 _ENDS = (TaskState.TASK_STATE_COMPLETED, TaskState.TASK_STATE_FAILED, TaskState.TASK_STATE_CANCELED)
 _ID = re.compile(r"(thr_[0-9a-f]{26})-([1-9][0-9]{0,3})")
+_DIGEST = re.compile(r" [0-9a-f]{16}$")
 _APPROVAL = "A call waits for a person's approval."
 _WITHDRAWN = "The question was withdrawn: the task was cancelled, or another took its place in this context."
 
@@ -82,7 +85,7 @@ class LoggedTask:
     def whole(self) -> types.Task:
         history = list[types.Message]()
         for turn in self.turns:
-            history.append(self._message(turn["key"], types.Role.ROLE_USER, turn["body"]))
+            history.append(self._message(_DIGEST.sub("", turn["key"]), types.Role.ROLE_USER, turn["body"]))
             if turn["status"] == "question":
                 history.append(self._reply(turn, turn["result"]))
         return types.Task(
@@ -104,6 +107,11 @@ class LoggedTask:
 
 def answer(part: types.Part) -> types.Artifact:
     return types.Artifact(artifact_id=ANSWER, name=ANSWER, parts=[part])
+
+
+def key_of(message_id: str, content: object) -> str:
+    """A turn's idempotency key. Some clients give different messages one id, so only the same content is a repeat."""
+    return f"{message_id} {hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]}"
 
 
 def task_id(run: str, turn: int) -> str:

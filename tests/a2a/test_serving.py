@@ -145,10 +145,11 @@ async def test_a_caller_cannot_approve_a_call_by_answering(desk):
 async def test_a_repeated_message_is_one_turn(desk):
     async with calling(desk, token=await desk.key()) as agent:
         tasks = await asyncio.gather(*(agent.send("Once", message_id="same") for _ in range(5)))
-        with pytest.raises(errors.InvalidParamsError, match="used for another message"):
-            await agent.send("Twice", message_id="same")
+        assert len({each.id for each in tasks}) == len(desk.provider.requests) == 1
 
-    assert len({each.id for each in tasks}) == len(desk.provider.requests) == 1
+        other = await agent.send("Twice", message_id="same")
+
+    assert other.id != tasks[0].id and [each.message_id for each in other.history] == ["same"]
 
 
 @both_bindings
