@@ -92,9 +92,8 @@ ROWS = {
     **methods(ADMINS, "memory_attach memory_detach"),
     "GET " + A2A + "/.well-known/agent-card.json": PEOPLE | APPS | {"none"},
     **rows(OPERATORS | APPS, "POST", A2A, "", "/", "/message:send", "/message:stream"),
-    "POST " + A2A + "/tasks/{id}:cancel": OPERATORS | OWN_THREAD,
-    **rows(PEOPLE | OWN_THREAD, "GET POST", A2A, "/tasks/{id}:subscribe"),
-    "GET " + A2A + "/tasks/{id}": PEOPLE | OWN_THREAD,
+    **rows(OWN_THREAD, "POST", A2A, "/tasks/{id}:cancel", "/tasks/{id}:subscribe"),
+    **rows(OWN_THREAD, "GET", A2A, "/tasks/{id}", "/tasks/{id}:subscribe"),
     **rows(PEOPLE | APPS, "GET", A2A, "/tasks", "/extendedAgentCard"),
     **rows(PEOPLE | APPS, "GET POST", A2A, PUSH),
     **rows(PEOPLE | APPS, "GET DELETE", A2A, PUSH + "/{push_id}"),
@@ -223,8 +222,8 @@ class World(AsyncExitStack):
             await self.desk.request("POST", f"/api/v1/runs/{run}/task_claim", {"wait_s": 60}, tokens["worker"])
         names = {"run": run, "service": "desk", "model": "desk", "turn": 1, "space": "notes", "name": "nightly"}
         names |= {"dataset": "cases", "eval_id": "none", "push_id": "p"}
-        if re.search(r"threads/|_id}$|/cancel|{id}", path) and "{token_id}" not in path:
-            thread = (await self.desk.turn("desk", SECRET, tokens["key"]))["run"]
+        if re.search(r"threads/|{response_id}|{id}", path):
+            thread = (await self.desk.turn("desk", SECRET, tokens["key"], thread=run))["run"]
             names |= {"run": thread, "response_id": f"resp_{thread[4:]}_1", "id": f"{thread}-1"}
         if path.startswith(("/api/v1/keys/", "/api/v1/users/", "/api/v1/tokens/")):
             made = await owner.user_add(unique("user"), "viewer")
@@ -277,18 +276,18 @@ async def test_every_route_lets_through_those_of_its_row_and_no_others(stack, pr
             async with AsyncExitStack() as parts:
                 names, tokens, operator = await world.stage(path, parts)
                 assert tokens.keys() == ANYBODY
-                before = await world.footprint(operator)
+                before, is_thread = await world.footprint(operator), names["run"].startswith("thr_")
                 for kind in sorted(ANYBODY - allowed):
                     status, text = await world.send(method, path, names, tokens[kind])
                     # To a caller, another's thread is as one that does not exist.
-                    expected = (401, 403, 404) if kind in APPS and allowed & APPS else (401, 403)
+                    expected = (401, 403, 404) if kind in APPS | PEOPLE and "key" in allowed and is_thread else (401, 403)
                     if SECRET in text or status >= 500 or (kind not in STRANGERS and status not in expected):
                         wrong.append(f"{row} let {kind} through: {status} {text[:150]}")
                 if await world.footprint(operator) != before:
                     wrong.append(f"{row} let somebody change something")
                 for number, kind in enumerate(sorted(allowed)):
                     status, text = await world.send(method, path, names, tokens[kind])
-                    is_hidden = status == 404 and names["run"].startswith("thr_") and (method != "DELETE" or not number)
+                    is_hidden = status == 404 and is_thread and (method != "DELETE" or not number)
                     if (status in (401, 403, 500) or is_hidden) and path != "/auth/token":
                         wrong.append(f"{row} turned {kind} away: {status} {text[:150]}")
             if not path.startswith("/api/v1/runs/"):
