@@ -64,9 +64,19 @@ async def test_every_method_answers_as_its_type_says(run, tmp_path):
             await hosting(Checked(own, called), desk)
             await remembering(Checked(own, called), desk, called)
             await evaluating(Checked(own, called), desk)
+            await staffing(Checked(own, called))
 
     methods = {name for cls in (Agent, Admin) for name, _ in inspect.getmembers(cls, inspect.isfunction)}
     assert {name for name in methods if not name.startswith("_")} - PLUMBING == called
+
+
+async def staffing(admin):
+    await admin.user_add("alice", "operator", scopes=["orders"], expires_s=600)
+    await admin.token_revoke((await admin.token_create("alice", note="Her laptop"))["id"])
+    await admin.token_list()
+    await admin.user_revoke("alice")
+    await admin.user_list()
+    await admin.audit_list()
 
 
 async def tasks(operator, worker):

@@ -16,7 +16,7 @@ from felix_broker.core import steps, tasks
 from tests.compat.declared import _assigned
 
 OURS = ("agents_", "felix_")
-FREE_FORM = {"meta", "details", "call", "schema", "output_schema", "arguments", "check"}
+FREE_FORM = {"meta", "details", "call", "schema", "output_schema", "arguments", "check", "about"}
 """The names of what holds any JSON data."""
 HANDED_OUT = {"Session", "RunningSwarm"}
 """Only the library makes these, so their constructors are not public."""

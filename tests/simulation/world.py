@@ -57,6 +57,8 @@ def simulate(seed):
 
 
 class _Keys:
+    threads_token = examine = None
+
     def broker_token(self):
         return ""
 
@@ -67,6 +69,7 @@ class _Keys:
 
 class _NoViewReaders:
     def __init__(self, *arguments):
+        self.credential = None
         self.open = self.close = lambda *arguments: asyncio.sleep(0)
 
 

@@ -12,7 +12,7 @@ from felix_broker.core.errors import Refused
 from felix_broker.core.passes import Pass
 from felix_broker.core.services import Stored
 
-_TAKEN = re.compile(r"operator|(felix|sub|sha)-.*|.*-person[0-9]*")
+_TAKEN = re.compile(r"operator|(felix|plugin|sub|sha)-.*|.*-person[0-9]*")
 
 _CALLING = ("key_check", "service_list", "thread_find", "thread_list", "token_list", "token_revoke")
 _LOOKING = (

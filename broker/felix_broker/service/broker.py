@@ -82,8 +82,8 @@ class Broker:
         outbox = Outbox(self._commands, clock.now_ms)
         around = Surroundings(
             self._mint,
-            lambda *terms: keys.threads_token(*terms),
-            Signer(self._sign, self._readers.credential, lambda token: keys.examine(token), revocations),
+            keys.threads_token,
+            Signer(self._sign, self._readers.credential, keys.examine, revocations),
             subscribing.set_for_service,
             subscribing.forget_thread,
             self._registry.delete_all,

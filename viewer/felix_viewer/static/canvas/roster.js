@@ -24,6 +24,10 @@ export class Roster {
 
   /** @type {string | undefined} */
   #planner;
+  /** The operator or, in its place, a person who took part before it did. */
+  #inCharge = OPERATOR;
+  /** @type {Set<string>} */
+  #people = new Set();
   /** @type {Set<string>} Those who are drawn once they take part. */
   #onlookers = new Set([OPERATOR]);
   /** @type {Set<string>} */
@@ -114,11 +118,15 @@ export class Roster {
     const workers = new Set(this.workers);
     for (const { agent, role } of newcomers) {
       if (role === "planner") this.#planner ??= agent;
+      if (role === "person") this.#people.add(agent);
+      const isFirst = this.#inCharge === OPERATOR && !this.#active.has(OPERATOR) && this.#active.has(agent);
+      if (isFirst && this.#people.has(agent)) this.#inCharge = agent;
       if ((role === "viewer" || role === "person") && !this.#active.has(agent)) this.#onlookers.add(agent);
-      else if (agent !== OPERATOR && agent !== this.#planner) workers.add(agent);
+      else if (agent !== this.#inCharge && agent !== this.#planner) workers.add(agent);
     }
     this.workers = [...workers];
-    this.leads = this.#planner ? [this.#planner, ...(this.#active.has(OPERATOR) ? [OPERATOR] : [])] : [OPERATOR];
+    const inCharge = this.#planner && !this.#active.has(this.#inCharge) ? [] : [this.#inCharge];
+    this.leads = [...(this.#planner ? [this.#planner] : []), ...inCharge];
     this.version++;
   }
 }
