@@ -16,7 +16,7 @@ async def test_one_person_resumes_the_backlog_that_another_began(night, stack, m
     for token, changes in zip(tokens, (["a"], ["a", "b"]), strict=True):
         monkeypatch.setenv("FELIX_TOKEN", token)
         night.list(*changes)
-        assert set(statuses(await night.land()).values()) == {"landed"}
+        assert set(statuses(await night.land()).values()) == {("landed", 1)}
 
     assert night.trailers() == night.said("coded").split() == ["a", "b"]
     page = await page_for(f"{viewer_url(tokens[1])}&run={night.run}&view=changes", viewport=LAPTOP)

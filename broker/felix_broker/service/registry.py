@@ -87,7 +87,7 @@ class Registry:
     def has(self, tenant: str, name: str) -> bool:
         return (tenant, name) in self._handles
 
-    async def create(self, tenant: str, command_id: str, command: runs.CreateRun, person: str) -> Listing:
+    async def create(self, tenant: str, command_id: str, command: runs.CreateRun, person: str = "") -> Listing:
         if self.made_by(tenant, command.run, command_id):
             return self.find(tenant, command.run).listing
         state = State()
