@@ -22,5 +22,3 @@ async def test_one_person_resumes_the_backlog_that_another_began(night, stack, m
     page = await page_for(f"{viewer_url(tokens[1])}&run={night.run}&view=changes", viewport=LAPTOP)
     for title in ("Make a", "Make b"):
         await expect(page.get_by_text(title, exact=True).first).to_be_visible()
-    await page.goto(f"{stack.running.http_url}/#run={night.run}")
-    await page.wait_for_timeout(2500); await page.screenshot(path="/tmp/s2.png")

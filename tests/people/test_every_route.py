@@ -280,7 +280,9 @@ async def test_every_route_lets_through_those_of_its_row_and_no_others(stack, pr
                 for kind in sorted(ANYBODY - allowed):
                     status, text = await world.send(method, path, names, tokens[kind])
                     # To a caller, another's thread is as one that does not exist.
-                    expected = (401, 403, 404) if kind in APPS | PEOPLE and "key" in allowed and is_thread else (401, 403)
+                    expected = (
+                        (401, 403, 404) if kind in APPS | PEOPLE and "key" in allowed and is_thread else (401, 403)
+                    )
                     if SECRET in text or status >= 500 or (kind not in STRANGERS and status not in expected):
                         wrong.append(f"{row} let {kind} through: {status} {text[:150]}")
                 if await world.footprint(operator) != before:

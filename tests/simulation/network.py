@@ -63,7 +63,7 @@ class Network:
 
     def _from_server(self, address, subject, reply, data):
         heard = False
-        for pattern in (address, address.rpartition(".")[0] + ".*"):
+        for pattern in (address, *(address.rpartition(".")[0] + wildcard for wildcard in (".*", ".>"))):
             for key, link in self.listeners[pattern].items():
                 if link.connected and not (
                     link.deaf_until_s > self.loop.time() and subject.startswith(_COMMAND_TRAFFIC)
