@@ -44,7 +44,7 @@ async def _admin(tenant: str | None, *callers: str | None) -> AsyncIterator["Adm
     async with open_admin(tenant) as admin:
         known = dict.fromkeys(["admin", "schedule", *(key["name"] for key in await admin.key_list())])
     for caller in filter(None, callers):
-        if caller.lower() not in known and not caller.startswith("key-"):
+        if caller.lower() not in known and not caller.startswith(("key-", "user-")):
             raise Refused("not_found", f"There is no caller {caller!r}. There are {listed(list(known))}.")
     async with open_admin(tenant, patience_s=PATIENCE_S) as admin:
         yield admin

@@ -69,9 +69,9 @@ async def test_a_jwt_acts_in_its_tenant_under_its_name_and_role(team):
     token, put = team.provider.access_token("nightly"), {"key": "a", "value": "1"}
 
     assert (await team.desk.request("POST", "/api/v1/runs/review/board_put", put, token)).is_success
-    assert refusal(await team.desk.request("GET", "/api/v1/keys", token=token)) == (403, "denied")
+    assert refusal(await team.desk.request("GET", "/api/v1/users", token=token)) == (403, "denied")
     assert [each["by"] for each in await team.records("board_put")] == ["nightly"]
-    assert await team.audit() == [("nightly", "user_sign_in"), ("nightly", "key_list refused")]
+    assert await team.audit() == [("nightly", "user_sign_in"), ("nightly", "user_list refused")]
 
 
 async def test_a_bad_jwt_is_a_401_even_beside_a_good_key(team):

@@ -14,6 +14,7 @@ from felix_broker.service.hosting.commands import OPERATIONS
 from felix_broker.wire.tokens import expiry_s
 from tests.people.team import refusal_of
 from tests.services.desk import AGENTS_RUN, ECHO, refusal
+from tests.viewer.results import case, keep, result
 
 
 async def test_an_approval_has_the_name_of_whoever_gave_it_in_every_run(team):
@@ -123,6 +124,23 @@ async def test_an_operator_runs_and_forks_a_swarm_from_their_own_machine(team):
     assert "signed in to the tenant" in (await team.tool(laptop, "run", "list", "--tenant", "x"))["error"]["message"]
     assert await team.tool(laptop, "logout") == {"signed_out": True}
     assert (await team.tool(laptop, "run", "list"))["error"]["code"] == "unavailable"
+
+
+async def test_every_command_that_only_reads_works_for_a_viewer(team):
+    desk = team.desk
+    await desk.deploy_function(name="echo")
+    thread = (await desk.turn("echo", "Hi.", wait=False))["run"]
+    await team.owner.memory_add("notes", "Alice's own.", caller="user-alice")
+    await team.owner.dataset_put("cases", [{"id": "a", "input": "x"}])
+    await keep(desk, result("nightly", [case("a", True)]))
+    [kept] = await team.owner.eval_list()
+    laptop = team.laptop("vera") | {"FELIX_TOKEN": await team.user("vera", "viewer")}
+    commands = ["run list", "run report review", "approval list", "service show echo", f"thread show {thread}"]
+    commands += ["memory search notes own", "memory list notes --caller user-alice", "dataset show cases"]
+    commands += [f"eval show {kept['id']}", "schedule list", "policy show", "view review", "token list"]
+
+    for command in commands:
+        assert "error" not in await team.tool(laptop, *command.split()), command
 
 
 async def test_a_persons_token_never_falls_back_to_the_owner_of_the_machine(team, stack):

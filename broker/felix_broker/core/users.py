@@ -19,13 +19,14 @@ _LOOKING = (
     *("run_list", "run_open", "run_views", "run_verify", "export_commits", "export_artifact", "thread_waiting"),
     *("service_show", "schedule_list", "skill_list", "dataset_list", "eval_list", "eval_find", "token_create"),
     *("memory_spaces", "memory_search", "memory_list", "policy_get", "policy_show"),
+    *("service_version", "service_files", "dataset_find", "key_list"),
 )
 _OPERATING = (
     *("run_create", "run_delete", "run_rebuild", "run_fork", "import_put", "run_import"),
     *("notify_set", "notify_list", "notify_hasten", "memory_add", "memory_import", "memory_forget"),
-    *("service_promote", "service_rollback", "service_pause", "service_resume", "service_version", "service_files"),
+    *("service_promote", "service_rollback", "service_pause", "service_resume"),
     *("schedule_run", "schedule_pause", "schedule_resume"),
-    *("dataset_find", "dataset_put", "dataset_delete", "eval_put", "eval_delete"),
+    *("dataset_put", "dataset_delete", "eval_put", "eval_delete"),
 )
 _NOT_FOR_VIEWERS = ("turn_submit", "upload_put", "thread_delete")
 LEAST_ROLE = {

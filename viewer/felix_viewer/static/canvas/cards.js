@@ -16,6 +16,7 @@ const CORNER_PX = 12;
 
 /** @type {Record<ReturnType<typeof stateOf>, Sign & {line: string}>} */
 const STATES = {
+  person: { shape: "ring", colour: "message", line: "Acts by name" },
   new: { shape: "dashed", colour: "muted", line: "Yet to join" },
   idle: { shape: "ring", colour: "muted", line: "No task" },
   busy: { shape: "active", colour: "work", line: "" },

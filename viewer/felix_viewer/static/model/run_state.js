@@ -333,9 +333,10 @@ export class RunState {
 /**
  * @param {Agent} agent
  * @param {ReturnType<RunState["waiters"]>} waiters
- * @returns {"new" | "idle" | "busy" | "waiting" | "left" | "lost"}
+ * @returns {"person" | "new" | "idle" | "busy" | "waiting" | "left" | "lost"}
  */
 export function stateOf(agent, waiters) {
+  if (agent.role === "person" && agent.presence === "new") return "person";
   if (agent.presence !== "present") return agent.presence;
   if (waiters.has(agent.name)) return "waiting";
   return agent.claims.size ? "busy" : "idle";

@@ -17,6 +17,7 @@ import { taskRow } from "./tasks_tab.js";
 /** @typedef {import("./dom.js").Leaf} Leaf */
 
 const STATE_TONES = {
+  person: "message",
   new: "blocked",
   idle: "ready",
   busy: "work",
@@ -45,7 +46,7 @@ export function agentDetail(page, name) {
   const badges = [
     pill(STATE_TONES[state], state),
     agent.revoked && pill("trouble", "revoked"),
-    h("span.muted", {}, agent.role),
+    state !== "person" && h("span.muted", {}, agent.role),
   ];
   const attempts = button([glyph("refusal"), counted(refusals, "refused attempt")], () =>
     page.go({ injection: name, selection: null }),
