@@ -132,7 +132,7 @@ async def test_every_command_that_only_reads_works_for_a_viewer(team):
     thread = (await desk.turn("echo", "Hi.", wait=False))["run"]
     await team.owner.memory_add("notes", "Alice's own.", caller="user-alice")
     await team.owner.dataset_put("cases", [{"id": "a", "input": "x"}])
-    await keep(desk, result("nightly", [case("a", True)]))
+    await keep(desk, result("nightly", [case("a")]))
     [kept] = await team.owner.eval_list()
     laptop = team.laptop("vera") | {"FELIX_TOKEN": await team.user("vera", "viewer")}
     commands = ["run list", "run report review", "approval list", "service show echo", f"thread show {thread}"]
