@@ -90,6 +90,7 @@ def follow_the_schema(request):
         ("how-to/remember", ["come on Tuesdays", "clerk recalled 1 item", "granted counter", "too:\n  tuesday"]),
         ("how-to/evaluate", ["2 of 2 cases passed", "no clear difference", "Added the case", "clerk@2 on "]),
         ("how-to/team", ["as alice, operator of", "alice posted", "Revoked alice", "user revoke", "felix-key-"]),
+        ("how-to/guard", ["masked the input of answer", "untrusted text, from in_stock", "buyer deny: order"]),
         ("how-to/fork", ["I heard []"]),
         ("how-to/a2a", ["about invoices", "Which bird?\nTASK_STATE_COMPLETED", "I heard ['I heard [].']"]),
         ("how-to/write-a-pattern", ["PASS IT ON"]),
