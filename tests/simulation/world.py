@@ -73,6 +73,18 @@ class _NoViewReaders:
         self.open = self.close = lambda *arguments: asyncio.sleep(0)
 
 
+class _NoRevocations:
+    """Their traffic would change the story that each seed tells."""
+
+    def __init__(self, *arguments, **options):
+        self.has = lambda tenant, token: False
+
+    async def open(self):
+        pass
+
+    run = open
+
+
 class World:
     def __init__(self, seed):
         self._seed = seed
@@ -112,6 +124,7 @@ class World:
         for module in (channel, task_queue, transfers, writer):
             patch.setattr(module, "time", VirtualTime)
         patch.setattr(service, "Clock", partial(Clock, VirtualTime.time))
+        patch.setattr(service, "Revocations", _NoRevocations)
         patch.setattr(service, "ViewReaders", _NoViewReaders)
         patch.setattr(session, "random", self._dice)
         patch.setattr(secrets, "token_hex", lambda size: self._dice.randbytes(size).hex())
