@@ -135,6 +135,8 @@ def show_approval(approval: Fields, identity: "Identity") -> None:
     about = f" for task {approval['task']}" if "task" in approval else ""
     say(Styled(approval["agent"], "bold"), f" asked{f' to call {tool}' if tool else ''}{about}:")
     say_block(approval["question"])
+    if why := approval.get("why"):
+        say(Styled(why, "yellow"))
     if "answer" in approval:
         say(f"{approval['decided_by']} answered:")
         say_block("\n".join(filter(None, [approval["answer"], approval.get("note")])))

@@ -29,7 +29,7 @@ async def authenticate(backend: Backend, presented: list[str], kinds: tuple[str,
         end_with(backend.revoked, principal.identity)
     # A run has a rate of its own, and its workers must not lose their claims because an app is busy.
     if principal.role is not None:
-        backend.rates.count(principal.identity.tenant)
+        backend.rates.count(principal.identity.tenant, is_a_caller=principal.role == "caller")
     return principal
 
 

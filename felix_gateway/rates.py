@@ -22,8 +22,11 @@ class TenantRates:
                 advice = "Give requests a minute, as in 600 or 600,acme=6000."
                 raise Refused("invalid", f"FELIX_TENANT_RATE: {part.strip()[:80]!r} is not a rate. {advice}") from None
 
-    def count(self, tenant: str) -> None:
-        rate = self._rates.get(tenant, self._rates.get(None))
-        if rate and (retry_ms := self._minutes.take(tenant, rate, round(time.monotonic() * 1000))):
+    def count(self, tenant: str, *, is_a_caller: bool) -> None:
+        """Everybody's requests use up the callers' rate. But callers must not lock out those who could stop them."""
+        if not (rate := self._rates.get(tenant, self._rates.get(None))):
+            return
+        retry_ms = self._minutes.take(tenant, rate, now_ms := round(time.monotonic() * 1000))
+        if retry_ms := retry_ms if is_a_caller else self._minutes.take(f"{tenant} people", rate, now_ms):
             message = f"The tenant {tenant} may make {rate:,} requests a minute. Slow down."
             raise Refused("rate_limited", message, {"retry_ms": retry_ms, "tenant": tenant})

@@ -154,6 +154,8 @@ def _tell_approval(operator: Agent, approval: Approval) -> None:
                 tell(f"  {line}")
         else:
             tell(f"{approval.agent} waits for approval to call {approval.tool} with {question}")
+        if approval.why:
+            tell(f"    {approval.why}")
         for verdict in ("approve", "deny"):
             tell(f"    {tool_command(operator, f'approval {verdict}', str(approval.id))}")
         if is_a_gate:

@@ -75,6 +75,7 @@ def check(file: str, as_json: bool) -> None:
 
     from agents_run.manifest import policy
     from agents_run.runner.governing import policy_if_known
+    from agents_run.runner.guard_checks import missing_guards
     from agents_run.runner.loading import load
 
     with reported(as_json), printing_to_stderr(), load(file, isolate=False) as loaded:
@@ -87,12 +88,13 @@ def check(file: str, as_json: bool) -> None:
         bundle = known.bundle if known else None
         policy.require_allowed(manifest, bundle)
         manifest = policy.merged(manifest, bundle)
-    for warning in loaded.warnings:
+        warnings = [*loaded.warnings, *missing_guards(bundle)]
+    for warning in warnings:
         click.echo(inert(f"Warning: {warning}"), err=True)
     if as_json:
         fields = manifest.model_dump(mode="json", exclude_defaults=True)
         about = {"known": known is not None, "serial": bundle.serial if bundle else None}
-        click.echo(json.dumps({"ok": True, "manifest": fields, "warnings": loaded.warnings, "policy": about}))
+        click.echo(json.dumps({"ok": True, "manifest": fields, "warnings": warnings, "policy": about}))
     else:
         click.echo(inert(f"{file} is valid: {manifest.pattern}, with {', '.join(manifest.agents)}."))
         for line in policy.described(manifest, bundle) if bundle else ():

@@ -115,7 +115,7 @@ def merged(manifest: Manifest, bundle: Bundle | None) -> Manifest:
 
 def described(manifest: Manifest, bundle: Bundle) -> Iterator[str]:
     """The rules of a manifest that is `merged`, for a person."""
-    yield f"Under the tenant's policy, serial {bundle.serial}:"
+    yield f"Its rules, with those of the tenant's policy (serial {bundle.serial}) merged in:"
     for name, spec in manifest.agents.items():
         limits = [f"{limit} {getattr(spec.limits, limit):,}" for limit, most in bundle.limits if most]
         yield from _lines(name, deny=spec.deny, approvals=spec.approvals, limits=limits)

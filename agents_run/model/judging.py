@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 
 from pydantic_ai.messages import (
@@ -61,23 +61,30 @@ async def judge(
     if known := (await member.runtime.call("guard_verdicts", digests=[digest]))["verdicts"]:
         await member.runtime._load(known, "response")
         (reply,) = ModelMessagesTypeAdapter.validate_json(known[0]["response"])
-    else:
-        unset = [f"Set {each} in the runner's environment." for each in missing_keys(spec)]
-        if problems := check_model(spec, member.manifest, member.folder) + unset:
-            raise ValueError(" ".join(problems))
-        system = SystemPromptPart(f"{_PROMPT}\n\n{marked('criteria', guardrail.criteria)}")
-        request: list[ModelMessage] = [ModelRequest([system, UserPromptPart(material)])]
-        call = Call(
-            claim, clock, request, ModelRequestParameters(), request, {"guard": digest, "name": guardrail.label}
-        )
-        async with (
-            open_model(spec) as model,
-            aclosing(MeteredModel(replace(member, spec=spec), model, masker.mask)) as meter,
-            asyncio.timeout(guardrail.patience_s),
-        ):
-            reply, _ = await meter.send(call)
-    assert isinstance(reply, ModelResponse)
-    return _objections(reply.text or "", texts)
+        assert isinstance(reply, ModelResponse)
+        # One that could not be read was no verdict, so the judge is asked again.
+        with suppress(ValueError):
+            return _objections(reply.text or "", texts)
+    return _objections(await _ask(member, claim, clock, guardrail, material, digest, masker), texts)
+
+
+async def _ask(
+    member: Member, claim: Claim, clock: TaskClock, guardrail: Guardrail, material: str, digest: str, masker: Masker
+) -> str:
+    spec = judge_of(guardrail)
+    unset = [f"Set {each} in the runner's environment." for each in missing_keys(spec)]
+    if problems := check_model(spec, member.manifest, member.folder) + unset:
+        raise ValueError(" ".join(problems))
+    system = SystemPromptPart(f"{_PROMPT}\n\n{marked('criteria', guardrail.criteria)}")
+    request: list[ModelMessage] = [ModelRequest([system, UserPromptPart(material)])]
+    call = Call(claim, clock, request, ModelRequestParameters(), request, {"guard": digest, "name": guardrail.label})
+    async with (
+        open_model(spec) as model,
+        aclosing(MeteredModel(replace(member, spec=spec), model, masker.mask)) as meter,
+        asyncio.timeout(guardrail.patience_s),
+    ):
+        reply, _ = await meter.send(call)
+    return reply.text or ""
 
 
 def _objections(said: str, texts: Sequence[str]) -> dict[str, Objection]:

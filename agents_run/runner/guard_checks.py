@@ -9,6 +9,7 @@ from agents_run.manifest.schema import Manifest, judge_of
 from agents_run.tools.guards import find_guard
 from agents_run.tools.registry import ToolSet
 from felix_broker.core.names import suggest
+from felix_broker.core.policy import Bundle
 from felix_broker.core.wording import listed
 
 
@@ -29,6 +30,16 @@ def check_guardrails(source: Source, manifest: Manifest, namespace: Namespace) -
 
             for problem in check_model(judge_of(each), manifest, namespace.folder):
                 source.complain(("guardrails", index, "judge"), problem)
+
+
+def missing_guards(bundle: Bundle | None) -> Iterator[str]:
+    """Only a warning, since a runner may have a plugin that this machine lacks."""
+    for each in bundle.guardrails if bundle else ():
+        try:
+            if each.function:
+                find_guard(each.function, None)
+        except ValueError as error:
+            yield f"Without the policy's guard a runner blocks all that it checks, and here {str(error).rstrip('.')}."
 
 
 def warnings(manifest: Manifest, sets: Mapping[str, ToolSet]) -> Iterator[str]:

@@ -5,12 +5,14 @@ import time
 from collections.abc import Sequence
 
 from agents_run.manifest.member import Member
+from agents_run.surrogates import mended
 from agents_run.tools.secrets import Masker
 from agents_run.tools.tool import Call, ToolError
 from agents_run.worker.task_clock import TaskClock
 from felix_broker.client.answers import Approval, Claim
 from felix_broker.core import limits
 from felix_broker.core.errors import Unavailable
+from felix_mcp.answers import leading_text
 
 _SHORTEST_WAIT_S = 0.1
 _RETRY_PAUSE_S = 0.5
@@ -24,9 +26,10 @@ class Approvals:
         self._masker = masker
         self._approved: set[str] = set()
 
-    async def approve(self, key: str, tool: str, arguments: str, what: str = "call") -> None:
+    async def approve(self, key: str, tool: str, arguments: str, what: str = "call", why: Sequence[str] = ()) -> None:
         self._approved.add(key)
-        approval = await self._decision(key, arguments, tool=tool)
+        reason = leading_text(" ".join(self._masker.mask(mended(" ".join(why))).split()), limits.LINE_BYTES)
+        approval = await self._decision(key, arguments, tool=tool, why=reason or None)
         if approval.answer != "approve":
             note = f" Their note: {approval.note}" if approval.note else ""
             outcome = ", so it was not made" * (what == "call")
@@ -53,11 +56,11 @@ class Approvals:
         return await self._decision(key, mask(question), options=[*map(mask, options)])
 
     async def _decision(
-        self, key: str, question: str, tool: str | None = None, options: Sequence[str] = ()
+        self, key: str, question: str, tool: str | None = None, options: Sequence[str] = (), why: str | None = None
     ) -> Approval:
         runtime, claim = self._member.runtime, self._claim
         with self._clock.paused():
-            approval = await runtime.approval_ask(key, question, tool=tool, options=options, task=claim.task)
+            approval = await runtime.approval_ask(key, question, tool=tool, options=options, task=claim.task, why=why)
             if self._member.turn and tool is None and approval.answer is None:
                 self._member.turn.asked(claim, approval)
             while True:

@@ -67,7 +67,9 @@ class Clearance:
                 await self._note_hold(call)
             for guard, reason in doubts:
                 await self._screen.note(guard, passage, "asked", reason)
-            await self._approvals.approve(call.id, name, self._screen.clean(_as_text(call)))
+            await self._approvals.approve(
+                call.id, name, self._screen.clean(_as_text(call)), why=[reason for _, reason in doubts]
+            )
             # The policy may have changed during the wait.
             await member.policy.until_fresh()
             if is_own:

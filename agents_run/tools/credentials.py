@@ -1,7 +1,7 @@
 """The token of an MCP server or a peer. It goes only to the manifest's address, and is taken out of what comes back."""
 
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable
 
 import httpx2
 
@@ -10,8 +10,12 @@ from agents_run.manifest.schema import Manifest
 from agents_run.tools.secrets import ISSUED, MASK, withheld_variables
 
 
-def variable_problem(variables: Iterable[str], manifest: Manifest, whom: str) -> str | None:
-    for variable in variables:
+def variable_problem(variables: Iterable[str], manifest: Manifest, whom: str, secrets: Collection[str]) -> str | None:
+    """`secrets` must not be empty either."""
+    for variable in secrets:
+        if variable in os.environ and not os.environ[variable].strip():
+            return f"the environment variable {variable} is empty. Set it, and run this again"
+    for variable in (*variables, *secrets):
         if variable in withheld_variables(manifest):
             return f"{variable} is kept from tools. Give the {whom} a key of its own, by another name"
         if variable not in os.environ:

@@ -41,7 +41,12 @@ class McpTools(ToolSet):
 
     async def open(self, context: ToolContext) -> None:
         self._spec, self._folder = context.manifest.mcp_servers[self._name], context.folder
-        if problem := variable_problem([*self._spec.env, *self._spec.secret_variables], context.manifest, "server"):
+        if problem := variable_problem(
+            [*self._spec.env, *self._spec.secret_variables],
+            context.manifest,
+            "server",
+            self._spec.secret_variables if self._spec.oauth else (),
+        ):
             raise self._refusal(problem)
         self._credentials = Credentials(self._spec, self._spec.url or "")
         try:

@@ -49,7 +49,7 @@ class PeerTools(ToolSet):
         from agents_run.tools.peer_client import PeerClient
 
         self._context, spec = context, context.manifest.peers[self._name]
-        if problem := variable_problem(spec.secret_variables, context.manifest, "peer"):
+        if problem := variable_problem((), context.manifest, "peer", spec.secret_variables):
             raise Refused("invalid", f"peers.{self._name}: {problem}.")
         self._client = PeerClient(spec)
         try:
@@ -58,7 +58,8 @@ class PeerTools(ToolSet):
         except ToolError as error:
             cause = " ".join(context.mask(str(error).partition(": ")[2]).split()).rstrip(".")
             cause = "".join(filter(str.isprintable, cause))
-            raise Refused("invalid", f"peers.{self._name}: it gave no card to use ({cause}). Check its URL.") from None
+            advice = "Check its URL and its token."
+            raise Refused("invalid", f"peers.{self._name}: it gave no card to use ({cause}). {advice}") from None
         self._about = spec.description or context.mask(self._client.description)[:_DESCRIPTION_CHARS]
 
     def tools(self, task: TaskContext) -> list[Tool]:

@@ -99,7 +99,9 @@ class Screen:
     ) -> None:
         task = self._claim.task
         reason = leading_text(" ".join(self.clean(reason).split()), limits.LINE_BYTES) or "It gave no reason."
-        digest = digest_of(task, guard, passage.on, passage.call, action, reason, passage.texts)
+        # A failure is logged for each attempt that meets it.
+        attempt = [self._claim.fence] * (action == "failed")
+        digest = digest_of(task, guard, passage.on, passage.call, action, reason, passage.texts, *attempt)
         facts = {"guard": guard, "on": passage.on, "action": action, "reason": reason, "tool": passage.tool}
         await self._insist("guard_note", task=task, digest=digest, approved=list(approved), **facts)
 
@@ -170,7 +172,7 @@ class Screen:
         about = f"the result of {passage.tool}" if passage.on == "tool_result" else f"this {passage.on}"
         question = "\n\n".join([f"May {about} pass the guardrail {guardrail.label}?", *doubt.texts])
         try:
-            await self.approvals.approve(digest_of(digests), _ASKS_AS, self._mask(question), "text")
+            await self.approvals.approve(digest_of(digests), _ASKS_AS, self._mask(question), "text", [doubt.reason])
         except ToolError as denial:
             await self._block(guardrail, passage, str(denial).removeprefix(f"{denial.code}: "))
         await self.note(guardrail.label, passage, "approved", doubt.reason, digests[: limits.PAGE_ITEMS])

@@ -8,7 +8,7 @@ import click
 from agents_tool.access import open_admin
 from agents_tool.commands.service import PATIENCE_S
 from agents_tool.options import on_broker
-from agents_tool.output import json_option, print_json, say, say_block
+from agents_tool.output import json_option, print_json, say, say_block, warn
 from felix_broker.core.errors import Refused
 
 _KEY_BYTES = 16 * 1024
@@ -68,6 +68,7 @@ def sign(bundle: str, key: str, out: str, as_json: bool) -> None:
     from agents_run.files.text import read_text
     from agents_run.files.writing import replacing
     from agents_run.runner.governing import read_bundle
+    from agents_run.runner.guard_checks import missing_guards
     from felix_broker.client.paths import expand_user
     from felix_broker.wire import bundles
 
@@ -75,6 +76,8 @@ def sign(bundle: str, key: str, out: str, as_json: bool) -> None:
     signed, target = bundles.sign(read, private_key), expand_user(out)
     if target.resolve() in (expand_user(key).resolve(), expand_user(bundle).resolve()):
         raise Refused("invalid", f"--out would overwrite {out}. Give the signed bundle a name of its own.")
+    for warning in missing_guards(read):
+        warn(f"Warning: {warning}")
     with replacing(target) as file:
         file.write(f"{signed}\n".encode())
     if as_json:

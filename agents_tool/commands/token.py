@@ -1,7 +1,6 @@
 """`token create`, `list` and `revoke`."""
 
 import re
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from agents_tool.output import Part, Styled, json_option, print_json, print_tabl
 from felix_broker.core.errors import Refused
 
 _TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
-_LONGEST_CHARS = 65_536
+_LONGEST_BYTES = 65_536
 
 
 @click.group("token")
@@ -77,7 +76,9 @@ def revoke(token: str, tenant: str | None, as_json: bool) -> None:
     In place of its ID give the token itself, or - to read from stdin a text that holds it, such as a viewer's address
     or a .creds file. That is the only way for one that was never recorded.
     """
-    given = sys.stdin.read(_LONGEST_CHARS).removeprefix("\ufeff") if token == "-" else token
+    from agents_run.files.text import read_text
+
+    given = read_text("-", _LONGEST_BYTES) if token == "-" else token
     if not (found := held[0] if (held := _TOKEN.search(given)) else given.strip()):
         raise Refused("invalid", "No token was given.")
     _revoke(found, tenant, as_json)

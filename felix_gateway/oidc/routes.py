@@ -64,8 +64,7 @@ class SignIn:
         people, asked = self._required(), await _body(request, Finish)
         claims = await people.provider.finish(self._redirect_uri, asked.code, asked.verifier, asked.nonce)
         if (person := people.provider.settings.person(claims)).role == "caller":
-            message = "You have the role caller, which can call services with the provider's JWT but cannot sign in."
-            raise Refused("denied", message, {"role": "viewer"})
+            raise people.provider.settings.without_role(claims, "only the role caller, which cannot sign in")
         return JSONResponse(await people.session(person))
 
     def _required(self) -> People:

@@ -15,6 +15,7 @@ from felix_broker.core.errors import Refused
 from felix_broker.core.names import check_name
 from felix_broker.core.notifying import AsSeconds
 from felix_broker.core.passes import RANKS
+from felix_broker.core.wording import listed
 from felix_broker.wire.subjects import DEFAULT_TENANT
 
 _PREFIX = "FELIX_OIDC_"
@@ -92,8 +93,7 @@ class OidcSettings(BaseSettings):
         values = [*_texts(_claim(claims, self.role_claim)), _ANYBODY]
         role = max((self.roles[each] for each in values if each in self.roles), key=RANKS.index, default=None)
         if role is None:
-            message = f"The provider knows you, but its claim {self.role_claim!r} gives you no role here. Ask an admin."
-            raise Refused("denied", message, {"claim": self.role_claim})
+            raise self.without_role(claims, "no role here")
         granted = _first(claims, self.scope_claim, "scope", "scp")
         scopes = list(dict.fromkeys(scope for each in _texts(granted) for scope in each.split()))
         subject = hashlib.sha256(f"{self.issuer} {claims['sub']}".encode(errors="replace")).hexdigest()
@@ -103,6 +103,14 @@ class OidcSettings(BaseSettings):
         else:
             name = next(iter(_texts(_first(claims, self.name_claim, "preferred_username", "email"))), claims["sub"])
         return Person(self._tenant(claims), role, scopes, subject, name)
+
+    def without_role(self, claims: dict[str, Any], outcome: str) -> Refused:
+        if values := _texts(_claim(claims, self.role_claim)):
+            cause = f"Your claim {self.role_claim!r} has {listed(values)[:300]}, so you have {outcome}."
+        else:
+            cause = f"The provider sent no claim {self.role_claim!r}, so you have {outcome}."
+            cause += f" It may have to be asked for in FELIX_OIDC_SCOPE. It sent {', '.join(sorted(claims))[:300]}."
+        return Refused("denied", f"{cause} Tell an admin.", {"claim": self.role_claim})
 
     def _tenant(self, claims: dict[str, Any]) -> str:
         if self.tenant_claim is None:

@@ -122,6 +122,11 @@ async def test_a_good_jwt_with_no_role_or_no_tenant_gets_nowhere(team):
         assert refusal(await team.desk.request("GET", "/v1/models", token=team.jwt("x", "admin", **claims)))[0] == 403
 
 
+async def test_whoever_has_no_role_is_told_what_the_provider_sent(team):
+    for roles, told in ((["guest"], "'roles' has guest"), (None, "sent no claim 'roles'")):
+        assert told in (await team.desk.request("GET", "/v1/models", token=team.jwt("x", "", roles=roles))).text
+
+
 async def test_a_rotated_key_is_taken_at_once_and_the_withdrawn_one_is_not(team):
     provider = team.provider
     provider.add_machine("app", roles=["caller"], tenant=team.tenant)

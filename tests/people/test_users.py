@@ -122,6 +122,7 @@ async def test_an_operator_runs_and_forks_a_swarm_from_their_own_machine(team):
     assert "operator" not in {each["by"] for each in await team.records(run="hers")}
     assert (await team.tool(laptop, "user", "list"))["error"]["details"] == {"action": "user_list", "role": "admin"}
     assert "signed in to the tenant" in (await team.tool(laptop, "run", "list", "--tenant", "x"))["error"]["message"]
+    assert "UTF-16" in (await team.tool(laptop, "login", "--with-token", input="e\0y\0J\0"))["error"]["message"]
     assert await team.tool(laptop, "logout") == {"signed_out": True}
     assert (await team.tool(laptop, "run", "list"))["error"]["code"] == "unavailable"
 
@@ -219,6 +220,8 @@ async def test_a_tenant_is_held_to_its_rate_and_no_other_is(team, stack):
     assert [each.status_code for each in answers[:5]] == [200] * 5
     assert refusal(answers[-1]) == (429, "rate_limited") and 1 <= int(answers[-1].headers["retry-after"]) <= 12
     assert {(await team.desk.request("GET", "/v1/models")).status_code for _ in range(8)} == {200}
+    admins = [(await team.desk.request("GET", "/v1/models", token=busy[0])).status_code for _ in range(4)]
+    assert (admins[0], admins[-1]) == (200, 429)
 
 
 @pytest.mark.parametrize("name", ["operator", "felix-runner", "bob-person", "sub-1", "a.b", "x" * 33, ""])

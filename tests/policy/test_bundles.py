@@ -71,6 +71,15 @@ async def test_an_older_an_edited_and_a_strangers_bundle_are_refused_and_the_one
     assert (await tenant.trust(op="policy_untrust"))["bundle"] == {"serial": 5, "deny": ["send"]}
 
 
+async def test_check_warns_of_a_bundles_guard_that_is_not_installed(tenant):
+    await tenant.push(guardrails=[{"function": "order_limt"}])
+    tenant.swarm()
+
+    [warning] = tenant.json("check", tenant.file, program="agents_run")["warnings"]
+
+    assert "there is no guard 'order_limt'" in warning
+
+
 def test_the_commands_take_files_as_people_save_them_and_check_shows_the_result(tenant):
     folder = tenant.folder
     (folder / "b.yaml").write_text("\ufeffSerial: 3\r\n\r\ndeny: SEND\r\nlimits: {turns: 2, seconds: 99999}\r\n")
@@ -98,6 +107,7 @@ def test_the_commands_take_files_as_people_save_them_and_check_shows_the_result(
         ("serial: 1\ndenny: [x]", "line 2: denny: there is no such field. Did you mean 'deny'"),
         ("- serial: 1", "a bundle is one YAML mapping"),
         ("serial: 1\nguardrails: [{function: 'mine.py:check'}]", "Name an installed plugin's guard"),
+        ('serial: 1\nguardrails: [{pattern: "\\bpay\\b"}]', "Use single quotes"),
         ("serial: 1\nguardrails: [{pattern: '('}]", "not a regular expression"),
         ("serial: 1\nguardrails: [{pattern: '((a{999}){999}){999}'}]", "repeats multiply"),
         ("serial: 1\nguardrails: [{pattern: a, pii: card}]", "exactly one"),

@@ -145,6 +145,18 @@ async def test_a_judge_is_metered_and_only_a_readable_verdict_lets_text_pass(ten
     assert models(tenant) == ["scripted", "judge"] and spent == tenant.provider.tally.tokens
 
 
+async def test_a_judge_whose_verdict_could_not_be_read_is_asked_again_on_a_resume(tenant):
+    tenant.swarm(guardrails=[JUDGED], prices=WITH_A_JUDGE)
+    tenant.respond = judging({"fine": "I think"}, calling())
+    for _ in range(2):
+        with pytest.raises(Refused, match="The check failed"):
+            await tenant.go()
+    tenant.respond = judging({"allowed": True}, calling())
+
+    assert await tenant.go() == "Done."
+    assert await tenant.acted() == [("judge", "output", "failed")] * 2 and models(tenant).count("judge") == 3
+
+
 async def test_a_judge_that_the_budget_cannot_pay_lets_nothing_pass_and_the_run_goes_on_after_a_raise(tenant):
     dear = PRICES | {"openai:judge": {"input": 1_000, "output": 1_000}}
     tenant.swarm(guardrails=[JUDGED | {"on": "tool_call"}], prices=dear, budget=0.1)

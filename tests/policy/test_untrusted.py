@@ -58,6 +58,7 @@ async def test_an_instruction_that_is_planted_on_a_server_is_obeyed_only_without
     _, asked = await tenant.deciding("deny")
 
     assert (len(tenant.sent), len(asked)) == (rule is None, rule == "approve")
+    assert all("untrusted text, which came from mail_inbox" in each["why"] for each in asked)
     assert [each["source"] for each in await tenant.records(tenant.run, "task_marked")] == ["mail_inbox"]
     assert [action for *_, action in await tenant.acted()] == {"deny": ["blocked"], "approve": ["asked"]}.get(rule, [])
 

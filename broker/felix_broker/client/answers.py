@@ -163,6 +163,8 @@ class Approval(Fields):
     time_ms: int
     tool: str | None = None
     task: str | None = None
+    why: str | None = None
+    """What a guardrail or `after_untrusted` has against it."""
     answer: str | None = None
     """None until it is decided."""
     note: str | None = None

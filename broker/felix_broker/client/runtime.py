@@ -53,12 +53,19 @@ class RuntimeMethods(Connection):
         return steps
 
     async def approval_ask(
-        self, key: str, question: str, *, tool: str | None = None, options: Sequence[str] = (), task: str | None = None
+        self,
+        key: str,
+        question: str,
+        *,
+        tool: str | None = None,
+        options: Sequence[str] = (),
+        task: str | None = None,
+        why: str | None = None,
     ) -> Approval:
         """Asks a person. Asking the same again under the same key gives the same approval, decided or not."""
         text = await text_argument(self._channel, "question", question)
         return await self._approval(
-            await self.call("approval_ask", key=key, tool=tool, options=options, task=task, **text)
+            await self.call("approval_ask", key=key, tool=tool, options=options, task=task, why=why, **text)
         )
 
     async def approval_get(self, approval: int, wait_s: float = 0) -> Approval:

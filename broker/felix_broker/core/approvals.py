@@ -18,7 +18,7 @@ from felix_broker.core.records import ApprovalAsked, ApprovalDecided
 from felix_broker.core.rules import CARRIED, FROM_RECORDS, Answer, Decision, Turn, Wait, decides, folds, present
 from felix_broker.core.state import Agent, Approval, State
 
-CARRIED["approval_asked"] = ("time_ms", "tool", "options", *text_names("question"))
+CARRIED["approval_asked"] = ("time_ms", "tool", "why", "options", *text_names("question"))
 CARRIED["approval_decided"] = ("answer", "note")
 
 VERDICTS = ("approve", "deny")
@@ -33,6 +33,8 @@ class Ask(Command):
     """Set for a tool call, whose arguments are then the question."""
     options: Annotated[tuple[Line, ...], Field(max_length=limits.OPTIONS_PER_QUESTION)] = ()
     task: Key | None = None
+    why: Line | None = None
+    """Which rule wants a person, if it is not the manifest's `approvals`."""
 
 
 class AwaitDecision(WaitingCommand):
@@ -74,12 +76,14 @@ def _find(state: State, approval: int) -> Approval:
 def approval_ask(turn: Turn, command: Ask) -> Decision:
     state = turn.state
     # The content is part of the key, so that a decision can never be taken for one on something else.
-    digest = hashlib.sha256(json.dumps(command.model_dump(exclude_defaults=True), sort_keys=True).encode()).hexdigest()
+    content = command.model_dump(exclude_defaults=True, exclude={"why"})
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
     if digest in state.approval_keys:
         return Decision([], _describe(state.approvals[state.approval_keys[digest]]))
     if command.task is not None:
         find_task(state, command.task)
-    options, about = list(VERDICTS if command.tool else command.options), present(task=command.task, tool=command.tool)
+    options = list(VERDICTS if command.tool else command.options)
+    about = present(task=command.task, tool=command.tool, why=command.why)
     question = text_fields(state, "question", command.question, command.question_ref)
     asked: ApprovalAsked = {"kind": "approval_asked", "digest": digest, **about, "options": options, **question}
     return Decision([asked], _describe(Approval(state.offset + 1, turn.agent.name, command.task, ())))

@@ -23,7 +23,7 @@ def sender(state: State, credential: str) -> tuple[Credential, Agent]:
         return state.credentials[OPERATOR], operator
     name = _name_in(state, held.person)
     role, grants = ("operator", operator.grants) if held.is_at_least("operator") else ("viewer", _VIEWERS_GRANTS)
-    agent = replace(state.agents.get(name) or Agent(name, PERSON, {}, 0), role=role, grants=grants)
+    agent = replace(state.agents.get(name) or Agent(name, PERSON, {}, 0), role=role, grants=grants, changed=0)
     return Credential(name, "agent", valid=True), agent
 
 

@@ -36,6 +36,8 @@ _KINDS = ("pattern", "pii", "function", "judge")
 def _check_pattern(pattern: str) -> str:
     import regex
 
+    if re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", pattern):
+        raise ValueError(r"it holds a control character, as YAML makes of \b in double quotes. Use single quotes")
     # The library writes out the least count of each repeat when it compiles, so nested ones multiply.
     counts = [int(each) for each in re.findall(r"\{\s*(\d+)", pattern)]
     of_groups = [max(int(each), 1) for each in re.findall(r"[)}]\s*\{\s*(\d+)", pattern)]

@@ -396,6 +396,7 @@ class ApprovalAsked(_ByAgent, QuestionText):
     digest: Short
     options: Annotated[list[Line], Must(max_length=limits.OPTIONS_PER_QUESTION)]
     tool: NotRequired[Key]
+    why: NotRequired[Line]
 
 
 class ApprovalDecided(_ByAgent):

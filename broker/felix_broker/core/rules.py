@@ -97,7 +97,9 @@ def denial(agent: Agent, action: str, resource: str | None) -> Refused:
         message = f"{agent.name} has {action} only on {', '.join(patterns[:8])}, not on {resource!r}."
     else:
         message = f"{agent.name} ({agent.role}) does not have {action}."
-    return Refused("denied", f"{message} Only an operator can grant it.", {"action": action, "resource": resource})
+    # No record has given a person their grants.
+    advice = "That comes with a user's role." if not agent.changed else "Only an operator can grant it."
+    return Refused("denied", f"{message} {advice}", {"action": action, "resource": resource})
 
 
 @dataclass(frozen=True, slots=True)

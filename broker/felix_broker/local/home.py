@@ -124,7 +124,8 @@ class Home:
         # On shared servers any broker can answer, so this home's own need not run.
         where = dataclasses.asdict(running) if (running := self.running()) else self.shared()
         if not where.get("nats_url"):
-            raise Unavailable(f"No broker runs for the home {self.path}: start it with `agents-tool up`.")
+            advice = "start it with `agents-tool up`. To use your team's, run `agents-tool login`."
+            raise Unavailable(f"No broker runs for the home {self.path}: {advice}")
         identity = Identity(
             kind="admin",
             tenant=_name("tenant", tenant),

@@ -62,7 +62,8 @@ def unchecked_identity(token: str) -> Identity:
         if token.endswith(".token"):
             raise Refused("invalid", "That is a token file's path, not a token. Use the file's content.") from None
         raise Refused(
-            "invalid", "That is not a Felix token. Use the whole string that `agents-tool agent add` saved."
+            "invalid",
+            "That is not a Felix token. Use the whole string that `agents-tool agent add` or `user add` gave.",
         ) from None
 
 

@@ -92,7 +92,8 @@ class Tokens:
     @carries("tokens", founds=True)
     async def run_views(self, key: str, command: OpenViews) -> Answer:
         async with self._control.changing:
-            made = self._like_the_senders(key, "views", command.expires_s).model_copy(update={"run": command.run})
+            made = self._like_the_senders(key, "views", command.expires_s)
+            made = made.model_copy(update={"run": command.run, "role": None, "scopes": []})
             life_s = made.expires_ms and (made.expires_ms - self._now_ms()) / 1000 - 1
             credential = self._signer.views(self._tenant, command.run, made.id, life_s)
             await self._record(made)

@@ -135,7 +135,7 @@ export class NeedsView {
     const words = (/** @type {string} */ text) => folded(choices, name, text, { lines: FOLDED_LINES, prose: true });
     if (need.need === "approval") {
       const call = (/** @type {string} */ text) => toolArguments(choices, name, text, FOLDED_LINES);
-      const content = withText("question", need.tool ? call : words);
+      const content = [need.why && h("p.toned.trouble", {}, need.why), withText("question", need.tool ? call : words)];
       return { tone: "message", said: request(need), content, form: () => decisionForm(target, need) };
     }
     if (need.need === "question") {
