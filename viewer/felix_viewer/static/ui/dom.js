@@ -54,7 +54,7 @@ export function entered(event) {
 
 /** @param {Child[]} children */
 function present(children) {
-  return /** @type {(Shape | string)[]} */ (children.flat().filter(Boolean));
+  return /** @type {(Shape | string)[]} */ (children.flat(Number.POSITIVE_INFINITY).filter(Boolean));
 }
 
 /**
