@@ -57,9 +57,10 @@ async def test_a_run_verifies_while_it_is_being_written(run):
             await run.operator.task_post([{"title": "t"}])
             await run.operator.board_put("k", "x", (await run.operator.board_get("k")).version)
 
-    writing = asyncio.create_task(write())
-    verdicts = [await run.admin.run_verify(run.name) for _ in range(10)]
+    writing, offsets = asyncio.create_task(write()), set()
+    # A first command that comes while its run is loading is sent again, up to a second later.
+    while len(offsets) < 10:
+        verdict = await run.admin.run_verify(run.name)
+        assert verdict["problems"] == [] and not writing.done()
+        offsets.add(verdict["offset"])
     writing.cancel()
-
-    assert [verdict["problems"] for verdict in verdicts] == [[]] * 10
-    assert verdicts[-1]["offset"] > verdicts[0]["offset"]
