@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from agents_run.manifest.clone import Clone
+from agents_run.manifest.globs import matches
 from agents_run.manifest.namespace import Namespace
-from agents_run.manifest.policy import PolicyFeed, fits, guardrails_under, spec_under
+from agents_run.manifest.policy import PolicyFeed, guardrails_under, spec_under
 from agents_run.manifest.schema import AgentSpec, Manifest
 from agents_run.manifest.skills import Skill, read_skills
 from agents_run.worker.claim_loop import Help
@@ -101,8 +102,8 @@ class Member:
         return [
             each
             for each in guardrails_under(self.manifest, self.policy.bundle)
-            if fits(self.queue or self.agent.name, each.agents)
-            if any(on in stages and (on in ("input", "output") or fits(tool or "", each.tools)) for on in each.on)
+            if matches(self.queue or self.agent.name, each.agents)
+            if any(on in stages and (on in ("input", "output") or matches(tool or "", each.tools)) for on in each.on)
         ]
 
     @property

@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
+from agents_run.manifest.globs import matches
 from agents_run.manifest.schema import AgentSpec, Manifest
 from felix_broker.core.errors import Refused
 from felix_broker.core.policy import AfterUntrusted, Bundle, Guardrail
@@ -80,10 +80,6 @@ def _ring(event: asyncio.Event) -> None:
     event.clear()
 
 
-def fits(name: str, globs: Sequence[str]) -> bool:
-    return any(fnmatchcase(name.lower(), glob) for glob in globs)
-
-
 def spec_under(spec: AgentSpec, bundle: Bundle | None) -> AgentSpec:
     if bundle is None:
         return spec
@@ -134,7 +130,7 @@ def require_allowed(manifest: Manifest, bundle: Bundle | None) -> None:
         return
     others = {name: spec.host or name for name, spec in manifest.agents.items() if not spec.model}
     if names := [
-        name for name, host in others.items() if not any(fits(each, bundle.ungoverned) for each in (name, host))
+        name for name, host in others.items() if not any(matches(each, bundle.ungoverned) for each in (name, host))
     ]:
         raise Refused(
             REFUSED,

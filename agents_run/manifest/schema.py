@@ -24,7 +24,7 @@ from felix_broker.core.limits import (
 from felix_broker.core.money import parse_dollars
 from felix_broker.core.names import EVENTS
 from felix_broker.core.notifying import AsSeconds, Duration, Events
-from felix_broker.core.policy import AfterUntrusted, Guardrail, Guardrails
+from felix_broker.core.policy import AfterUntrusted, Guardrail, Guardrails, named_judge
 from felix_broker.core.services import Scopes
 from felix_broker.cron import check_cron, check_zone
 
@@ -270,10 +270,6 @@ def judge_of(guardrail: Guardrail) -> AgentSpec:
     return AgentSpec.model_validate(guardrail.judge.model_dump(exclude_defaults=True))
 
 
-def _judge(value: Any) -> Any:
-    return {"model": value} if isinstance(value, str) else value
-
-
 def _percent(value: Any) -> Any:
     return value.strip().removesuffix("%") if isinstance(value, str) else value
 
@@ -292,7 +288,7 @@ class Evals(Part):
     """For `agents-run eval` and `compare`."""
 
     judges: Annotated[
-        list[Annotated[Judge, BeforeValidator(_judge, json_schema_input_type=Judge | str)]],
+        list[Annotated[Judge, BeforeValidator(named_judge, json_schema_input_type=Judge | str)]],
         Field(max_length=JUDGES),
         OneOrMany,
     ] = Field(default_factory=list)

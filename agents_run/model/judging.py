@@ -17,7 +17,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestParameters
 
 from agents_run.manifest.member import Member
-from agents_run.manifest.schema import judge_of
+from agents_run.manifest.schema import AgentSpec, judge_of
 from agents_run.model.checks import check_model, missing_keys
 from agents_run.model.meter import Call, MeteredModel
 from agents_run.model.output import OutputCheck
@@ -65,13 +65,13 @@ async def judge(
         # One that could not be read was no verdict, so the judge is asked again.
         with suppress(ValueError):
             return _objections(reply.text or "", texts)
-    return _objections(await _ask(member, claim, clock, guardrail, material, digest, masker), texts)
+    return _objections(await _ask(member, claim, clock, guardrail, spec, material, digest, masker), texts)
 
 
 async def _ask(
-    member: Member, claim: Claim, clock: TaskClock, guardrail: Guardrail, material: str, digest: str, masker: Masker
-) -> str:
-    spec = judge_of(guardrail)
+    member: Member, claim: Claim, clock: TaskClock, guardrail: Guardrail, spec: AgentSpec, material: str, digest: str,
+    masker: Masker,
+) -> str:  # fmt: skip
     unset = [f"Set {each} in the runner's environment." for each in missing_keys(spec)]
     if problems := check_model(spec, member.manifest, member.folder) + unset:
         raise ValueError(" ".join(problems))

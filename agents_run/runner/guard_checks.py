@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from agents_run.manifest.globs import matches
 from agents_run.manifest.namespace import Namespace
-from agents_run.manifest.policy import fits
 from agents_run.manifest.reading import Source
 from agents_run.manifest.schema import Manifest, judge_of
 from agents_run.tools.guards import find_guard
@@ -16,7 +16,7 @@ from felix_broker.core.wording import listed
 def check_guardrails(source: Source, manifest: Manifest, namespace: Namespace) -> None:
     for index, each in enumerate(manifest.guardrails):
         for glob in each.agents:
-            if not any(fits(name, [glob]) for name in manifest.agents):
+            if not any(matches(name, [glob]) for name in manifest.agents):
                 source.complain(
                     ("guardrails", index, "agents"), f"{glob!r} matches no agent.{suggest(glob, manifest.agents)}"
                 )
@@ -52,6 +52,6 @@ def warnings(manifest: Manifest, sets: Mapping[str, ToolSet]) -> Iterator[str]:
         globs = {f"after_untrusted.{name}": each for name, each in after}
         globs |= {f"guardrails[{index}].tools": each.tools for index, each in enumerate(manifest.guardrails)}
         for place, glob in ((place, glob) for place, each in globs.items() for glob in each if glob != "*"):
-            if not any(fits(tool, [glob]) for tool in tools):
+            if not any(matches(tool, [glob]) for tool in tools):
                 hint = " Name its tools, not the set." if glob in sets else suggest(glob, tools)
                 yield f"{place}: {glob!r} matches no agent's tool, so it guards nothing.{hint}"

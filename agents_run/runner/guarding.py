@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Iterator, MutableMapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -48,9 +48,14 @@ class Guarded:
     @property
     def is_idle(self) -> bool:
         member = self._member
-        if not member.policy.is_fresh or self._is_marked or member.guardrails("input", "output"):
-            return False
-        return bool(member.spec.model) or member.ruled.limits.seconds == member.spec.limits.seconds
+        has_work = self._is_marked or member.guardrails("input", "output") or self._shortened_s
+        return member.policy.is_fresh and not has_work
+
+    @property
+    def _shortened_s(self) -> int | None:
+        """The policy's time limit, where it is under the one that the agent keeps by itself. A model keeps to both."""
+        spec = self._member.spec
+        return None if spec.model or (seconds := self._member.ruled.limits.seconds) == spec.limits.seconds else seconds
 
     async def run(self, handle: Callable[[Claim], Any], claim: Claim) -> Any:
         member = self._member
@@ -60,11 +65,8 @@ class Guarded:
         if self._is_marked and self._is_online:
             await member.runtime.call("task_mark", task=claim.task, source=member.queue)
         try:
-            if member.spec.model or (seconds := member.ruled.limits.seconds) == member.spec.limits.seconds:
+            async with TaskClock(seconds).running() if (seconds := self._shortened_s) else nullcontext():
                 value = await settled(handle(claim))
-            else:
-                async with TaskClock(seconds).running():
-                    value = await settled(handle(claim))
         except (BudgetOut, CannotWork, Crowded, Refused, Unavailable, Blocked):
             raise
         except Exception as error:
@@ -105,9 +107,9 @@ class Guarded:
 
     async def _without_output(self, claim: Claim, error: Exception) -> Exception:
         """Why an attempt failed is told to a service's caller too, and may quote what the agent wrote."""
-        passage = _passage("output", [text := mended(str(error))], is_earlier=True)
         if not self._member.guardrails("output"):
             return error
+        passage = _passage("output", [text := mended(str(error))], is_earlier=True)
         passage.is_unjudged, told = True, ""
         with suppress(Blocked):
             (told,) = await self._screen(claim).passed(passage)

@@ -28,12 +28,15 @@ class Approvals:
 
     async def approve(self, key: str, tool: str, arguments: str, what: str = "call", why: Sequence[str] = ()) -> None:
         self._approved.add(key)
-        reason = leading_text(" ".join(self._masker.mask(mended(" ".join(why))).split()), limits.LINE_BYTES)
-        approval = await self._decision(key, arguments, tool=tool, why=reason or None)
+        approval = await self._decision(key, arguments, tool=tool, why=self.as_reason(" ".join(why)) or None)
         if approval.answer != "approve":
             note = f" Their note: {approval.note}" if approval.note else ""
             outcome = ", so it was not made" * (what == "call")
             raise ToolError("user_aborted", f"{approval.decided_by} denied this {what}{outcome}.{note}")
+
+    def as_reason(self, text: str) -> str:
+        """One line without secrets, as a record takes it."""
+        return leading_text(" ".join(self._masker.mask(mended(text)).split()), limits.LINE_BYTES)
 
     async def note_hold(self, key: str) -> None:
         """Tells a later attempt that the call waited on a rule, and so was not made unless its start is noted too."""

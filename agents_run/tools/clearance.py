@@ -3,13 +3,13 @@
 import json
 from collections.abc import Sequence
 
+from agents_run.manifest.globs import matches
 from agents_run.manifest.member import Member
-from agents_run.manifest.policy import after_untrusted_under, fits
+from agents_run.manifest.policy import after_untrusted_under
 from agents_run.tools.flows import Flows
 from agents_run.tools.guards import Blocked
 from agents_run.tools.outputs import PAGER
 from agents_run.tools.screening import Passage, Screen
-from agents_run.tools.selection import matches
 from agents_run.tools.tool import Call, Tool, ToolError
 from agents_run.tools.trail import Trail
 from felix_broker.client.answers import Approval, Claim
@@ -107,8 +107,8 @@ class Clearance:
     async def _after_untrusted(self, passage: Passage) -> str | None:
         """Why the call needs an approval, if it does. Raises `ToolError` if it is denied."""
         rules, tool = after_untrusted_under(self._member.manifest, self._member.policy.bundle), passage.tool or ""
-        is_denied = fits(tool, rules.deny)
-        if not (is_denied or (tool not in _NEVER_APPROVED and fits(tool, rules.approve))):
+        is_denied = matches(tool, rules.deny)
+        if not (is_denied or (tool not in _NEVER_APPROVED and matches(tool, rules.approve))):
             return None
         # A call may be from before the rule that makes it a source.
         if earlier := next((each.tool for each in self._trail.made if self._is_a_source(each.tool)), None):
@@ -124,7 +124,7 @@ class Clearance:
 
     def _is_a_source(self, tool: str) -> bool:
         sources = after_untrusted_under(self._member.manifest, self._member.policy.bundle).sources
-        return tool in self.flows.from_outside or fits(tool, sources)
+        return tool in self.flows.from_outside or matches(tool, sources)
 
     async def _mark(self, source: str) -> None:
         if not self._is_marked:

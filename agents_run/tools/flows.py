@@ -20,12 +20,11 @@ _ONLY_ACKNOWLEDGE = (
 
 def file_writers(manifest: Manifest) -> list[str]:
     """The entries that may be able to write a file."""
-    others = {*manifest.mcp_servers}
     return [
         name
         for name, spec in manifest.agents.items()
         if not spec.model
-        or any(each in others or each not in (*_WITHOUT_FILES, *manifest.peers) for each in spec.tools)
+        or any(each in manifest.mcp_servers or each not in (*_WITHOUT_FILES, *manifest.peers) for each in spec.tools)
     ]
 
 

@@ -11,6 +11,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Unpack
 
+from agents_run.manifest.globs import matches
 from agents_run.manifest.member import Member
 from agents_run.manifest.schema import AgentSpec
 from agents_run.manifest.skills import Skill
@@ -20,7 +21,6 @@ from agents_run.tools.clearance import Clearance
 from agents_run.tools.outputs import PAGER, Outputs
 from agents_run.tools.retrieval import Retrieval
 from agents_run.tools.secrets import Masker
-from agents_run.tools.selection import matches
 from agents_run.tools.skills import SkillTools
 from agents_run.tools.tool import Call, Tool, ToolError
 from agents_run.tools.trail import Made, Trail

@@ -23,7 +23,6 @@ from felix_broker.core import limits
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.policy import Guardrail, Stage
 from felix_broker.core.records import GuardAction
-from felix_mcp.answers import leading_text
 
 WITHHELD = "[withheld by a guardrail]"
 _ASKS_AS = "guardrail"
@@ -98,7 +97,7 @@ class Screen:
         self, guard: str, passage: Passage, action: GuardAction, reason: str, approved: Collection[str] = ()
     ) -> None:
         task = self._claim.task
-        reason = leading_text(" ".join(self.clean(reason).split()), limits.LINE_BYTES) or "It gave no reason."
+        reason = self.approvals.as_reason(reason) or "It gave no reason."
         # A failure is logged for each attempt that meets it.
         attempt = [self._claim.fence] * (action == "failed")
         digest = digest_of(task, guard, passage.on, passage.call, action, reason, passage.texts, *attempt)

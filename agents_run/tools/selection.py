@@ -1,9 +1,9 @@
 """The sets that an agent's `tools` names, and what can be wrong with them together."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Iterator, Mapping
 
+from agents_run.manifest.globs import matches
 from agents_run.manifest.namespace import Namespace
 from agents_run.manifest.schema import AgentSpec, Manifest
 from agents_run.tools import skills
@@ -40,10 +40,6 @@ def make_set(name: str, manifest: Manifest, namespace: Namespace) -> ToolSet:
     if problem := getattr(made, "missing", lambda: None)() if make.__module__ in BUILT_IN.values() else None:
         raise ValueError(problem)
     return made
-
-
-def matches(name: str, globs: Sequence[str]) -> bool:
-    return any(fnmatchcase(name.lower(), glob.lower()) for glob in globs)
 
 
 def problems(spec: AgentSpec, sets: Mapping[str, ToolSet]) -> Iterator[tuple[str, int, str]]:

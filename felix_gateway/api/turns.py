@@ -11,6 +11,7 @@ from fastapi import Depends
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from agents_run.serving.a2a import HOPS_HEADER
 from felix_broker.client import turns
 from felix_broker.client.agent import Agent
 from felix_broker.client.service_dicts import TurnState
@@ -157,9 +158,9 @@ def _origin(headers: Mapping[str, str]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if re.fullmatch(TRACEPARENT, traceparent := headers.get("traceparent", "")):
         found["traceparent"] = traceparent
-    if hops := headers.get("x-felix-hops"):
+    if hops := headers.get(HOPS_HEADER):
         if not re.fullmatch("[0-9]{1,3}", hops):
-            raise Refused("invalid", "x-felix-hops: it must be a whole number under 1,000.", {"field": "x-felix-hops"})
+            raise Refused("invalid", f"{HOPS_HEADER}: it must be a whole number under 1,000.", {"field": HOPS_HEADER})
         found["hops"] = int(hops)
     return found
 

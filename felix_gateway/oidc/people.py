@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _REMEMBERED = 10_000
 _LONGEST_S = 366 * 86_400
+_SCOPE = TypeAdapter[str](Scope)
 
 
 class People:
@@ -59,6 +60,6 @@ class People:
 
 def _is_scope(text: str) -> bool:
     try:
-        return bool(TypeAdapter(Scope).validate_python(text))
+        return bool(_SCOPE.validate_python(text))
     except ValidationError:
         return False

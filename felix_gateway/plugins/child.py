@@ -20,6 +20,7 @@ from agents_run.services.pipes import Message
 from agents_run.serving.plugins import Plugin, PluginApi, PluginCaller, PluginJob, PluginRequest, PluginResponse
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
+from felix_gateway.plugins.installed import GROUP
 
 ANSWER_BYTES = 4 * limits.MIB
 _PROBLEM_CHARS = 500
@@ -36,7 +37,7 @@ class _Child:
     def load(self, point: EntryPoint) -> bool:
         try:
             found = point.load()
-            if point.group != "felix_agents.plugins":
+            if point.group != GROUP:
                 found = _registered(point)
             if not isinstance(found, Plugin):
                 raise TypeError(f"{point.value} is not a Plugin. Write its entry point as module:variable")

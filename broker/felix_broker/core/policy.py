@@ -52,7 +52,7 @@ def _check_pattern(pattern: str) -> str:
     return pattern
 
 
-def _named_judge(value: Any) -> Any:
+def named_judge(value: Any) -> Any:
     return {"model": value} if isinstance(value, str) else value
 
 
@@ -86,7 +86,7 @@ class Guardrail(_Part):
     function: Line | None = None
     """`file.py:name`, `module:name`, or the name of a plugin's guard. A bundle takes only the last."""
     judge: Annotated[
-        GuardJudge | None, BeforeValidator(_named_judge, json_schema_input_type=GuardJudge | str | None)
+        GuardJudge | None, BeforeValidator(named_judge, json_schema_input_type=GuardJudge | str | None)
     ] = None
     criteria: InlineText = ""
     """What the judge is to hold a text to."""
