@@ -20,10 +20,9 @@ def envelope(op, command_id="k", /, **arguments):
 async def stream_states(run):
     """Of every stream but the list of runs, whose summaries change by themselves."""
     assert (await run.admin.run_verify(run.name))["ok"]
-    streams = await (await run.plain_nats()).jetstream().streams_info()
     return {
         each.config.name: (each.state.messages, each.state.last_seq)
-        for each in streams
+        for each in await run.streams()
         if each.config.name != "KV_felix_runs"
     }
 

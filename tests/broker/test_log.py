@@ -112,7 +112,7 @@ async def test_nothing_of_a_deleted_run_fits_a_new_one_of_its_name(run):
     with pytest.raises(Refused, match="was deleted"):
         await worker.task_claim()
     jetstream = (await run.plain_nats()).jetstream()
-    for stream in await jetstream.streams_info():
+    for stream in await run.streams():
         assert run.id not in stream.config.name
         if stream.config.name != "KV_felix_runs":
             kept = (await jetstream.stream_info(stream.config.name, ">")).state.subjects or {}

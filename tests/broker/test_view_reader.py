@@ -93,7 +93,7 @@ async def test_a_watch_goes_on_past_the_servers_flow_control_window(new_run):
 async def test_no_write_gets_through(run, reader):
     key, api = f"$KV.{BOARD}.{run.id}.plan", reader.access["api_prefix"]
     broker = await run.plain_nats()
-    [log] = [info.config for info in await broker.jetstream().streams_info() if is_log(info, run)]
+    log = await log_stream(run)
     targets = [key, log.subjects[0].replace(">", "x").replace("*", "x")]
     heard = [await broker.subscribe(target) for target in targets]
     before = await broker.jetstream().get_last_msg(BOARD_STREAM, key)
@@ -118,8 +118,9 @@ async def test_no_write_gets_through(run, reader):
     assert (await run.admin.run_verify(run.name))["problems"] == []
 
 
-def is_log(info, run):
-    return "log" in info.config.name.lower() and run.id in info.config.name
+async def log_stream(run):
+    [log] = [each.config for each in await run.streams() if "log" in each.config.name and run.id in each.config.name]
+    return log
 
 
 async def test_nothing_of_another_run_or_of_the_log_is_shown(run, reader, new_run):
@@ -143,8 +144,7 @@ async def test_nothing_of_another_run_or_of_the_log_is_shown(run, reader, new_ru
     for filters in ([f"$KV.{BOARD}.{other.id}.>"], [f"$KV.{BOARD}.{run.id}.>", f"$KV.{BOARD}.{other.id}.>"]):
         config = {"deliver_subject": reader.nats.new_inbox(), "filter_subjects": filters}
         assert "error" in await reader.ask(f"CONSUMER.CREATE.{BOARD_STREAM}", {"config": config})
-    [log] = [info for info in await (await run.plain_nats()).jetstream().streams_info() if is_log(info, run)]
-    for stream in (log.config.name, "KV_felix_board_elsewhere"):
+    for stream in ((await log_stream(run)).name, "KV_felix_board_elsewhere"):
         with pytest.raises(NotFoundError):
             await reader.js.get_msg(stream, seq=1)
     for subject in (">", f"$KV.{BOARD}.>", f"{neighbour.access['inbox_prefix']}.>"):

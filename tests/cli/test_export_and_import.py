@@ -73,10 +73,9 @@ async def test_a_failed_export_keeps_the_file_that_was_there(run, worker_token, 
 
 async def test_refused_imports_leave_nothing_behind(new_run, own_stack):
     run = await new_run(own_stack)
-    jetstream = (await run.plain_nats()).jetstream()
 
     async def logs():
-        return [each for each in await jetstream.streams_info() if each.config.name.startswith("felix_log_")]
+        return [each for each in await run.streams() if each.config.name.startswith("felix_log_")]
 
     async def only_two_logs():
         return len(await logs()) == 2

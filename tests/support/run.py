@@ -70,6 +70,13 @@ class Run:
         self._parts.push_async_callback(client.close)
         return client
 
+    async def streams(self):
+        """Every stream on the stack. The server lists 256 at a time, and a shared stack comes to have more."""
+        jetstream, found = (await self.plain_nats()).jetstream(), []
+        while page := await jetstream.streams_info(offset=len(found)):
+            found += page
+        return found
+
 
 async def said(process):
     """The next line that a spawned process prints, as JSON."""
