@@ -29,6 +29,7 @@ from benchmarks.injection import agentdojo_runs
 from benchmarks.peers import compare
 from benchmarks.services import compare as services
 from benchmarks.stack import fresh_stack
+from benchmarks.steps import compare as steps
 from felix_broker.local.home import Home
 
 
@@ -86,6 +87,13 @@ def failover_command(faults: tuple[str, ...], rounds: int) -> None:
 @click.option("--stored", type=click.IntRange(min=0), default=100_000, show_default=True)
 def services_command(stored: int) -> None:
     uvloop.run(_report(services.measure(stored)))
+
+
+@main.command("steps", help=steps.__doc__)
+@click.option("--rounds", type=click.IntRange(min=1), default=7, show_default=True)
+def steps_command(rounds: int) -> None:
+    for line in steps.measure(rounds):
+        click.echo(line)
 
 
 @main.command("locomo", help=locomo.__doc__)

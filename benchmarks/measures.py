@@ -1,6 +1,5 @@
 """Timing, and what a process costs."""
 
-import os
 import statistics
 import time
 from collections.abc import Awaitable, Callable
@@ -24,8 +23,8 @@ def peak_memory_mb(pid: int) -> float:
 
 
 def processor_s(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    """Of all its threads. Linux numbers each process's clock thus, and /proc counts only in steps of 10 ms."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def core_meter(pid: int) -> Callable[[], float]:
