@@ -1,41 +1,41 @@
-"""One attempt at a task: a pydantic-ai agent that carries on from the task's steps, through the meter."""
+"""One attempt at a task: a conversation that carries on from the task's steps, through the meter."""
 
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable, Callable, Collection
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn, cast
+from typing import cast
 
-from pydantic_ai import Agent, UsageLimits
-from pydantic_ai.exceptions import UnexpectedModelBehavior
+from pydantic_ai import ToolDefinition
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
     ModelResponse,
     ModelResponseStreamEvent,
     SystemPromptPart,
-    TextPart,
+    ToolCallPart,
+    ToolReturnPart,
     UserPromptPart,
 )
 from pydantic_ai.models import Model, ModelRequestParameters
-from pydantic_ai.models.wrapper import WrapperModel
-from pydantic_ai.settings import ModelSettings
 
 from agents_run.manifest.member import InTurn, Listen, Member
+from agents_run.manifest.providers import api_of
 from agents_run.model import history
+from agents_run.model.abridging import Abridger
 from agents_run.model.deltas import pass_text
 from agents_run.model.earlier import Earlier
 from agents_run.model.failures import Overflow, Rejected
 from agents_run.model.images import Images
 from agents_run.model.meter import Call, MeteredModel, drain
-from agents_run.model.output import CUT_SHORT, OutputCheck
+from agents_run.model.output import CUT_SHORT, UNUSABLE, OutputCheck
 from agents_run.model.prompts import system_prompt, task_prompt, whole_skill
 from agents_run.model.shortening import fitted, history_chars
-from agents_run.model.transcript import Progress, reply_indexes, restore, reword
+from agents_run.model.transcript import Progress, reply_indexes, restore, reword, text_of
 from agents_run.tools import remembering
-from agents_run.tools.adapter import ClaimToolset
 from agents_run.tools.governor import Governor
 from agents_run.tools.screening import Screen
 from agents_run.tools.secrets import Masker
+from agents_run.tools.tool import Tool
 from agents_run.tools.toolbox import Toolbox
 from agents_run.worker.attempts import AttemptError
 from agents_run.worker.task_clock import TaskClock
@@ -62,7 +62,6 @@ class Conversations:
         listen: Listen | None,
     ) -> None:
         self.member = member
-        self.model = model
         self.meter = MeteredModel(member, model, masker.mask)
         self._toolbox = toolbox
         self._masker, self._mask, self._listen = masker, masker.mask, listen
@@ -74,7 +73,7 @@ class Conversations:
         if self._holds_back(claim):
             emit = None
         elif turn := self.member.turn:
-            emit = turn.listen(claim, [self._mask(_text_of(each)) for each in before if _calls_tools(each)])
+            emit = turn.listen(claim, [self._mask(text_of(each)) for each in before if _calls_tools(each)])
         else:
             emit = self._listen(self.member.agent.name, claim) if self._listen else None
         await (pass_text(self._masker, partial(self._emit, claim, emit), stream) if emit else drain(stream))
@@ -112,27 +111,36 @@ class Conversations:
         unanswered = [call.tool_call_id for call in cast("ModelResponse", last).tool_calls] if was_calling else []
         gone = _GONE_IN_A_THREAD if self.member.turn else PROGRAMS_GONE
         news = [gone] if self._toolbox.runs_programs and progress.tool_call_ids else []
-        try:
-            async with self._toolbox.for_claim(claim, steps, clock, unanswered) as governor, clock.running():
-                governor.trail.began_untrusted = progress.began_untrusted
-                model = _Turns(self, claim, clock, progress, governor, news)
-                if turn := self.member.turn:
-                    await model.place_in(turn, len(restore([each for each in steps if each["id"] < turn.since])[0]))
-                agent = Agent[None, str](
-                    model,
-                    name="model",
-                    toolsets=[ClaimToolset(governor)],
-                    model_settings={"max_tokens": limits.max_tokens},
-                    retries={"tools": limits.turns, "output": CORRECTIONS},
-                )
-                agent.output_validator(output.check)
-                # Turns are counted across attempts, so the library's own count for one run is off.
-                result = await agent.run(message_history=messages, usage_limits=UsageLimits(request_limit=None))
-        except UnexpectedModelBehavior as error:
-            cause = f" {error.__cause__}" if error.__cause__ else ""
-            raise AttemptError(self._mask(f"The model gave no usable answer. {error.message}.{cause}")) from None
+        async with self._toolbox.for_claim(claim, steps, clock, unanswered) as governor, clock.running():
+            governor.trail.began_untrusted = progress.began_untrusted
+            model = _Turns(self, claim, clock, progress, governor, news)
+            if turn := self.member.turn:
+                await model.place_in(turn, len(restore([each for each in steps if each["id"] < turn.since])[0]))
+            answer = await self._converse(messages, model, governor, output)
         await self._keep_procedure(claim, governor)
-        return self._mask(result.output)
+        return self._mask(answer)
+
+    async def _converse(
+        self, messages: list[ModelMessage], model: "_Turns", governor: Governor, output: OutputCheck
+    ) -> str:
+        """A resumed conversation may end with a reply, which is then acted on first."""
+        offered, corrections = None, 0
+        while True:
+            if not isinstance(reply := messages[-1], ModelResponse):
+                offered = await governor.offered()
+                messages.append(await model.request(messages, offered))
+            elif calls := reply.tool_calls:
+                names = {each.name for each in offered or await governor.offered()}
+                # One call at a time and in the model's order: an edit may depend on the read before it.
+                messages.append(ModelRequest([await _result(governor, each, names) for each in calls]))
+            else:
+                try:
+                    return output.answer_in(reply)
+                except ValueError as error:
+                    if (corrections := corrections + 1) > CORRECTIONS:
+                        said = f"{UNUSABLE} It was corrected {CORRECTIONS} times, to no avail. {error}"
+                        raise AttemptError(self._mask(said)) from None
+                    messages.append(ModelRequest([UserPromptPart(self._mask(str(error)))]))
 
     async def _keep_procedure(self, claim: Claim, governor: Governor) -> None:
         member, untrusted = self.member, governor.trail.has_read_untrusted
@@ -150,8 +158,19 @@ def _calls_tools(message: ModelMessage) -> bool:
     return isinstance(message, ModelResponse) and bool(message.tool_calls)
 
 
-def _text_of(message: ModelMessage) -> str:
-    return "".join(part.content for part in message.parts if isinstance(part, TextPart))
+def _definition(tool: Tool) -> ToolDefinition:
+    return ToolDefinition(
+        name=tool.name,
+        description=tool.description,
+        parameters_json_schema=tool.schema,
+        strict=False,
+    )
+
+
+async def _result(governor: Governor, call: ToolCallPart, offered: Collection[str]) -> ToolReturnPart:
+    given = {} if call.args is None else call.args
+    text, code = await governor.call(call.tool_name, call.tool_call_id, given, listed=call.tool_name in offered)
+    return ToolReturnPart(call.tool_name, text, call.tool_call_id, outcome="failed" if code else "success")
 
 
 def _way_out(last: ModelMessage) -> str | None:
@@ -163,8 +182,8 @@ def _way_out(last: ModelMessage) -> str | None:
     return CUT_SHORT if last.finish_reason == "length" else None
 
 
-class _Turns(WrapperModel):
-    """The model as the agent sees it."""
+class _Turns:
+    """Makes each request of what the model is to see of the conversation."""
 
     def __init__(
         self,
@@ -176,7 +195,6 @@ class _Turns(WrapperModel):
         news: list[str],
     ) -> None:
         """`news` is told with the first request."""
-        super().__init__(owner.model)
         self._images, self._news = Images(owner.member.agent, governor.images), news
         self._governor, self._mask = governor, owner.meter.mask
         self._member, self._spec = owner.member, owner.member.spec
@@ -188,6 +206,7 @@ class _Turns(WrapperModel):
         self._queue = owner.member.queue
         self._earlier: Earlier | None = None
         self._told = 0
+        self._abridger = Abridger(api_of(self._spec))
 
     async def place_in(self, turn: InTurn, told: int) -> None:
         """`told` is how many of the conversation's messages are from before the turn, which answers its question."""
@@ -197,12 +216,7 @@ class _Turns(WrapperModel):
             summarize = partial(self._summarize, meta={"summarized_thread": 1})
             await self._earlier.choose(self._spec.history, self._claim.body or "", summarize)
 
-    async def request(
-        self,
-        messages: list[ModelMessage],
-        model_settings: ModelSettings | None,
-        model_request_parameters: ModelRequestParameters,
-    ) -> ModelResponse:
+    async def request(self, messages: list[ModelMessage], tools: list[Tool]) -> ModelResponse:
         replies, progress = reply_indexes(messages), self._progress
         if len(replies) >= self._member.ruled.limits.turns:
             raise AttemptError(
@@ -211,7 +225,7 @@ class _Turns(WrapperModel):
         if self._news and isinstance(last := messages[-1], ModelRequest):
             last.parts, self._news = [*last.parts, *map(UserPromptPart, self._news)], []
         carried = await history.carried(self._spec.history, messages, progress, self._summarize_work)
-        carried, parameters = await self._with_skills(carried), await self._retrieved(model_request_parameters)
+        carried, parameters = await self._with_skills(carried), await self._parameters(tools)
         while True:
             facts = {} if progress.room_chars is None else {"room_chars": progress.room_chars}
             facts |= {"guarded": 1} if self._member.guardrails("output") else {}
@@ -227,6 +241,7 @@ class _Turns(WrapperModel):
                 follows=progress.last_call,
                 amend=self._make_ids_unique,
                 read=partial(self._read, messages[self._told :]),
+                abridger=self._abridger,
             )
             try:
                 reply, progress.last_call = await self._meter.send(call)
@@ -245,9 +260,6 @@ class _Turns(WrapperModel):
                     raise AttemptError(message, retry=False) from None
                 progress.room_chars = sent_chars * 2 // 3
 
-    def request_stream(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise NotImplementedError("Only `request` reserves what it spends.")
-
     async def _with_skills(self, messages: list[ModelMessage]) -> list[ModelMessage]:
         """Active skills go with the instructions, where no `history` drops them and no result can pass for one."""
         if not (active := await self._governor.skills.active()):
@@ -257,12 +269,10 @@ class _Turns(WrapperModel):
         content = "\n\n".join([system.content, *(self._mask(whole_skill(*each)) for each in active)])
         return [replace(first, parts=[replace(system, content=content), *first.parts[1:]]), *messages[1:]]
 
-    async def _retrieved(self, parameters: ModelRequestParameters) -> ModelRequestParameters:
-        if not (left_out := await self._governor.left_out()):
-            return parameters
-        return replace(
-            parameters, function_tools=[each for each in parameters.function_tools if each.name not in left_out]
-        )
+    async def _parameters(self, tools: list[Tool]) -> ModelRequestParameters:
+        left_out = await self._governor.left_out()
+        definitions = [_definition(each) for each in tools if each.name not in left_out]
+        return ModelRequestParameters(function_tools=definitions)
 
     async def _summarize_work(self, request: list[ModelMessage], turns: int) -> str:
         return await self._summarize(request, {"summarized_turns": turns})

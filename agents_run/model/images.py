@@ -23,7 +23,7 @@ class Images:
     async def added_to(self, messages: list[ModelMessage]) -> list[ModelMessage]:
         """The very same list, if there is nothing to add."""
         latest = dict(list(self._by_call.items())[-IMAGES_CARRIED:])
-        if not any(_answered(message, latest) for message in messages):
+        if not latest or not any(_answered(message, latest) for message in messages):
             return messages
         if not self.are_refused:
             self._loaded = {

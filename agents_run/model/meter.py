@@ -14,10 +14,11 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from agents_run.manifest.member import Member
 from agents_run.manifest.providers import api_of, key_variable, split_model
 from agents_run.manifest.schema import AgentSpec
+from agents_run.model.abridging import Abridger, NotAsBefore
 from agents_run.model.cloud import uses_cloud_credentials
 from agents_run.model.failures import Overflow, Rejected, code_of, is_overflow, is_rejection, may_pass
 from agents_run.model.transcript import dump, mend
-from agents_run.model.wire import Admit, Exchange
+from agents_run.model.wire import Exchange
 from agents_run.spend.bounds import Bounded, bound
 from agents_run.spend.charges import Delivery, charge
 from agents_run.spend.meter import Meter
@@ -59,6 +60,8 @@ class Call:
     """Changes the reply before it is logged."""
     read: Callable[[AsyncIterable[ModelResponseStreamEvent]], Awaitable[None]] = drain
     """Reads the stream of each try to its end."""
+    abridger: Abridger | None = None
+    """For a call that the next one will repeat."""
 
 
 class MeteredModel:
@@ -84,6 +87,9 @@ class MeteredModel:
             tries += 1
             try:
                 return await self._send_once(call)
+            except NotAsBefore:
+                tries -= 1
+                continue
             except (exceptions.ModelAPIError, exceptions.UnexpectedModelBehavior) as error:
                 if is_overflow(error):
                     raise Overflow(self._explain(error, 1)) from None
@@ -98,7 +104,7 @@ class MeteredModel:
         await self._member.policy.until_fresh()
         once = _Try(self, call)
         try:
-            reply = await self._stream(call, once.admit)
+            reply = await self._stream(call, once)
             if not (reading := once.read()).ended or reply.state in ("incomplete", "interrupted"):
                 raise exceptions.ModelConnectionError(self._name, "The reply was cut off.", phase="read")
             mend(reply)
@@ -113,14 +119,14 @@ class MeteredModel:
         logged = await once.log(response, reading)
         if not logged["step"]:
             raise AttemptError("The claim on the task ended during a model call.")
+        once.abridger.keep(call.messages)
         return reply, logged["id"]
 
-    async def _stream(self, call: Call, admit: Admit) -> ModelResponse:
-        request = self._model.request_stream(
-            call.messages, {"max_tokens": self.spec.limits.max_tokens}, call.parameters
-        )
+    async def _stream(self, call: Call, once: "_Try") -> ModelResponse:
+        messages = once.abridger.given(call.messages, lambda some: self._model.prepare_messages(some, call.parameters))
+        request = self._model.request_stream(messages, {"max_tokens": self.spec.limits.max_tokens}, call.parameters)
         try:
-            async with Exchange(admit), request as stream:
+            async with Exchange(once.admit), request as stream:
                 await call.read(stream)
         except httpx2.RequestError as error:
             # An SDK with another HTTP library passes these on unread.
@@ -152,6 +158,7 @@ class _Try:
         self.sent: tuple[Reservation, Bounded, Delivery] | None = None
         self.refused: Exception | None = None
         """Why a request was not let out. The SDK would pass that on as a failure to connect."""
+        self.abridger = call.abridger or Abridger(api_of(model.spec))
         self._model, self._call = model, call
         self._prompt = dump(call.new, model.mask)
 
@@ -162,15 +169,16 @@ class _Try:
                 await self.log("The request was changed, and sent again.", self.read(), "provider_error")
             betas = request.headers.get("anthropic-beta", "")
             provider, name = split_model(spec)
-            bounded = bound(provider, api_of(spec), request.content, self._model.prices, betas=betas, model=name)
+            terms = provider, api_of(spec), request.content, self._model.prices
+            bounded = bound(*terms, betas=betas, model=name, complete=self.abridger.complete)
             with self._call.clock.paused():
                 self.sent = await self._reserve(bounded), bounded, Delivery()
         except Refused as refusal:
             own_fault = refusal.code in ("budget_exhausted", "invalid") or "action" in refusal.details
             self.refused = BudgetOut.of(refusal) or (AttemptError(refusal.message) if own_fault else refusal)
             raise
-        except Unavailable as outage:
-            self.refused = outage
+        except (Unavailable, NotAsBefore) as error:
+            self.refused = error
             raise
         return bounded.content, self.sent[2]
 

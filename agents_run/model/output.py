@@ -7,15 +7,20 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.validators import validator_for
-from pydantic_ai import ModelRetry, RunContext
 from pydantic_ai.messages import ModelResponse
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
+from agents_run.model.transcript import text_of
 from agents_run.worker.attempts import AttemptError
 
 CUT_SHORT = "Your reply was cut off before its end, at limits.max_tokens. Give the whole answer again, more briefly."
+UNUSABLE = "The model gave no usable answer."
 
+_HOPELESS = {
+    "length": "It reached limits.max_tokens before it had said anything. Raise that limit.",
+    "content_filter": "The provider's content filter withheld its reply.",
+}
 _FENCED = re.compile(r"^```(?:json)?[ \t\r]*\n(.*?)^```", re.DOTALL | re.IGNORECASE | re.MULTILINE)
 _PROBLEMS_SHOWN = 5
 _PROBLEM_CHARS = 300
@@ -34,13 +39,18 @@ class OutputCheck:
         # With an empty registry, a `$ref` in a task's schema fetches nothing.
         self._validator = kind(schema, registry=Registry())
 
-    async def check(self, context: RunContext[None], text: str) -> str:
-        if isinstance(reply := context.messages[-1], ModelResponse) and reply.finish_reason == "length":
-            raise ModelRetry(CUT_SHORT)
+    def answer_in(self, reply: ModelResponse) -> str:
+        """Raises `ValueError` with what to tell the model, or `AttemptError` where asking again would not help."""
+        if not (text := text_of(reply)):
+            if reply.finish_reason in _HOPELESS:
+                raise AttemptError(f"{UNUSABLE} {_HOPELESS[reply.finish_reason]}")
+            raise ValueError("Your reply was empty. Give your answer as text, or call a tool.")
+        if reply.finish_reason == "length":
+            raise ValueError(CUT_SHORT)
         try:
             return self.fitted(text)
         except ValueError as error:
-            raise ModelRetry(f"{error} Reply with the corrected JSON alone.") from None
+            raise ValueError(f"{error} Reply with the corrected JSON alone.") from None
 
     def fitted(self, text: str) -> str:
         """Without any fence around it. Raises `ValueError` with what is wrong."""

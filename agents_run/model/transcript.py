@@ -6,7 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
-from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelRequest, ModelResponse, SystemPromptPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    SystemPromptPart,
+    TextPart,
+)
 
 from agents_run.surrogates import mended, mended_json
 from felix_broker.client.dicts import ModelStep, ToolStep
@@ -51,6 +58,10 @@ def _plain(messages: Sequence[ModelMessage]) -> Any:
     # The record has the usage already.
     unwanted = {"__all__": {"usage", "run_id", "conversation_id"}}
     return ModelMessagesTypeAdapter.dump_python(list(messages), mode="json", exclude_none=True, exclude=unwanted)
+
+
+def text_of(message: ModelMessage) -> str:
+    return "".join(part.content for part in message.parts if isinstance(part, TextPart))
 
 
 def reply_indexes(messages: Sequence[ModelMessage]) -> list[int]:

@@ -98,12 +98,17 @@ def _kept(headers: httpx2.Headers) -> list[tuple[bytes, bytes]]:
 
 class _Copied(httpx2.AsyncByteStream):
     def __init__(self, response: httpx2.Response, delivery: Delivery) -> None:
-        self._response, self._delivery = response, delivery
+        self._response, self._chunks = response, _copied(response, delivery)
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for chunk in self._response.aiter_bytes():
-            self._delivery.content += chunk
-            yield chunk
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        """An SDK starts again after a stream's last event, to read what is left. Only then is the connection kept."""
+        return self._chunks
 
     async def aclose(self) -> None:
         await self._response.aclose()
+
+
+async def _copied(response: httpx2.Response, delivery: Delivery) -> AsyncIterator[bytes]:
+    async for chunk in response.aiter_bytes():
+        delivery.content += chunk
+        yield chunk

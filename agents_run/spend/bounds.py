@@ -1,6 +1,7 @@
 """Reads a request, and finds the most that it can cost. What has no such bound is refused."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -100,13 +101,16 @@ def bound(
     betas: str = "",
     default_cap: int = DEFAULT_OUTPUT_TOKENS,
     model: str = "",
+    complete: Callable[[dict[str, Any]], Contents | None] = lambda body: None,
 ) -> Bounded:
     """Raises `Refused`. Where a request leaves its cost open, the field that closes it is added.
 
-    `model` is for the APIs that name it in the address.
+    `model` is for the APIs that name it in the address. `complete` may add to the body, and gives what it added.
     """
     body, shape = _read(raw, api, model)
     contents = Contents(body if api != "embeddings" else {})
+    if added := complete(body):
+        contents.add(added)
     cap = _cap(api, body, default_cap)
     tier = _tier(provider, api, body, shape, prices)
     options = shape.stream_options or {}
@@ -115,7 +119,7 @@ def bound(
     hide_usage = must_ask and bool(shape.stream) and not options.get("include_usage")
     if hide_usage:
         body["stream_options"] = options | {"include_usage": True}
-    markup = _limit_routing(body, shape.model, len(raw), tier, prices) if provider == "openrouter" else 1
+    markup = _limit_routing(body, shape.model, tier, prices) if provider == "openrouter" else 1
     content = raw if api in OUTLINES else to_json(body)
 
     image_tokens = _ANTHROPIC_IMAGE_TOKENS if provider == "anthropic" else _IMAGE_TOKENS
@@ -189,10 +193,10 @@ def _tier(provider: str, api: str, body: dict[str, Any], shape: _Shape, prices: 
     return asked[0] if asked else None
 
 
-def _limit_routing(body: dict[str, Any], model: str, input_tokens: int, tier: str | None, prices: Prices) -> int:
+def _limit_routing(body: dict[str, Any], model: str, tier: str | None, prices: Prices) -> int:
     """Keeps OpenRouter from hosts that are dearer than what is reserved. Returns the markup that this allows."""
     markup = 1 if prices.own("openrouter", model) else _ROUTED_MARKUP
-    if rates := prices.rates("openrouter", model, input_tokens, tier):
+    if rates := prices.rates("openrouter", model, len(to_json(body)), tier):
         asked = body.setdefault("provider", {}).setdefault("max_price", {})
         for name, rate in (("prompt", rates.input), ("completion", rates.output), ("request", 0)):
             asked[name] = min(float(rate * markup), asked.get(name, math.inf))

@@ -30,7 +30,17 @@ class Contents:
         self._body = body
         self._read_fields()
         self._read_tools(body.get("tools"))
-        self._read_blocks([body.get("system"), body.get("messages"), body.get("input")])
+        self.read_blocks([body.get("system"), body.get("messages"), body.get("input")])
+
+    def add(self, other: "Contents") -> None:
+        self.images += other.images
+        self.image_bytes += other.image_bytes
+        self.client_tools += other.client_tools
+        self.searches += other.searches
+        self.stored_thoughts += other.stored_thoughts
+        self.has_tools |= other.has_tools
+        self.stored |= other.stored
+        self.long_cache |= other.long_cache
 
     def _read_fields(self) -> None:
         body = self._body
@@ -62,7 +72,7 @@ class Contents:
             if mark in holder:
                 self.long_cache |= _field(holder, mark, "ttl") in _LONG_TTLS
 
-    def _read_blocks(self, blocks: Any) -> None:
+    def read_blocks(self, blocks: Any) -> None:
         for block in _objects(blocks):
             self._read_cache_marks(block)
             part = _part_of(block)
@@ -78,7 +88,7 @@ class Contents:
                 self._read_tools([block.get("tool"), block.get("tools")])
             else:
                 self.stored_thoughts += block.get("type") == "reasoning" and not block.get("encrypted_content")
-                self._read_blocks([block[name] for name in NESTING if name in block])
+                self.read_blocks([block[name] for name in NESTING if name in block])
 
     def _read_tools(self, tools: Any) -> None:
         for tool in _objects(tools):

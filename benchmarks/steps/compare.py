@@ -55,7 +55,9 @@ def measure(rounds: int) -> Iterator[str]:
     totals = [{steps: [sum(each.values()) for each in pair] for steps, pair in one.items()} for one in taken]
     for steps in LENGTHS:
         ours, theirs = (statistics.median(one[steps][side] for one in totals) for side in (0, 1))
-        shares = [f"{name} {statistics.median(one[steps][0][name] for one in taken):.1f}" for name in taken[0][steps][0]]
+        shares = [
+            f"{name} {statistics.median(one[steps][0][name] for one in taken):.1f}" for name in taken[0][steps][0]
+        ]
         ratios = _ratios([one[steps][0] / one[steps][1] for one in totals])
         yield f"{steps} steps: felix-agents {ours:.1f} ms ({', '.join(shares)}), LangGraph {theirs:.1f} ms: {ratios}"
     for side, name in enumerate(("felix-agents", "LangGraph")):

@@ -387,3 +387,12 @@ async def test_a_model_sends_nothing_outside_the_meter(rig, api):
         with pytest.raises(Exception, match=r"exchange|Connection error"):
             await model.request([ModelRequest([UserPromptPart("Count.")])], None, ModelRequestParameters())
     assert not rig.provider.requests
+
+
+@pytest.mark.parametrize("api", ["anthropic", "openai", "responses", "google", "bedrock", "groq"])
+async def test_the_calls_of_a_conversation_share_one_connection(rig, api):
+    rig = rig(api, in_order(reads("a"), reads("a"), Reply("Seven.")), tools=["workspace"])
+    await rig.post()
+
+    assert await rig.attempt() == "Seven."
+    assert (len(rig.provider.requests), len(rig.provider.connections)) == (3, 1)

@@ -99,6 +99,7 @@ class Provider:
 
     def __init__(self, respond):
         self.respond, self.requests, self.finished, self.tally = respond, [], [], Tally()
+        self.connections = []
         self._lock = threading.Lock()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
@@ -131,6 +132,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
+        self.server.provider.connections.append(self.client_address)
         with suppress(ConnectionError):
             super().handle()
 
