@@ -24,7 +24,7 @@ from felix_gateway.guard import Guard
 from felix_gateway.mcp_mount import McpMount
 from felix_gateway.oidc.routes import SignIn
 from felix_gateway.plugins.mount import Firings, PluginMount
-from felix_gateway.proxy_mount import ProxyMount
+from felix_gateway.proxy.mount import ProxyMount
 from felix_gateway.revoking import Revoking, until_revoked
 from felix_gateway.routing import new_app
 from felix_viewer.mount import open_viewer
@@ -56,7 +56,7 @@ async def open_gateway(
         viewer = await parts.enter_async_context(opening)
         await parts.enter_async_context(aclosing(backend))
         mcp = await parts.enter_async_context(aclosing(McpMount(backend)))
-        proxy = await parts.enter_async_context(aclosing(ProxyMount(backend, prices_file)))
+        proxy = ProxyMount(backend, prices_file)
         health = Route("/healthz", partial(_health, lambda: healthy() and viewer.connected))
         metrics = Route("/metrics", _metrics)
         plugins = await parts.enter_async_context(aclosing(PluginMount(backend, api := ApiMount(backend), firings)))

@@ -132,7 +132,7 @@ class Backend:
         return await self._as_operator(invite, "invite_redeem", arguments)
 
     async def runtime_token(self, caller: Principal) -> str:
-        """What the spend proxy pays with. It never leaves this process."""
+        """What the spend proxy pays with. No caller is ever shown it."""
         agent = caller.identity
         if caller.kind == "invite":
             agent = read_token((await self.redeem(caller, _PROXY_SLOT))["token"])

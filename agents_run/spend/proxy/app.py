@@ -17,7 +17,8 @@ from agents_run.spend.charges import charge
 from agents_run.spend.meter import Meter
 from agents_run.spend.prices import Prices
 from agents_run.spend.proxy.conversations import Conversations
-from agents_run.spend.proxy.endpoint import FREE, Endpoint, body_of
+from agents_run.spend.proxy.endpoint import Endpoint, body_of
+from agents_run.spend.proxy.paths import FREE
 from agents_run.spend.proxy.problems import Problem
 from agents_run.spend.proxy.relay import CALL_S, Relay
 from agents_run.spend.proxy.upstreams import Upstream, http_client

@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from agents_run.serving.requests import limited
+from agents_run.spend.proxy.paths import api_of
 from agents_run.spend.proxy.problems import Problem, provider_in
 from agents_run.spend.proxy.relay import Relay
 from felix_broker.core import limits
@@ -19,15 +20,7 @@ from felix_broker.core.errors import Refused, Unavailable
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-FREE = "messages/count_tokens"
 TASK_HEADER = "x-felix-task"
-_PATHS = {
-    "/proxy/anthropic/v1/messages": "messages",
-    "/proxy/anthropic/v1/messages/count_tokens": FREE,
-    "/proxy/openai/v1/chat/completions": "chat/completions",
-    "/proxy/openai/v1/responses": "responses",
-    "/proxy/openai/v1/embeddings": "embeddings",
-}
 _BODY_BYTES = 32 * limits.MIB
 _STOP_S = 5
 
@@ -60,17 +53,11 @@ class Endpoint:
         assert call is not None
         self._calls.add(call)
         try:
-            if scope["path"] not in _PATHS or request.method != "POST":
-                raise Problem(404, f"The proxy takes only POST to {', '.join(_PATHS)}.")
-            return await self.serve(provider, _PATHS[scope["path"]], request, send)
+            return await self.serve(provider, api_of(request), request, send)
         except ClientDisconnect:
             return None
-        except Refused as refusal:
-            problem = Problem.of(refusal)
-        except Unavailable as outage:
-            problem = Problem(503, str(outage), retry=True)
-        except Problem as error:
-            problem = error
+        except (Refused, Unavailable, Problem) as error:
+            problem = Problem.of(error)
         except Exception:
             log.exception("The proxy failed on a call to %s", provider)
             problem = Problem(500, f"The proxy failed on this call. The {self.owner}'s log has the cause.")

@@ -7,7 +7,7 @@ from starlette.responses import JSONResponse
 
 from agents_run.serving.statuses import CHALLENGE, status_of
 from agents_run.worker.attempts import BudgetOut
-from felix_broker.core.errors import Refused
+from felix_broker.core.errors import Refused, Unavailable
 
 BUDGET_HEADER = "x-felix-budget"
 """On a 402 that a raise would mend: as JSON, the `message`, the budget's `scope` and what the call `needs`."""
@@ -30,7 +30,9 @@ class Problem(Exception):
         self.budget_out: BudgetOut | None = None
 
     @classmethod
-    def of(cls, refusal: Refused) -> "Problem":
+    def of(cls, refusal: "Refused | Unavailable | Problem") -> "Problem":
+        if not isinstance(refusal, Refused):
+            return refusal if isinstance(refusal, Problem) else cls(503, str(refusal), retry=True)
         status = status_of(refusal)
         problem = cls(status, refusal.message, retry=status in (429, 503))
         problem.budget_out = BudgetOut.of(refusal)

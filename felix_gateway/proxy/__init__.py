@@ -1,0 +1,1 @@
+"""The gateway's spend proxy. It has a process of its own, since reading a long conversation would hold up commits."""
