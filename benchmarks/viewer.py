@@ -22,6 +22,11 @@ _SHOWN = f"""async (offset) => {{
   while (Number(document.documentElement.dataset.offset ?? 0) < offset) await {_DRAWN};
   return [performance.now(), Date.now()];
 }}"""
+_FIRST_PICTURE = f"""async () => {{
+  const {{ dataset }} = document.documentElement;
+  while (!dataset.glance && !dataset.offset) await {_DRAWN};
+  return performance.now();
+}}"""
 _SEEK = f"""async (offset) => {{
   const started = performance.now();
   await felix.player.seek(offset);
@@ -74,8 +79,8 @@ async def _scrub(browser: Browser, home: Home, operator: Agent) -> AsyncIterator
     head, dice = (await operator.run_show())["offset"], random.Random(1)
     for viewer in ("first", "second"):
         page = await _open(browser, home, operator, viewer)
-        shown_ms, _ = await page.evaluate(_SHOWN, head)
-        yield f"{head:,} records: the {viewer} viewer's first picture after {shown_ms:,.0f} ms"
+        first_ms, (whole_ms, _) = await page.evaluate(_FIRST_PICTURE), await page.evaluate(_SHOWN, head)
+        yield f"{head:,} records, {viewer} viewer: first picture at {first_ms:,.0f} ms, timeline at {whole_ms:,.0f} ms"
         if viewer == "first":
             await page.close()
     yield f"    seeks: {spread([await page.evaluate(_SEEK, dice.randint(1, head)) for _ in range(100)])}"

@@ -10,6 +10,7 @@ from felix_broker.core import limits
 from felix_broker.core.commands import Command, Count, Line, Ref
 from felix_broker.core.errors import Refused, Unavailable
 from felix_viewer.feeds import FRAME_BYTES, to_json
+from felix_viewer.glance import glance
 from felix_viewer.outline import PAGE_RECORDS
 from felix_viewer.search import search
 from felix_viewer.viewing import Viewing
@@ -41,6 +42,11 @@ class From(Frame):
 class OutlineFrom(From):
     def needs(self, end: int) -> int:
         return min(self.start + PAGE_RECORDS, end)
+
+
+class Glance(Frame):
+    def needs(self, end: int) -> int:
+        return 0
 
 
 class Range(From):
@@ -94,6 +100,10 @@ def _fields(**fields: Any) -> str:
 async def _open(viewing: Viewing, frame: Frame) -> str:
     about = {"run": viewing.client.identity.run, "run_id": viewing.client.identity.run_id}
     return _fields(name=viewing.client.name, actions=viewing.actions, offset=viewing.feed.head, **about)
+
+
+async def _glance(viewing: Viewing, frame: Glance) -> str:
+    return _fields(present=await glance(viewing.client, viewing.admitted_at))
 
 
 async def _range(viewing: Viewing, frame: Range) -> str:
@@ -151,6 +161,7 @@ async def answer_elsewhere(visits: Visits, run: str, frame: Anywhere) -> str:
 
 REQUESTS: dict[str, tuple[type[Frame], Callable[[Viewing, Any], Awaitable[str]]]] = {
     "open": (Frame, _open),
+    "glance": (Glance, _glance),
     "range": (Range, _range),
     "pick": (Pick, _pick),
     "time": (Time, _time),

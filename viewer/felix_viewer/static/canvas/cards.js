@@ -109,7 +109,7 @@ function drawCard(scene, box, agent, latest, lease) {
   if (notice) remark(notice.sign, notice.note);
   else if (lines === 3 && task && state === "waiting") remark(look, look.line);
   else if (lines === 3 && lease) remark(LEASE, lease);
-  else if (lines === 3) {
+  else if (lines === 3 && roster.hasTallies) {
     const refused = roster.tally("refused", agent.name);
     const done = roster.tally("done", agent.name);
     const x = remark(done ? TASK_SIGNS.done : { shape: "tick", colour: "muted" }, `${figure(done)} done`);

@@ -30,7 +30,7 @@ export function drawSpokes(scene) {
     }
   }
   const curve = layout.route(BOARD, QUEUE);
-  if (curve) trace(pen, curve).stroke("muted", 1, 0.35, runState.board.size ? undefined : [1, 5]);
+  if (curve) trace(pen, curve).stroke("muted", 1, 0.35, runState.boardSize ? undefined : [1, 5]);
 }
 
 /**

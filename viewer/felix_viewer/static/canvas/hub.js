@@ -122,9 +122,9 @@ export function drawBoard(scene) {
   const notice = last?.held && !last.stopped && last.routes[0]?.[1] === BOARD ? last : undefined;
   let newest;
   for (const entry of runState.board.values()) if (entry.version > (newest?.version ?? 0)) newest = entry;
-  drawPlate(scene, box, { notice, selected: selection?.type === "entry", gone: !newest });
-  const count = `${figure(runState.board.size)} ${runState.board.size === 1 ? "entry" : "entries"}`;
-  drawCaption(pen, box, "board", newest ? (box.w > 120 ? newest.key : count) : "empty", "muted");
+  drawPlate(scene, box, { notice, selected: selection?.type === "entry", gone: !runState.boardSize });
+  const count = `${figure(runState.boardSize)} ${runState.boardSize === 1 ? "entry" : "entries"}`;
+  drawCaption(pen, box, "board", newest && box.w > 120 ? newest.key : runState.boardSize ? count : "empty", "muted");
   if (newest)
     scene.targets.push({
       box,

@@ -21,6 +21,7 @@ export class Roster {
   workers = [];
   /** Changes whenever `leads` or `workers` does. */
   version = 0;
+  hasTallies = true;
 
   /** @type {string | undefined} */
   #planner;
@@ -53,6 +54,16 @@ export class Roster {
     CASTS.set(player, roster);
     roster.#scan();
     roster.#readRoles();
+    return roster;
+  }
+
+  /**
+   * @param {Player} player
+   * @param {{name: string, role: string}[]} agents
+   */
+  static withoutHistory(player, agents) {
+    const roster = Object.assign(new Roster(player), { hasTallies: false });
+    roster.#admit(agents.map(({ name, role }) => ({ agent: name, role })));
     return roster;
   }
 

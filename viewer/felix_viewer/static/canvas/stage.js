@@ -90,6 +90,18 @@ export class Stage {
     });
   }
 
+  /**
+   * A moment with no past. Says whether it was drawn anew.
+   * @param {Pick<Scene, "runState" | "roster" | "waiters">} moment
+   */
+  drawStill(moment) {
+    const surface = this.#surface;
+    if (!surface.begin(["still", moment.runState.offset])) return false;
+    const layout = new Layout(surface.width, surface.height, moment.roster);
+    drawSwarm({ ...moment, pen: surface.pen, layout, acts: [], beat: 0, still: true, selection: null, targets: [] });
+    return true;
+  }
+
   /** @param {MouseEvent} event */
   #targetAt(event) {
     const point = this.#surface.point(event);

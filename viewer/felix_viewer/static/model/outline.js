@@ -91,7 +91,7 @@ export class Outline {
     const { offset, kind } = record;
     this.#reserve(offset);
     if (kind === "task_posted") {
-      this.#addTask([record.task, shortened(record.title), record.queue, offset, record.after ?? []]);
+      this.addTask([record.task, shortened(record.title), record.queue, offset, record.after ?? []]);
     } else if (kind === "task_updated" || kind === "task_relinked") {
       const { task, title, queue, after, old } = record;
       this.edits.push({ offset, task, title: title && shortened(title), queue, after, old, new: record.new });
@@ -120,7 +120,7 @@ export class Outline {
     for (const name of page.kinds) this.kinds.add(name);
     for (const name of page.agents) this.agents.add(name);
     for (const key of page.keys) this.keys.add(key);
-    for (const row of page.tasks) this.#addTask(row);
+    for (const row of page.tasks) this.addTask(row);
     for (const edit of page.edits) this.edits.push(edit);
     for (const settlement of page.settlements) this.#addSettlement(settlement);
     this.#advance(this.head + time.length);
@@ -204,7 +204,7 @@ export class Outline {
   }
 
   /** @param {[string, string, string, number, string[]]} row */
-  #addTask([id, title, queue, posted, after]) {
+  addTask([id, title, queue, posted, after]) {
     this.taskNumbers.set(id, this.tasks.push({ id, title, queue, posted, after }));
   }
 

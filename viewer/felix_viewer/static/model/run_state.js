@@ -133,6 +133,10 @@ export class RunState {
     this.shortfalls = new Map(snapshot.shortfalls.map((each) => [each.scope, each]));
   }
 
+  get boardSize() {
+    return this.board.size;
+  }
+
   /** @returns {Snapshot} */
   snapshot() {
     return {

@@ -55,6 +55,11 @@ export class SocketSource {
     return (await this.#ask({ op: "runs" })).runs;
   }
 
+  /** @returns {Promise<import("../ui/glance.js").Present | null>} Nothing for a run that is short. */
+  async glance() {
+    return (await this.#ask({ op: "glance" })).present;
+  }
+
   /** @type {Source["open"]} */
   async open(outline, listener) {
     [this.onconnection, this.#onrecords] = [listener.connection, listener.records];

@@ -9,7 +9,9 @@ const CONNECTIONS = {
   refused: ["refusal", "Refused"],
 };
 
-/** @param {import("./page.js").Page} page */
+/** @typedef {Pick<import("../model/player.js").Player, "mode" | "speed" | "runState" | "connection">} Moment */
+
+/** @param {{run: string, player: Moment}} page */
 export function renderHeader({ run, player }) {
   const { runState } = player;
   const [tone, state] = CONNECTIONS[player.connection.state];
@@ -25,7 +27,7 @@ export function renderHeader({ run, player }) {
   byId("connection").className = `in-run ${tone}`;
 }
 
-/** @param {import("../model/player.js").Player} player */
+/** @param {Moment} player */
 function modeOf({ mode, speed, runState, connection }) {
   if (mode === "paused") return "Paused";
   if (mode === "playing") return `Replaying at ${speed}×`;

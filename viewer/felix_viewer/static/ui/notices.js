@@ -5,7 +5,7 @@ import { byId, h, render } from "./dom.js";
 import { beginSignIn, OFFERS_SIGN_IN } from "./sign_in.js";
 import { claimsOf, withPasted } from "./token.js";
 
-/** @param {"notice" | "runs" | "run"} screen */
+/** @param {"notice" | "runs" | "glance" | "run"} screen */
 export function showScreen(screen) {
   const { dataset } = document.documentElement;
   if (dataset.screen !== screen) dataset.screen = screen;

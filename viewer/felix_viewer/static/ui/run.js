@@ -6,6 +6,7 @@ import { Needs } from "../model/needs.js";
 import { SocketSource } from "../model/socket_source.js";
 import { addressKeeper, applyAddress } from "./address.js";
 import { byId } from "./dom.js";
+import { Glance } from "./glance.js";
 import { renderHeader } from "./header.js";
 import { bindKeys } from "./keys.js";
 import { showCount } from "./needs.js";
@@ -31,6 +32,7 @@ export function showRun(player, address, token) {
   const timeline = new Timeline(/** @type {HTMLCanvasElement} */ (byId("timeline")), player, select);
   const [scene, transport, side] = [new Scene(page, stage.viewport), new Transport(page), new Side(page)];
   const keepAddress = addressKeeper(page);
+  const glance = new Glance(player, stage);
   let renderedMs = -Infinity;
   bindKeys(page, transport, side);
 
@@ -43,6 +45,7 @@ export function showRun(player, address, token) {
   function render() {
     page.stale = false;
     showScreen("run");
+    byId("run").inert = false;
     byId("outage").hidden = player.connection.state !== "down";
     renderHeader(page);
     for (const area of [scene, transport, side]) area.render();
@@ -55,7 +58,7 @@ export function showRun(player, address, token) {
     const { connection } = player;
     if (connection.refusal) return shut(connection.refusal, token);
     requestAnimationFrame(frame);
-    if (!player.offset) return showWaiting(connection);
+    if (!player.offset) return glance.draw() || showWaiting(connection);
     player.tick(nowMs);
     scene.tick();
     // Setting a canvas's font makes the browser restyle whatever has changed, so the canvases go first.
@@ -74,7 +77,10 @@ export function showRun(player, address, token) {
 
   const title = () => (page.run && !player.connection.refusal ? `${page.run} · Felix` : "Felix");
   if (page.needs) showCount(page.needs, title);
-  player.open(applyAddress(page, address)).then(() => {
+  const moment = applyAddress(page, address);
+  const wantsThePresent = moment === undefined && page.view === "stage" && !page.topic;
+  if (wantsThePresent && player.source instanceof SocketSource) glance.follow(player.source);
+  player.open(moment).then(() => {
     document.title = title();
     page.needs?.look();
   });

@@ -7,7 +7,7 @@ import { clock, number } from "./format.js";
 import { empty, line, menu, mono, row, searchBox } from "./parts.js";
 
 /** @type {import("../model/run_state.js").Status[]} */
-const ORDER = ["claimed", "dead", "ready", "blocked", "done", "cancelled"];
+export const ORDER = ["claimed", "dead", "ready", "blocked", "done", "cancelled"];
 
 /** @type {import("./side.js").Tab} */
 export function tasksTab({ page, top, list }) {
