@@ -12,6 +12,7 @@ from benchmarks import (
     flood,
     growth,
     hooks,
+    idle,
     leases,
     locomo,
     mcp_start,
@@ -59,7 +60,7 @@ def _add(name: str, summary: str | None, measure: Callable[[Home], AsyncIterator
 
 
 _ON_ONE_STACK = (backlog, crowd, flood, growth, hooks, leases, mcp_start, runs, sandbox, shapes, task_lists, viewer)
-for module in (*_ON_ONE_STACK, memory, tool_retrieval, watchers):
+for module in (*_ON_ONE_STACK, idle, memory, tool_retrieval, watchers):
     _add(module.__name__.rpartition(".")[2].replace("_", "-"), module.__doc__, module.measure)
 
 

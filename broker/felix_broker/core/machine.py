@@ -4,6 +4,7 @@ The caller supplies the time, and puts each list of records on the log in the or
 """
 
 import dataclasses
+import math
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -179,6 +180,18 @@ def tick(state: State, now_ms: int) -> Iterator[list[Record]]:
             for records in step(state, now_ms):
                 yield stamp(state, records, None, now_ms)
             yield from follow_up(state, now_ms)
+
+
+def first_due_ms(state: State) -> float:
+    """Unless a call changes something, no tick before this time has anything to do."""
+    live = state.live
+    if state.ended:
+        return math.inf
+    if state.reservations or live.refusals or live.retry_passed_over:
+        return 0
+    heard_ms = (live.heard_ms.get(each.name, 0) for each in state.agents.values() if each.presence == "present")
+    silent_ms = max(min(heard_ms, default=math.inf), live.resumed_ms) + state.ttl_ms
+    return min([silent_ms, *(task.due_ms for task in state.timed.values())])
 
 
 def restore(state: State, saved: State) -> None:

@@ -2,7 +2,8 @@
 
 A rule (`@decides`) looks at the state and returns records with an answer, asks to wait, or refuses. It changes nothing
 that the log holds. A fold (`@folds`) applies one record, whatever it says. A follow-up is the writer's own command:
-`@follows` runs after every change and `@ticks` as time passes. Each list that one yields is folded before it resumes.
+`@follows` runs after every change and `@ticks` as time passes, from `machine.first_due_ms` on. Each list that one
+yields is folded before it resumes.
 """
 
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence

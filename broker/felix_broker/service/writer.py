@@ -43,6 +43,8 @@ from felix_broker.wire import subjects
 from felix_broker.wire.link import Link
 
 _TICK_MS = 200
+# Longer than the time between two heartbeats, so that a run which only waits needs no turn but theirs.
+_LONGEST_REST_MS = 6_000
 _TURN_S = 0.01
 _OFFER_PATIENCE_MS = 1_000
 _UNLOAD_AFTER_MS = 300_000
@@ -110,7 +112,7 @@ class Writer:
         self._loader = Loader(self.state, self._dispatcher.receipts, self.log, snapshots)
         self._admitted = 0
         self._errands: list[tuple[Callable[[], None], asyncio.Future[None]]] = []
-        self._ticked_ms = self._used_ms = 0
+        self._ticked_ms = self._used_ms = self._next_tick_ms = 0
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_ms = 0
         self._next_body = 0
@@ -121,7 +123,7 @@ class Writer:
         state = self.state
         await self._loader.load(self._clock.now_ms())
         await self.views.read_markers()
-        self._ticked_ms = self._used_ms = self._clock.now_ms()
+        self._ticked_ms = self._used_ms = self._next_tick_ms = self._clock.now_ms()
         machine.resume(state, self._ticked_ms)
         self.summary = describe_run(state)
         self.queue.load(state)
@@ -275,7 +277,7 @@ class Writer:
 
     def _tick(self, now_ms: int) -> None:
         dispatcher, state = self._dispatcher, self.state
-        if now_ms - self._ticked_ms > self._tick_ms + state.ttl_ms // 3:
+        if now_ms - self._next_tick_ms > state.ttl_ms // 3:
             machine.resume(state, now_ms)
             for job in dispatcher.waits.jobs.values():
                 job.heard_ms = now_ms
@@ -321,11 +323,20 @@ class Writer:
         jobs = self._dispatcher.waits.jobs.values()
         return any(job.wait and job.wait.for_offer and now_ms - job.since_ms > _OFFER_PATIENCE_MS for job in jobs)
 
+    def _rest_ends_ms(self) -> int:
+        """Ticks go on well before anything is due, so that a stall of this process is never taken for an agent's."""
+        state, by_the_state = self.state, self.queue.offered is None
+        jobs = self._dispatcher.waits.jobs.values()
+        if self._is_thread or any(by_the_state or (job.wait and job.wait.for_offer) for job in jobs):
+            return 0
+        return int(min(machine.first_due_ms(state) - state.ttl_ms // 2, self._ticked_ms + _LONGEST_REST_MS))
+
     def _set_alarm(self) -> None:
-        due_ms = self._ticked_ms + self._tick_ms
+        rest_ends_ms = self._rest_ends_ms() if self._ticked_ms == self._dispatcher.now_ms else 0
+        due_ms = self._next_tick_ms = max(self._ticked_ms + self._tick_ms, rest_ends_ms)
         if (deadline_ms := self._dispatcher.waits.next_deadline_ms) is not None:
             due_ms = min(due_ms, deadline_ms)
-        if self._alarm is None or due_ms < self._alarm_ms:
+        if self._alarm is None or not self._alarm_ms <= due_ms <= self._alarm_ms + 2 * self._tick_ms:
             if self._alarm is not None:
                 self._alarm.cancel()
             delay_s = (due_ms - self._clock.now_ms() + 1) / 1000
