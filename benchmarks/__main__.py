@@ -29,6 +29,7 @@ from benchmarks import (
 from benchmarks.injection import agentdojo_runs
 from benchmarks.peers import compare
 from benchmarks.services import compare as services
+from benchmarks.soak import run as soak
 from benchmarks.stack import fresh_stack
 from benchmarks.steps import compare as steps
 from felix_broker.local.home import Home
@@ -95,6 +96,13 @@ def services_command(stored: int) -> None:
 def steps_command(rounds: int) -> None:
     for line in steps.measure(rounds):
         click.echo(line)
+
+
+@main.command("soak", help=soak.__doc__)
+@click.option("--minutes", type=click.FloatRange(min=1), default=30, show_default=True)
+@click.option("--seed", default=1, show_default=True, help="Of the kills.")
+def soak_command(minutes: float, seed: int) -> None:
+    uvloop.run(_report(soak.measure(minutes, seed)))
 
 
 @main.command("locomo", help=locomo.__doc__)

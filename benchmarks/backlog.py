@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from benchmarks.measures import size_mb
 from felix_agents import start_swarm
 from felix_broker.local.home import Home
 
@@ -39,9 +40,9 @@ async def _run(home: Home, title: str, coders: int, check: str, *, chained: bool
                     runs += event.task.startswith("backlog/check-")
                     landed += "/" not in event.task
                     if "/" not in event.task and landed % _SAMPLE_EVERY == _SAMPLE_EVERY // 2:
-                        disk_mb.append(await asyncio.to_thread(_size_mb, folder / "project/.git/felix"))
+                        disk_mb.append(await asyncio.to_thread(size_mb, folder / "project/.git/felix"))
             await swarm.result()
-        took_s, left_mb = time.perf_counter() - started, _size_mb(folder / "project/.git/felix")
+        took_s, left_mb = time.perf_counter() - started, size_mb(folder / "project/.git/felix")
     return (
         f"{title}: {landed} of {CHANGES} landed in {took_s:.1f} s, {took_s / CHANGES:.2f} s a change, with {runs} runs "
         f"of the check in the queue. A checkout is {checkout_mb} MB. Clones took {', '.join(map(str, disk_mb))} MB, "
@@ -53,12 +54,8 @@ def _make_repository(folder: Path) -> int:
     for number in range(FILES):
         (file := folder / f"package{number % 200}" / f"module{number}.py").parent.mkdir(parents=True, exist_ok=True)
         file.write_text(f"VALUE = {number}\n" * 100)
-    size_mb = _size_mb(folder)
+    checkout_mb = size_mb(folder)
     identity = [["config", "user.name", "Benchmark"], ["config", "user.email", "benchmark@example.invalid"]]
     for command in (["init"], *identity, ["add", "--all"], ["-c", "gc.auto=0", "commit", "-m", "Begin"], ["gc"]):
         subprocess.run(["git", *command], cwd=folder, check=True, capture_output=True)
-    return size_mb
-
-
-def _size_mb(folder: Path) -> int:
-    return int(subprocess.run(["du", "-sk", folder], capture_output=True, text=True).stdout.split()[0]) // 1024
+    return checkout_mb

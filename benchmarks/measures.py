@@ -1,6 +1,7 @@
 """Timing, and what a process costs."""
 
 import statistics
+import subprocess
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -20,6 +21,10 @@ def spread(samples_ms: list[float]) -> str:
 def peak_memory_mb(pid: int) -> float:
     status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     return int(status["VmHWM"].split()[0]) / 1024
+
+
+def size_mb(folder: Path) -> int:
+    return int(subprocess.run(["du", "-sk", folder], capture_output=True, text=True).stdout.split()[0]) // 1024
 
 
 def processor_s(pid: int) -> float:

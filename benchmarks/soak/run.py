@@ -1,0 +1,105 @@
+"""Backlogs, a service under load and a schedule at once, with random SIGKILLs: what is lost, and what grows."""
+
+import asyncio
+import os
+import random
+import signal
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+import click
+import httpx2
+import psutil
+
+from benchmarks.measures import size_mb
+from benchmarks.soak.loads import CALLERS, SERVICE, Loads
+from benchmarks.soak.programs import Program
+from benchmarks.stack import child, next_line
+from felix_agents import connect_admin
+from felix_broker.local.home import Home
+
+_SAMPLES = 15
+_BETWEEN_KILLS_S = (15, 45)
+
+
+async def measure(minutes: float, seed: int) -> AsyncIterator[str]:
+    """The broker and nats-server are killed only in the first half, so that the second shows whether they level off."""
+    async with AsyncExitStack() as parts:
+        folder = Path(parts.enter_context(tempfile.TemporaryDirectory()))
+        port = next_line(parts.enter_context(child("benchmarks.services.model")))
+        home = Home(folder / "home")
+        env = os.environ | {"OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1", "OPENAI_API_KEY": "scripted"}
+        env["FELIX_HOME"] = str(home.path)
+        (folder / "soak.yaml").write_text(SERVICE)
+
+        def keep(name: str, *command: object) -> Program:
+            program = Program(folder, env, name, *command)
+            parts.push_async_callback(_stop, asyncio.create_task(program.keep_running()))
+            return program
+
+        broker = keep("broker", "agents_tool", "serve", "--port", 0, "--nats-port", 0)
+        while (running := home.running()) is None:
+            await asyncio.sleep(0.1)
+        # With a token, nothing starts a broker of its own while this one is down.
+        token = env["FELIX_TOKEN"] = home.admin_token("default")
+        await Program(folder, env, "deploy", "agents_run", "deploy", "soak.yaml").run()
+        spared, runner = keep("spared", "agents_run", "serve"), keep("runner", "agents_run", "serve")
+        http = httpx2.AsyncClient(base_url=running.http_url, headers={"Authorization": f"Bearer {token}"}, timeout=300)
+        loads = Loads(await parts.enter_async_context(connect_admin(token)), await parts.enter_async_context(http))
+        others = {"runner": runner.kill, "backlog": lambda: loads.night and loads.night.kill()}
+        servers = {"broker": broker.kill, "nats-server": lambda: _kill_nats(home)}
+        started = time.monotonic()
+
+        async def kill() -> None:
+            dice = random.Random(seed)
+            while True:
+                await asyncio.sleep(dice.uniform(*_BETWEEN_KILLS_S))
+                victims = others | (servers if time.monotonic() - started < minutes * 30 else {})
+                victims[name := dice.choice(list(victims))]()
+                loads.counts[f"kills of the {name}"] += 1
+
+        killing = asyncio.create_task(kill())
+        work = [*(loads.call() for _ in range(CALLERS)), loads.land_backlogs(folder, env)]
+        working, checking = asyncio.gather(*work), asyncio.create_task(loads.check_threads())
+        for each in (killing, working, checking):
+            parts.push_async_callback(_stop, each)
+        for _ in range(_SAMPLES):
+            pause_s = minutes * 60 / _SAMPLES
+            for failed in (await asyncio.wait([working, checking], timeout=pause_s, return_when="FIRST_COMPLETED"))[0]:
+                failed.result()
+            tree = broker.tree()
+            sizes = {"broker": tree[:1], "nats-server": tree[1:], "a runner": spared.tree()}
+            footprints = "; ".join(f"{name} {_footprint(processes)}" for name, processes in sizes.items())
+            yield f"minute {(time.monotonic() - started) / 60:.0f}: {footprints}; home {size_mb(home.path)} MB"
+        await _stop(killing)
+        loads.is_ending = True
+        await asyncio.gather(working, checking)
+        yield ", ".join(f"{count:,} {name}" for name, count in sorted(loads.counts.items()))
+        if tracebacks := [file.name for file in folder.glob("*.log") if "Traceback" in file.read_text()]:
+            loads.problems += [(folder / name).read_text().partition("Traceback")[2][:3_000] for name in tracebacks]
+    if loads.problems:
+        raise click.ClickException("\n".join(loads.problems))
+    yield "Every acknowledged turn and change is there once, and every run verifies."
+
+
+async def _stop(task: asyncio.Future) -> None:
+    task.cancel()
+    await asyncio.wait([task])
+
+
+def _kill_nats(home: Home) -> None:
+    if (running := home.running()) and running.nats_pid:
+        with suppress(ProcessLookupError):
+            os.kill(running.nats_pid, signal.SIGKILL)
+
+
+def _footprint(processes: list[psutil.Process]) -> str:
+    def total(read: Callable[[psutil.Process], int]) -> int:
+        with suppress(psutil.Error):
+            return sum(map(read, processes))
+        return 0
+
+    return f"{total(lambda each: each.memory_info().rss) >> 20} MB, {total(psutil.Process.num_fds)} files"
