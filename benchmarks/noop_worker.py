@@ -1,5 +1,7 @@
 """A worker process that does no work, so that all the time measured is the broker's and the client's."""
 
+import sys
+
 import uvloop
 
 from benchmarks.peers.workload import AT_ONCE, TEXT
@@ -11,4 +13,4 @@ async def handle(claim: Claim) -> str:
 
 
 if __name__ == "__main__":
-    uvloop.run(Worker(None, handle, concurrency=AT_ONCE).run())
+    uvloop.run(Worker(None, handle, concurrency=AT_ONCE, prefetch=int(sys.argv[1]) if sys.argv[1:] else 0).run())

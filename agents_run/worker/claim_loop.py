@@ -51,9 +51,11 @@ class ClaimLoop:
     so both share one commit.
     """
 
-    def __init__(self, agent: Agent, handle: Callable[[Claim], object], slots: int) -> None:
+    def __init__(self, agent: Agent, handle: Callable[[Claim], object], slots: int, prefetch: int = 0) -> None:
         self.agent = agent
         self._handle = handle
+        self._prefetch = prefetch
+        self._running = asyncio.Semaphore(slots) if prefetch else None
         self._throttle = Throttle(agent.name, slots, partial(_insist, agent.status))
         self._loop = asyncio.get_running_loop()
         self._threads = None if is_async(handle) else ThreadPoolExecutor(slots, "felix-worker")
@@ -98,7 +100,7 @@ class ClaimLoop:
 
     async def _claim(self, queue: str | None, until_idle: bool) -> None:
         while True:
-            while (free := self._throttle.slots - self._taken) <= 0:
+            while (free := self._throttle.slots + self._prefetch - self._taken) <= 0:
                 self._slot_freed.clear()
                 await self._slot_freed.wait()
             if self._throttle.held_back:
@@ -121,7 +123,9 @@ class ClaimLoop:
 
         job = self._jobs[claim.fence] = _Job(claim)
         self._taken += 1
-        job.task = self._loop.create_task(self._attempt(job))
+        job.task = self._loop.create_task(
+            self._attempt(job) if self._running is None else self._in_turn(job, self._running)
+        )
         job.task.add_done_callback(finished)
 
     def _free_slot(self, job: _Job) -> None:
@@ -136,10 +140,14 @@ class ClaimLoop:
         if (error or drained) and not self._outcome.done():
             self._outcome.set_result(error)
 
+    async def _in_turn(self, job: _Job, running: asyncio.Semaphore) -> None:
+        async with running:
+            await self._attempt(job)
+
     async def _attempt(self, job: _Job) -> None:
         claim = job.claim
         if not self._holds(claim):
-            return  # lost while its texts were loading
+            return  # lost while its texts were loading, or while it waited for a slot
         try:
             value = self._handle(claim) if self._threads is None else await self._in_thread(claim)
             result = _as_text(await value if inspect.isawaitable(value) else value)

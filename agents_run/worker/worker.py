@@ -15,6 +15,8 @@ class Worker:
 
     `handle` is a coroutine function, or a plain one that runs in a thread. A string that it returns is the result, None
     is an empty result, and anything else is recorded as JSON. An exception fails the attempt.
+
+    With `prefetch` it holds that many claims more than it runs, so that very short tasks share fewer commits.
     """
 
     def __init__(
@@ -24,12 +26,17 @@ class Worker:
         concurrency: int = 1,
         queue: str | None = None,
         until_idle: bool = False,
+        *,
+        prefetch: int = 0,
     ) -> None:
         if not callable(handle):
             raise TypeError("handle must be a function that takes a claim.")
         if not isinstance(concurrency, int) or not 1 <= concurrency <= limits.CLAIMS_PER_AGENT:
             raise ValueError(f"concurrency must be a whole number from 1 to {limits.CLAIMS_PER_AGENT:,}.")
+        if not isinstance(prefetch, int) or not 0 <= prefetch <= limits.CLAIMS_PER_AGENT - concurrency:
+            raise ValueError(f"prefetch must be a whole number from 0 to {limits.CLAIMS_PER_AGENT - concurrency:,}.")
         self._token = token
+        self._prefetch = prefetch
         self._handle = handle
         self._concurrency = concurrency
         self._queue = queue
@@ -56,7 +63,7 @@ class Worker:
 
     async def run_as(self, agent: Agent) -> None:
         """As `run`, on a client that has joined already. What is unfinished goes back when that client leaves."""
-        self._claim_loop = ClaimLoop(agent, self._handle, self._concurrency)
+        self._claim_loop = ClaimLoop(agent, self._handle, self._concurrency, self._prefetch)
         try:
             if not self._stopping:
                 await self._claim_loop.work(self._queue, self._until_idle)

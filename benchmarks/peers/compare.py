@@ -4,6 +4,7 @@ import math
 import signal
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 
 import click
@@ -32,6 +33,7 @@ def measure(tasks: int, rounds: int) -> Iterator[str]:
     yield programs.versions()
     systems = [
         System("felix-agents", trials.felix_trial, programs.nats.syncs_always),
+        System("no prefetch", partial(trials.felix_trial, prefetch=0), programs.nats.syncs_always),
         System("taskiq", trials.taskiq_trial, syncs=False),
         System("DBOS", trials.dbos_trial, syncs=True, share=0.125),
         System("bare nats-py", trials.nats_trial, syncs=False),

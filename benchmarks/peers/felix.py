@@ -18,7 +18,7 @@ _LOG_TAIL = 100
 _LOOK_EVERY_S = 0.005
 
 
-async def measure(home: Home, tasks: int) -> Figures:
+async def measure(home: Home, tasks: int, prefetch: int) -> Figures:
     async with asyncio.timeout(LIMIT_S), new_run(home, "peers") as operator:
         async with connect_admin(home.admin_token("default")) as admin:
             access = await admin.run_views("peers")
@@ -41,7 +41,8 @@ async def measure(home: Home, tasks: int) -> Figures:
                 await planner.task_post([_TASK] * tasks)
                 await planner.call("task_wait", wait_s=LIMIT_S)
 
-            with child("benchmarks.noop_worker", FELIX_TOKEN=(await operator.agent_add("worker", "worker"))["token"]):
+            token = (await operator.agent_add("worker", "worker"))["token"]
+            with child("benchmarks.noop_worker", prefetch, FELIX_TOKEN=token):
                 figures = await time_work(one, many, tasks)
                 figures.results_lag_ms = await timed_ms(_until_caught_up(operator, results, access["run_id"]))
         assert (await operator.run_show())["tasks"]["done"] == WARM_UP + SINGLES + tasks

@@ -11,14 +11,14 @@ import uvloop
 from benchmarks.peers import felix
 from benchmarks.peers.bench import Bench, fresh_bench
 from benchmarks.peers.programs import Programs
-from benchmarks.peers.workload import AT_ONCE, Figures
+from benchmarks.peers.workload import AT_ONCE, PREFETCH, Figures
 from benchmarks.stack import fresh_stack
 from felix_broker.local.ports import LOOPBACK
 
 
-def felix_trial(programs: Programs, tasks: int) -> Figures:
+def felix_trial(programs: Programs, tasks: int, prefetch: int = PREFETCH) -> Figures:
     with fresh_stack() as home:
-        return uvloop.run(felix.measure(home, tasks))
+        return uvloop.run(felix.measure(home, tasks, prefetch))
 
 
 def board_trial(programs: Programs) -> tuple[list[float], list[float]]:
@@ -35,7 +35,7 @@ def taskiq_trial(programs: Programs, tasks: int) -> Figures:
         bench.serve("redis-server", programs.redis, *server, *durability, ready="Ready to accept connections")
         bench.environment["PEER_URL"] = f"redis://{LOOPBACK}:{bench.port}"
         worker = [programs.python, "-m", "taskiq", "worker", f"{module}:broker", "--workers", 1]
-        tuning = ["--ack-type", "when_saved", "--max-async-tasks", AT_ONCE, "--max-prefetch", AT_ONCE]
+        tuning = ["--ack-type", "when_saved", "--max-async-tasks", AT_ONCE, "--max-prefetch", PREFETCH]
         # At its usual level the worker logs every task, and at this one nothing, so the producer's warm-up waits.
         bench.serve("taskiq's worker", *worker, *tuning, "--no-parse", "--log-level", "WARNING", ready="")
         return _produce(bench, programs, module, tasks)

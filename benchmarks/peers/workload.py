@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass
 
 AT_ONCE = 64
+PREFETCH = 64
 TEXT = "x" * 200
 WARM_UP = 10
 SINGLES = 100

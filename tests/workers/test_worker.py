@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 import sys
 import threading
+from itertools import accumulate
 
 import pytest
 
@@ -38,6 +39,55 @@ async def test_every_task_is_done_once_with_never_more_claims_than_slots(run):
         held += (kind == "task_claimed") - (kind == "task_done")
         most = max(most, held)
     assert (most, kinds.count("task_done")) == (16, 500)
+
+
+@pytest.mark.parametrize("in_threads", [False, True])
+async def test_with_prefetch_it_holds_more_claims_than_it_runs(run, in_threads):
+    ids, running, at_once = await run.post(*map(str, range(60))), set(), []
+
+    def enter(claim):
+        running.add(claim.task)
+        at_once.append(len(running))
+
+    async def handle(claim):
+        enter(claim)
+        await asyncio.sleep(0.002)
+        running.remove(claim.task)
+        return claim.title
+
+    def handle_plainly(claim):
+        return asyncio.run(handle(claim))
+
+    await Worker(run.token, handle_plainly if in_threads else handle, 3, until_idle=True, prefetch=5).run()
+
+    assert [task.result for task in await run.operator.task_wait(ids)] == list(map(str, range(60)))
+    held = accumulate((kind == "task_claimed") - (kind == "task_done") for kind in await run.kinds())
+    assert (max(held), len(at_once)) == (8, 60) and max(at_once) <= 3
+
+
+async def test_a_prefetched_task_that_is_cancelled_never_runs_and_the_rest_go_back(run, start):
+    first, cancelled, last = await run.post("first", "cancelled", "last")
+    gate, seen = Gate(), []
+
+    async def handle(claim):
+        seen.append(claim.task)
+        await (gate if claim.task == first else Gate())(claim)
+
+    worker = Worker(run.token, handle, prefetch=2)
+    working = start(worker)
+    await gate.entered.wait()
+    await run.operator.task_cancel(cancelled)
+    await worker.agent.session.beat(5)
+    gate.open.set()
+    await run.operator.task_wait(first)
+    [waiting] = await run.post("waiting")
+    while (await run.operator.task_list(tasks=[waiting]))[0].status != "claimed":
+        await asyncio.sleep(0.01)
+    working.cancel()
+    await asyncio.wait([working])
+
+    assert seen == [first, last]
+    assert [task.status for task in await run.operator.task_list(tasks=[last, waiting])] == ["ready", "ready"]
 
 
 async def test_results_that_go_together_each_meet_their_own_end(run):

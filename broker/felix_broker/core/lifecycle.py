@@ -34,7 +34,8 @@ def enter(state: State, task: Task) -> None:
     state.posted.append(task)
     state.counts["blocked"] += 1
     state.movable[task.queue] += 1
-    _link(state, task)
+    if task.after:
+        _link(state, task)
 
 
 def set_dependencies(state: State, task: Task, after: tuple[str, ...]) -> None:
