@@ -6,6 +6,7 @@ import hashlib
 import pytest
 
 from felix_agents import Refused, Unavailable, connect
+from felix_broker.client import session
 from felix_broker.core import limits
 from felix_broker.wire.signing import Keys
 from felix_broker.wire.tokens import read_token
@@ -88,6 +89,24 @@ async def test_a_cancelled_wait_claims_nothing(run):
 
     claim = await other.task_claim(wait_s=10)
     assert (claim.task, claim.attempt) == ("t", 1)
+
+
+async def test_an_agent_that_holds_nothing_beats_seldom_and_at_once_more_often_when_it_claims(new_run, monkeypatch):
+    monkeypatch.setattr(session, "REFRESH_S", 0.05)
+    monkeypatch.setattr(session, "_RESTING_BEAT_S", 1_000)
+    run, beats, lost = await new_run(ttl_s=3_600), [], asyncio.Event()
+    agent = await run.agent("w")
+    beat = agent.session.beat
+    monkeypatch.setattr(agent.session, "beat", lambda patience_s: beats.append(1) or beat(10))
+    agent.session.on_claim_lost.append(lambda claim, reason: lost.set())
+    await asyncio.sleep(0.5)
+    assert len(beats) <= 1
+
+    await run.operator.task_post([{"id": "t", "title": "t"}])
+    await agent.task_claim(wait_s=10)
+    await run.operator.task_cancel("t")
+
+    await asyncio.wait_for(lost.wait(), 60)
 
 
 async def test_a_second_process_cannot_join_as_a_live_agent_but_can_look(new_run):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from felix_broker.core import machine
 from felix_broker.core.roles import OPERATOR
 from felix_broker.core.rules import FOLDS
 from tests.core.invariants import check_all
@@ -42,6 +43,17 @@ def test_under_contention_no_waiter_is_forgotten_and_none_wait_for_each_other(se
         no_call_waits_that_could_go_on(swarm)
         no_calls_wait_for_each_other(swarm)
     check_all(swarm)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_tick_has_anything_to_do_before_the_time_until_which_a_writer_may_rest(seed):
+    swarm, rng, rests = new_swarm(), random.Random(seed), 0
+    for _ in range(200):
+        make_a_move(swarm, rng)
+        if (due_ms := min(machine.first_due_ms(swarm.state), swarm.now_ms + 10**9)) > swarm.now_ms:
+            rests += 1
+            assert [records for records in machine.tick(swarm.state, due_ms - 1) if records] == []
+    assert rests
 
 
 @pytest.mark.long

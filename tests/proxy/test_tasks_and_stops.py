@@ -3,11 +3,13 @@ import json
 import threading
 
 import httpx2
+import psutil
 import pytest
 
 from tests.proxy.test_proxy import HI, MESSAGES, post, settled, url
 from tests.support.provider import Hold, Reply
 from tests.support.run import eventually
+from tests.support.waiting import until, until_gone
 
 
 async def post_for(run, token, task):
@@ -145,12 +147,39 @@ async def test_a_broker_that_stops_answers_in_the_providers_shape_and_holds_noth
     assert [call["code"] for call in await run.records("model_call")] == ["interrupted"]
 
 
+def proxy_of(run):
+    children = psutil.Process(run.stack.running.broker_pid).children()
+    return next(child for child in children if "felix_gateway.proxy.child" in child.cmdline())
+
+
+async def test_a_call_whose_proxy_process_is_killed_stays_paid_for_and_the_next_gets_another(held):
+    run, hold = held
+    token = await run.token("w")
+    calling = asyncio.create_task(post(run, token))
+    assert await asyncio.to_thread(hold.reached.wait, 60)
+
+    proxy_of(run).kill()
+    broken = await calling
+    hold.event.set()
+    until(lambda: "The next call starts another" in run.stack.stderr, "the broker has seen it end")
+    too_dear = await post(run, token)
+    await run.operator.budget_set(300_000)
+
+    assert (broken.status_code, "process has ended" in broken.text) == (502, True)
+    assert "budget" in too_dear.text and too_dear.is_error
+    assert (await post(run, token)).status_code == 200
+    estimate = await run.record("spend_settled", estimate=True)
+    assert estimate["microusd"] == 100_000
+
+
 async def test_the_reservation_of_a_killed_broker_becomes_an_estimate_once_nobody_holds_it(held):
     run, hold = held
     calling = asyncio.create_task(post(run, await run.token("w")))
     assert await asyncio.to_thread(hold.reached.wait, 60)
 
+    proxy = proxy_of(run)
     run.stack.kill_broker()
+    until_gone(proxy.pid)
     await asyncio.gather(calling, return_exceptions=True)
     await asyncio.to_thread(run.stack.start)
 

@@ -82,6 +82,7 @@ class Channel:
         self._loop = asyncio.get_running_loop()
         self.nonce = secrets.token_hex(6)
         """The last part of the reply subject. As a session's id, it tells a new writer where to find this client."""
+        self.refresh_s: float = REFRESH_S
         self._counter = itertools.count()
         self._pending: dict[str, _Pending] = {}
         self._due: list[_Pending] = []
@@ -176,7 +177,7 @@ class Channel:
             pending.resend_at = now + min(_FIRST_RESEND_S + pending.sends, _LAST_RESEND_S)
             if pending.wait_until is not None:
                 left_s = max(pending.wait_until - now, 0)
-                pending.resend_at = now + min(left_s + _FIRST_RESEND_S, REFRESH_S + 0.5)
+                pending.resend_at = now + min(left_s + _FIRST_RESEND_S, self.refresh_s + 0.5)
                 if pending.sends:
                     pending.packed = envelopes.pack(pending.arguments | {"wait_s": left_s})
             elif self._silent_since is None:

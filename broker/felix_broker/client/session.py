@@ -11,7 +11,9 @@ from felix_broker.core import limits
 from felix_broker.core.errors import Refused, Unavailable
 
 _LAPSE_SLACK_S = 0.5
-_BEAT_STEPS = 32
+_BEAT_STEPS = 8
+# For a session that holds nothing, if its TTL is over twice this. A broker keeps a wait for 10 s unless it is repeated.
+_RESTING_BEAT_S = 7
 
 
 class Session:
@@ -27,6 +29,8 @@ class Session:
         self._releases = 0
         self._channel = channel
         self._beating: asyncio.Task[None] | None = None
+        self._ttl_s = 0.0
+        self._is_resting = False
 
     async def join(self) -> None:
         self._channel.session = self._channel.nonce
@@ -37,10 +41,12 @@ class Session:
                 "join", {"wait_s": answer["ttl_ms"] / 1000 + _LAPSE_SLACK_S, "last": True}
             )
         if not answer["ended"]:
-            self._beating = asyncio.create_task(self._beat(min(answer["ttl_ms"] / 3000, REFRESH_S)))
+            self._ttl_s = answer["ttl_ms"] / 1000
+            self._beating = asyncio.create_task(self._beat())
 
     def pause(self) -> None:
         """Stops the heartbeats, so that the session lapses unless it joins again in time."""
+        self._is_resting, self._channel.refresh_s = False, REFRESH_S
         if self._beating is not None:
             self._beating.cancel()
 
@@ -56,11 +62,17 @@ class Session:
             self.fences[claim.task] = claim.fence
         while len(self.fences) > 2 * limits.CLAIMS_PER_AGENT:
             del self.fences[next(iter(self.fences))]
-        self._channel.notify("confirm", {"fences": [claim.fence for claim in claims]})
+        self._confirm([claim.fence for claim in claims])
 
     def hold_lease(self, lease: Lease) -> None:
         self.leases[lease.fence] = lease
-        self._channel.notify("confirm", {"fences": [lease.fence]})
+        self._confirm([lease.fence])
+
+    def _confirm(self, fences: list[int]) -> None:
+        self._channel.notify("confirm", {"fences": fences})
+        if self._is_resting:
+            self.pause()
+            self._beating = asyncio.create_task(self._beat())
 
     @contextlib.contextmanager
     def releasing(self) -> Iterator[None]:
@@ -87,20 +99,25 @@ class Session:
             if each["fence"] is not None and self.fences.get(each["task"]) == each["fence"]:
                 del self.fences[each["task"]]
 
-    async def _beat(self, interval_s: float) -> None:
-        loop = asyncio.get_running_loop()
+    async def _beat(self) -> None:
+        loop, interval_s = asyncio.get_running_loop(), min(self._ttl_s / 3, REFRESH_S)
         # Spread out, so that agents which started together do not all call together.
         due = loop.time() + interval_s * random.uniform(0.5, 1)
         # But in steps of the machine's clock, so that a crowd wakes the broker a few times a second, not once each.
         step_s = interval_s / _BEAT_STEPS
         while True:
             await asyncio.sleep(due - loop.time() - due % step_s)
-            due = loop.time() + interval_s
+            self._is_resting = self._ttl_s > 2 * _RESTING_BEAT_S and not (self.claims or self.leases)
+            self._channel.refresh_s = _RESTING_BEAT_S if self._is_resting else REFRESH_S
+            started = loop.time()
+            due = started + (_RESTING_BEAT_S if self._is_resting else interval_s)
             try:
                 await self.beat(interval_s)
             except Unavailable:
+                due = started + interval_s
                 self._channel.hop()
             except Refused as refusal:
+                self._is_resting = False
                 for claim in list(self.claims.values()):
                     self._lose(claim, refusal.message)
                 self._lose_leases(list(self.leases))

@@ -25,7 +25,6 @@ class Outbox:
         held, self._replies = self._replies, {}
         for reply_to, replies in held.items():
             self.send_now(reply_to, replies, self._unread.pop(reply_to, None))
-        self._link.flush()
 
     def fail(self, reason: str) -> None:
         """Answers with `reason` in place of what is held, because its commit cannot be made."""

@@ -149,7 +149,7 @@ class Registry:
         for handle in list(self._all.values()):
             listing = handle.listing
             if listing.deleted_ms is None:
-                if _with_summary(handle):
+                if handle.has_newer_summary:
                     await self._catalog.save(partial(_with_summary, handle))
             elif self._is_to_clear(handle):
                 await self._clear(handle)

@@ -50,6 +50,7 @@ class RunHandle:
         self._closed = False
         self._doorbell: int | None = None
         self._summary: Answer = {}
+        self._alike: tuple[Answer | None, Answer | None] = None, None
         self._is_fresh = False
         self.reconsider()
 
@@ -60,7 +61,13 @@ class RunHandle:
     @property
     def has_newer_summary(self) -> bool:
         """Than the catalog."""
-        return self._latest_summary != self.listing.summary
+        known, stored = self._writer.summary if self._writer is not None else self._summary, self.listing.summary
+        # It is asked of every run each second, and a summary is replaced rather than changed.
+        if known is not self._alike[0] or stored is not self._alike[1]:
+            if self._latest_summary != stored:
+                return True
+            self._alike = known, stored
+        return False
 
     @property
     def _latest_summary(self) -> Answer:

@@ -44,7 +44,7 @@ from felix_broker.wire.link import Link
 
 _TICK_MS = 200
 # Longer than the time between two heartbeats, so that a run which only waits needs no turn but theirs.
-_LONGEST_REST_MS = 6_000
+_LONGEST_REST_MS = 8_000
 _TURN_S = 0.01
 _OFFER_PATIENCE_MS = 1_000
 _UNLOAD_AFTER_MS = 300_000
@@ -241,6 +241,8 @@ class Writer:
         if self.views.stale:
             self.views.reconcile(self.state)
         if batch.records:
+            # Before the work below. Other answers can wait for the loop's turn to end, and share a write.
+            self._commands.flush()
             records = list(batch.records.values())
             self.queue.feed(records, self.state)
             self.views.feed(records, self.state)
