@@ -4,7 +4,9 @@ To add commands, write a module in `commands/` and list them in `_COMMANDS`. Tho
 they import the client, rich and the like inside their functions.
 """
 
+import atexit
 import functools
+import gc
 import io
 import os
 import sys
@@ -168,3 +170,5 @@ def main() -> None:
 
     Every command takes --json. Exit codes: 0 done, 1 refused or failed, 2 wrong usage.
     """
+    # Collecting all that was imported would take a quarter of a short command's time, and free nothing that matters.
+    atexit.register(gc.freeze)

@@ -1,5 +1,7 @@
 """The `felix-mcp` command."""
 
+import atexit
+import gc
 import os
 import signal
 
@@ -17,6 +19,7 @@ from felix_mcp.offline import keep_fastmcp_offline
 @click.version_option(package_name="felix-agents")
 def main(token_file: str | None) -> None:
     """Serve a run's tools to an MCP host over stdio, as one agent."""
+    atexit.register(gc.freeze)  # so that the exit does not walk through all that was imported
     if click.get_current_context().invoked_subcommand:
         return
     # Nothing is held while the imports run, so Ctrl-C may simply end the process.

@@ -74,6 +74,7 @@ def follow_the_schema(request):
     return Reply('{"score": 9, "feedback": ""}' if "JSON" in request.system else f"I heard {request.tool_results}.")
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     ("page", "printed"),

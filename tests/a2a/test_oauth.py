@@ -70,6 +70,7 @@ async def gossiping_server():
         yield seen
 
 
+@pytest.mark.slow
 async def test_a_server_and_a_peer_share_one_token_with_the_scopes_and_resource_asked_for(play, provider, outside):
     shared = {"oauth": terms(issuer=provider.issuer, scopes="orders:read orders:write", resource=AUDIENCE)}
     async with gossiping_server() as server:

@@ -28,6 +28,7 @@ async def until(check, what):
     await eventually(holds, what)
 
 
+@pytest.mark.slow
 async def test_one_service_calls_another_and_answers_its_question(desk):
     front, back = calls(*says("Refund A-7", "By card")), calls(("ask_user", {"question": "How?"}))
     desk.respond = lambda request: (front if "billing" in request.tools else back)(request)
@@ -53,6 +54,7 @@ def ping_and_pong(_a2a_desk):
     return names
 
 
+@pytest.mark.slow
 async def test_two_services_that_call_each_other_stop(desk, ping_and_pong):
     desk.respond = calls(*says("You do it"))
 
@@ -105,6 +107,7 @@ async def test_cancelling_a_turn_cancels_its_peers_tasks_all_the_way_down(desk, 
     assert len(desk.provider.requests) == 3
 
 
+@pytest.mark.slow
 async def test_calls_that_a_kill_cuts_off_make_no_peer_work_twice(desk, stack, tmp_path):
     """One peer has named its task. One has not, and cannot be asked again. One has not, and is a service."""
     async with Outside().serving() as named, Outside().serving() as silent, Outside().serving() as relay:

@@ -285,6 +285,7 @@ async def test_a_spent_budget_fails_the_task_and_a_keys_rate_is_a_429(desk):
     assert "too little left" in said(ending)
 
 
+@pytest.mark.slow
 async def test_a_task_outlives_its_runner_and_its_broker(lone_desk, own_stack):
     desk = lone_desk
     service = await desk.deploy_model(agent={"tools": ["ask_user"]})

@@ -22,6 +22,7 @@ def outcome_of(done, code=0):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_the_same_command_resumes_its_run_until_it_is_given_another(night):
     night.begin(**{"src/a": ""})
     (tasks := night.project / "TASKS.md").write_bytes(b"\xef\xbb\xbf- [ ] Mend the till\r\n- [x] Done before\r\n")
@@ -47,6 +48,7 @@ def test_the_same_command_resumes_its_run_until_it_is_given_another(night):
     assert outcome_of(night.backlog("TASKS.md", "--json", *CODER))["run"] == night.run and len(night.trailers()) == 1
 
 
+@pytest.mark.slow
 def test_the_flags_print_as_a_manifest_that_resumes_their_run(night):
     night.begin()
     night.list("a")
@@ -62,6 +64,7 @@ def test_the_flags_print_as_a_manifest_that_resumes_their_run(night):
     assert "version: 2" in file.read_text() and "has changed" not in done.stderr
 
 
+@pytest.mark.slow
 def test_it_works_from_a_linked_worktree_with_submodules_and_awkward_paths(night):
     for name in ("inner", "library"):
         (night.folder / name).mkdir()
@@ -90,6 +93,7 @@ def test_it_works_from_a_linked_worktree_with_submodules_and_awkward_paths(night
     assert git(linked, "status", "--porcelain") == git(main, "status", "--porcelain") == ""
 
 
+@pytest.mark.slow
 def test_it_works_in_a_shallow_clone_with_sha256_and_unconfined(night):
     (origin := night.folder / "origin").mkdir()
     git(origin, "init", "--object-format=sha256")
@@ -142,6 +146,7 @@ def test_a_mistake_is_named_by_its_flag(night, flags, message):
     assert done.returncode and message in done.stderr and "yaml" not in done.stderr and "Started" not in done.stderr
 
 
+@pytest.mark.slow
 def test_checks_that_fail_at_the_start_leave_every_change_open(night):
     night.begin()
     night.list("a")
@@ -152,6 +157,7 @@ def test_checks_that_fail_at_the_start_leave_every_change_open(night):
     assert "itself, \\`false\\` exited with code 1" in night.stack.cli("run", "report", outcome["run"]).stdout
 
 
+@pytest.mark.slow
 def test_a_terminal_has_a_live_line_for_each_change(night):
     night.begin()
     night.list("first", {"id": "second", "title": "Keep [bold]this\x07", "after": ["first"]})
@@ -170,6 +176,7 @@ def test_a_terminal_has_a_live_line_for_each_change(night):
     assert any("second waiting Keep [bold]this" in line for line in lines) and "first: landed as" in shown.decode()
 
 
+@pytest.mark.slow
 def test_a_person_can_look_around_in_a_failed_changes_clone(night):
     night.begin()
     night.list("a")
@@ -181,6 +188,7 @@ def test_a_person_can_look_around_in_a_failed_changes_clone(night):
     assert night.git("status", "--porcelain") == "" and night.leftovers() == [f"refs/felix/{night.run}/a"]
 
 
+@pytest.mark.slow
 def test_the_example_lands_every_rule_in_a_real_package(night):
     example = Path(__file__).parents[2] / "examples/backlog/run"
 

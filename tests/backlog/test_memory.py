@@ -2,11 +2,14 @@
 
 import secrets
 
+import pytest
+
 from tests.backlog.conftest import statuses
 from tests.sandbox.conftest import MODEL
 from tests.support.provider import Reply
 
 
+@pytest.mark.slow
 async def test_the_next_night_is_told_why_a_change_failed(night):
     night.begin()
     space, coder = (

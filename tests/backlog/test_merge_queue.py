@@ -28,6 +28,7 @@ async def test_of_two_changes_that_fail_only_together_one_lands_and_the_other_go
     assert not any(night.files(tip) >= {"a.txt", "b.txt"} for tip in night.tips())
 
 
+@pytest.mark.slow
 async def test_changes_that_wait_are_checked_as_a_batch_and_a_batch_that_fails_is_halved(night):
     night.list(*"abcde")  # as many as the title of a check names
     clash = "[ $(ls *.txt | wc -l) -lt 2 ] || [ ! -e e.txt ]"
@@ -43,6 +44,7 @@ async def test_changes_that_wait_are_checked_as_a_batch_and_a_batch_that_fails_i
     assert all("e.txt" not in files or len(files) == 2 for files in map(night.files, night.tips()))
 
 
+@pytest.mark.slow
 async def test_a_large_change_lands_although_small_ones_keep_arriving(night):
     night.begin(list="")
     night.list("large", *(f"small{number}" for number in range(8)))

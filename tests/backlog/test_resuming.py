@@ -54,6 +54,7 @@ def assert_all_that_is_left_is_named(night):
     assert [each for each in night.leftovers() if each not in report] == []
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 async def test_a_kill_before_or_after_any_step_of_a_merge_lands_each_change_once(night):
     go, names = with_killing_git(night), []
@@ -74,6 +75,7 @@ async def test_a_kill_before_or_after_any_step_of_a_merge_lands_each_change_once
     assert night.git("fsck", "--no-dangling") == ""
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 12))])
 def test_with_random_conflicts_failures_and_kills_every_tip_is_green_and_no_change_lands_twice(night, seed):
@@ -111,6 +113,7 @@ def test_with_random_conflicts_failures_and_kills_every_tip_is_green_and_no_chan
     assert night.leftovers() == sorted(outcome["refs"]) and night.stack.cli("run", "verify", night.run).returncode == 0
 
 
+@pytest.mark.slow
 async def test_an_edited_list_redoes_only_what_is_new_or_reworded(night):
     night.list("good", "vague", "hopeless", "dropped", {"id": "needy", "after": ["vague"]})
     coder = f"{COUNTED}; {ADDS_A_FILE}; rm -f bad; [ $FELIX_CHANGE = good ] || grep -q Exactly || touch bad"
@@ -163,6 +166,7 @@ def hire_a_model(night, budget):
     return respond
 
 
+@pytest.mark.slow
 async def test_a_spent_budget_pauses_the_run_and_a_raise_goes_on_in_the_same_clone(night):
     night.list("a", "b", "c")
     model = night.provider(hire_a_model(night, budget=4))
@@ -255,6 +259,7 @@ async def test_the_name_of_another_repositorys_run_is_refused_before_anything_is
     assert await night.records("board_put") == records
 
 
+@pytest.mark.slow
 async def test_a_backlog_outlasts_the_death_of_its_broker(night, own_stack, monkeypatch):
     monkeypatch.setenv("FELIX_TOKEN", own_stack.home.admin_token("default"))
     night.list("a", "b", "c")

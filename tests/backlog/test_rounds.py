@@ -123,6 +123,7 @@ async def test_a_reviewer_sees_the_diff_and_its_reasons_go_back(night):
     assert night.files() == {"README", "a.txt"}
 
 
+@pytest.mark.slow
 async def test_a_reviewer_that_breaks_lands_nothing_and_the_coder_is_not_paid_again(night):
     night.list("a")
     coder = f'echo >> "$OUT/coded"; {ADDS_A_FILE}'

@@ -2,11 +2,14 @@
 
 import json
 
+import pytest
+
 
 def names(stack, tenant):
     return [run["run"] for run in stack.json("run", "list", "--tenant", tenant)]
 
 
+@pytest.mark.slow
 def test_a_backup_brings_runs_back_and_a_damaged_one_does_not_stop_the_rest(stack, tmp_path):
     for run in ("hurt", "whole"):
         stack.json("run", "create", run, "--tenant", "saved")

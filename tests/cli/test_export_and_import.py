@@ -17,6 +17,7 @@ def copy():
     return f"copy-{secrets.token_hex(4)}"
 
 
+@pytest.mark.slow
 async def test_a_run_in_full_swing_moves_to_another_broker_and_carries_on(new_run, own_stack, tool, tmp_path, copy):
     run, file, text = await new_run(), tmp_path / "run.zip", secrets.token_hex(400_000)
     token = await run.token("w1")

@@ -54,6 +54,7 @@ async def test_the_leases_last_as_long_as_the_command_whose_exit_code_is_passed_
     assert not await operator.lease_list()
 
 
+@pytest.mark.slow
 async def test_many_at_once_take_turns(start, operator, tmp_path):
     holder = start("count", *HOLD)
     others = [start("other", "--shared", *HOLD) for _ in range(2)]
@@ -111,6 +112,7 @@ async def test_at_a_terminal_the_command_reads_the_keyboard_and_gets_ctrl_c(star
         assert process.wait() == 5
 
 
+@pytest.mark.slow
 async def test_a_command_is_stopped_with_all_it_started_when_its_lease_is_broken(start, operator):
     process = start("a", *STUBBORN)
     grandchild = int(await line(process.stdout))

@@ -85,6 +85,7 @@ async def test_a_dry_run_shows_the_reading_finds_its_mistakes_and_posts_nothing(
     assert not await operator.task_list()
 
 
+@pytest.mark.slow
 async def test_twenty_thousand_items_are_posted_and_then_passed_over(tool, run, operator):
     text = "\n".join(bead(number, dependencies=links(**{f"n{number + 1}": "blocks"})) for number in range(20_000))
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import click
+import pytest
 
 from agents_tool.cli import main
 
@@ -45,6 +46,7 @@ def test_without_a_broker_the_error_says_how_to_start_one(idle_stack):
     assert "agents-tool up" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_frozen_broker_is_reported(own_stack):
     pid = own_stack.running.broker_pid
     os.kill(pid, signal.SIGSTOP)

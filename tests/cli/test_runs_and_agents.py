@@ -11,6 +11,7 @@ from felix_broker.core.errors import Refused
 from tests.cli.terminal import on_terminal
 
 
+@pytest.mark.slow
 def test_a_run_lives_and_is_deleted_with_its_tokens_within_its_tenant(stack):
     tenant = ("--tenant", "cli-acme")
     assert stack.json("run", "create", "Life", "--goal", "Ship", "--ttl", "2m", "--rate", 0, *tenant)["run"] == "life"

@@ -50,6 +50,7 @@ async def test_what_only_the_broker_can_refuse_names_the_line_too(stack, operato
     assert len(await operator.task_list()) == 1
 
 
+@pytest.mark.slow
 async def test_wait_succeeds_only_once_all_is_done(stack, operator, run, worker_token):
     await operator.task_post([{"id": "a", "title": "A"}])
     assert stack.cli("task", "wait", run, "a", "--timeout", "0.1").returncode == 1

@@ -51,6 +51,7 @@ async def test_the_browser_gets_a_private_file_and_no_token_as_an_argument(stack
     assert "token=" not in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_with_no_browser_it_starts_the_stack_and_prints_the_address(idle_stack):
     # The home remembers these ports, so that `view` does not take the default ones.
     idle_stack.json("up", *FREE_PORTS)

@@ -31,6 +31,7 @@ async def cluster(shared_cluster):
     return shared_cluster
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault", [pytest.param(fault, marks=[pytest.mark.long] * (fault is cut_off_leases)) for fault in FAULTS]
 )
@@ -49,6 +50,7 @@ async def test_one_run_comes_through_every_fault_twice(cluster):
             await load.flows()
 
 
+@pytest.mark.slow
 async def test_a_broker_that_was_replaced_while_stopped_neither_reads_nor_writes_from_its_old_state(cluster):
     async with cluster.admin() as admin:
         await admin.run_create("stale")
@@ -101,6 +103,7 @@ async def test_runs_spread_over_both_brokers_and_either_alone_creates_lists_and_
                 await broker.start()
 
 
+@pytest.mark.slow
 async def test_an_event_that_a_dead_broker_still_owed_is_delivered_by_another(cluster):
     with Webhook() as hook:
         hook.status = 503

@@ -12,6 +12,7 @@ from tests.cluster.cluster import Cluster
 pytestmark = pytest.mark.timeout(400)
 
 
+@pytest.mark.slow
 async def test_an_acknowledged_item_is_recalled_through_any_broker_whatever_is_killed(tmp_path):
     async with AsyncExitStack() as parts:
         cluster = parts.enter_context(Cluster(tmp_path))

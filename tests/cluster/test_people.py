@@ -12,6 +12,7 @@ from tests.people.team import following, on_nats, refusal_of, until_closed
 pytestmark = pytest.mark.timeout(400)
 
 
+@pytest.mark.slow
 async def test_every_broker_notes_who_acted_and_every_node_shuts_out_a_revoked_token(tmp_path):
     async with AsyncExitStack() as parts:
         cluster = parts.enter_context(Cluster(tmp_path))

@@ -54,6 +54,7 @@ class Callers:
                     await asyncio.sleep(0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounds", [1, pytest.param(3, marks=[pytest.mark.long, pytest.mark.timeout(1200)])])
 async def test_every_acknowledged_turn_gets_one_answer_and_every_firing_one_turn(tmp_path, rounds):
     async with AsyncExitStack() as parts:

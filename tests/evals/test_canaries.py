@@ -77,6 +77,7 @@ async def send(desk, inputs):
         await asyncio.gather(*(desk.post_turn("shop", text) for text in inputs[start : start + 20]))
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(240)
 async def test_one_early_failure_is_no_rollback_and_half_of_200_is_one_with_its_evidence(lone_desk, own_stack):
     desk = lone_desk
@@ -109,6 +110,7 @@ async def test_one_early_failure_is_no_rollback_and_half_of_200_is_one_with_its_
         assert "Rolled back at" in desk.cli("service", "show", "shop").stdout
 
 
+@pytest.mark.slow
 async def test_a_canary_whose_tool_fails_is_flagged_and_may_opt_out_of_the_rollback(lab):
     def respond(asked):
         arguments = {"wrong": "A-1"} if "Guess" in asked.system else {"order": "A-1"}

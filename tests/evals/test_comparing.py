@@ -25,6 +25,7 @@ def test_a_few_cases_prove_nothing_however_often_they_are_repeated():
     assert alike["low"] < -0.5 < 0.5 < alike["high"]
 
 
+@pytest.mark.slow
 async def test_compare_plays_both_sides_on_the_same_cases(lab):
     lab.respond = lambda asked: Reply(task_of(asked) if "Repeat" in asked.system else "<script>word 0</script>")
     cases = lab.cases(*({"id": f"<b>{n}", "input": f"word {n}", "must_include": f"word {n}"} for n in range(9)))

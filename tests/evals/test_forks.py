@@ -24,6 +24,7 @@ def kinds(records, kind):
     return [each for each in records if each["kind"] == kind]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 async def test_a_fork_at_every_offset_verifies_and_finishes_and_pays_for_nothing_twice(lab, monkeypatch):
     for name in ("FELIX_TOKEN", "OPENAI_BASE_URL", "OPENAI_API_KEY"):
@@ -51,6 +52,7 @@ async def test_a_fork_at_every_offset_verifies_and_finishes_and_pays_for_nothing
     assert len(ends) > len(original) / 2 and not ends & {each["offset"] for each in kinds(original, "model_call")}
 
 
+@pytest.mark.slow
 async def test_an_edited_prompt_applies_to_the_conversation_under_way_and_outlasts_a_kill(lab):
     lab.result("swarm", lab.shop(agent={"prompt": "Be curt."}), "--input", "look_up refund", "--run", "first")
     at = (await lab.records("first", "tool_call"))[0]["offset"]
@@ -85,6 +87,7 @@ async def test_an_edited_prompt_applies_to_the_conversation_under_way_and_outlas
     assert lab.refunds == ["A-1", "A-1"]
 
 
+@pytest.mark.slow
 async def test_without_a_manifest_a_fork_has_the_one_that_the_run_had(lab):
     lab.result("swarm", lab.shop(agent={"prompt": "Be curt."}), "--input", "look_up", "--run", "first")
     lab.shop(agent={"prompt": "Be warm."})
@@ -95,6 +98,7 @@ async def test_without_a_manifest_a_fork_has_the_one_that_the_run_had(lab):
     assert {each.system[:8] for each in lab.provider.requests} == {"Be curt."}
 
 
+@pytest.mark.slow
 async def test_a_fork_that_cannot_work_is_refused_before_it_is_made(lab):
     lab.result("swarm", lab.shop(), "--input", "Hello", "--run", "first")
     refusals = {

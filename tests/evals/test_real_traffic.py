@@ -20,6 +20,7 @@ async def replayed(lab, count):
     return await eventually(kept, f"{count} turns are replayed")
 
 
+@pytest.mark.slow
 async def test_a_turn_or_a_run_becomes_a_case_that_the_same_swarm_passes(lab):
     await lab.deploy_shop()
     await lab.runner()
@@ -48,6 +49,7 @@ def test_a_sample_is_its_share_of_the_turns():
     assert 900 < sum(is_sampled(f"thr_{number // 4}", number % 4, 10) for number in range(10_000)) < 1_100
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(240)
 async def test_real_turns_are_replayed_through_the_canary_with_no_side_effect(lab, stack):
     def respond(asked):
@@ -90,6 +92,7 @@ async def test_real_turns_are_replayed_through_the_canary_with_no_side_effect(la
     await eventually(erased, "the caller's words are off the disk")
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(240)
 async def test_replays_keep_to_their_own_budget_and_another_runner_takes_them_up(lab):
     held = Hold(Reply("Done."), threading.Event())
@@ -119,6 +122,7 @@ async def test_replays_keep_to_their_own_budget_and_another_runner_takes_them_up
     await lab.verify(result["run"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "agent", [{"function": "tools.py:refund"}, {"command": ["cat"], "sandbox": {"network": ["example.org"]}}]
 )

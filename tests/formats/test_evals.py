@@ -7,12 +7,15 @@ and `forked`, a fork of that eval's run. `baseline.json` is what that eval saved
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.evals.support import Lab
 
 FOLDER = Path(__file__).with_name("1-evals")
 KNOWN = json.loads((FOLDER / "known.json").read_text())
 
 
+@pytest.mark.slow
 async def test_datasets_results_baselines_anomalies_and_forks_go_on(idle_stack, tmp_path):
     url = idle_stack.start_from(FOLDER, "backup", tmp_path).http_url
 

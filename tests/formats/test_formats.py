@@ -35,6 +35,7 @@ async def assert_work_goes_on(token, url):
         await worker.task_complete(claim, "at last")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 def test_a_home(idle_stack, folder):
     idle_stack.unpack(folder / "home.tar.gz")

@@ -94,12 +94,14 @@ def joined(request, stack, repository):  # noqa: F811
     return Joined(stack, repository, request.param)
 
 
+@pytest.mark.slow
 def test_undo_restores_the_originals(joined):
     joined.join("--undo")
 
     assert snapshot(joined.root.parent) == joined.before
 
 
+@pytest.mark.slow
 def test_joining_again_keeps_the_invite_gives_a_renamed_hook_its_name_and_can_be_undone(joined):
     invites = {str(file): read_token(find_token(file)).credential for file in joined.stack.home.tokens.rglob("*.token")}
 
@@ -122,6 +124,7 @@ def test_joining_again_in_a_planners_worktree_takes_it_off_the_workers_budget(st
     assert joined.shell(helper, folder="../annex").stdout == Path(planner["token_file"]).read_text()
 
 
+@pytest.mark.slow
 async def test_the_stored_command_lines_serve_tools_and_guard_a_leased_file(joined, monkeypatch):
     present = [each for each in HOSTS.values() if (joined.root / each.file).exists()]
     servers = [joined.read(each.file, each.form)[each.servers_key]["felix"] for each in present]

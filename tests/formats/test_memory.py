@@ -15,6 +15,7 @@ FOLDER = Path(__file__).with_name("1-memory")
 KNOWN = json.loads((FOLDER / "known.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", ["home", "backup"])
 async def test_items_attachments_quotes_and_conversations_go_on(idle_stack, tmp_path, stored):
     url = idle_stack.start_from(FOLDER, stored, tmp_path).http_url

@@ -16,6 +16,7 @@ FOLDER = Path(__file__).with_name("1-services")
 KNOWN = json.loads((FOLDER / "known.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", ["home", "backup"])
 async def test_versions_keys_schedules_and_threads_go_on(idle_stack, tmp_path, stored):
     url, key = idle_stack.start_from(FOLDER, stored, tmp_path).http_url, KNOWN["key"]

@@ -10,12 +10,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.provider import Provider, Reply
 
 RELEASE = Path(__file__).with_name("14fc8ea")
 NOTE = "The till is short by 3."
 
 
+@pytest.mark.slow
 def test_a_stopped_swarm_is_finished_without_repeating_a_task_or_a_paid_call(idle_stack, tmp_path):
     idle_stack.unpack(RELEASE / "swarm-home.tar.gz")
     idle_stack.start()

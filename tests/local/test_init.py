@@ -12,6 +12,7 @@ from tests.support.run import eventually
 from tests.support.stack import Stack
 
 
+@pytest.mark.slow
 def test_two_brokers_share_a_cluster_and_either_home_works_without_its_own(idle_stack, start_nodes, tmp_path):
     first = idle_stack
     layout = first.json("init", first.home.path, "--cluster", 3, "--ports", 0)

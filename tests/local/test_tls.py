@@ -39,6 +39,7 @@ def certificate(folder):
     return "--tls-cert", folder / "cert.pem", "--tls-key", folder / "key.pem"
 
 
+@pytest.mark.slow
 async def test_the_containers_configuration_serves_an_invite_with_tls_throughout(idle_stack, start_nodes, new_run):
     stack, home = idle_stack, idle_stack.home
     options = yaml.safe_load(COMPOSE.read_text())["services"]["init"]["command"][3:]
@@ -56,6 +57,7 @@ async def test_the_containers_configuration_serves_an_invite_with_tls_throughout
     assert (running["http_url"][:8], running["nats_url"][:6]) == ("https://", "tls://")
 
 
+@pytest.mark.slow
 async def test_the_containers_runner_serves_over_tls_with_only_its_token(idle_stack, start_nodes, tmp_path):
     stack, home, services = idle_stack, idle_stack.home, yaml.safe_load(COMPOSE.read_text())["services"]
     start_nodes(stack.json("init", home.path, "--tls", "--hosts=localhost", "--ports=0"))
@@ -74,6 +76,7 @@ async def test_the_containers_runner_serves_over_tls_with_only_its_token(idle_st
     assert [volume.partition(":")[0] for volume in services["runner"]["volumes"]] == ["runner-token"]
 
 
+@pytest.mark.slow
 async def test_a_sandboxed_command_reaches_a_broker_that_speaks_tls(idle_stack, start_nodes, new_run, tmp_path):
     stack, home = idle_stack, idle_stack.home
     start_nodes(stack.json("init", home.path, "--tls", "--hosts=localhost", "--ports=0"))
@@ -90,6 +93,7 @@ async def test_a_sandboxed_command_reaches_a_broker_that_speaks_tls(idle_stack, 
     assert (await run.operator.board_get("shared/seen")).value == "heron", done.stderr
 
 
+@pytest.mark.slow
 async def test_your_own_certificate_is_used_and_trusted_only_when_told(idle_stack, start_nodes, tmp_path, monkeypatch):
     if ensure_server().caveat:
         pytest.skip("a server with known flaws is refused a public address")

@@ -55,6 +55,7 @@ def test_the_wheel_takes_only_our_own_names_and_says_that_it_is_typed(wheel):
     assert "felix_viewer/static/index.html" in files
 
 
+@pytest.mark.slow
 def test_a_script_starts_the_broker_runs_two_swarms_at_once_and_prints_their_deltas(python, app, idle_stack):
     idle_stack.start()  # so that the home remembers free ports
     idle_stack.stop()
@@ -83,6 +84,7 @@ def test_a_script_starts_the_broker_runs_two_swarms_at_once_and_prints_their_del
         assert total.endswith(f"spent 220 tokens on: {words}")
 
 
+@pytest.mark.slow
 def test_the_examples_pass_mypy_strict_and_a_wrong_field_does_not(python, app):
     for package in ("felix_panel", "felix_shop"):
         shutil.copytree(ROOT / "examples/plugin" / package, app.with_name(package))

@@ -81,6 +81,7 @@ def test_our_hooks_are_told_from_a_users_own():
     assert not any(map(is_ours, [theirs, {"hooks": [theirs, *group["hooks"]]}, {"hooks": []}, None]))
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_leased_file_is_denied_from_any_folder_but_never_to_its_holder(windows, tmp_path):
     folder, worktree = windows.folder, tmp_path / "worktree"
     assert shell(f"git worktree add -d {worktree}", folder).returncode == 0
@@ -231,6 +232,7 @@ def test_a_window_without_its_server_is_not_taken_for_another_and_says_so(window
         assert window.shell(f"git rm src/a.py && {GIT} commit -m Remove").returncode == 1
 
 
+@pytest.mark.slow
 def test_with_the_broker_down_nothing_is_blocked_and_the_user_is_told(own_stack, tmp_path):
     token_file = new_invite(own_stack, "down")
     commit = f"echo 2 >> src/a.py && {GIT} commit -am Change"

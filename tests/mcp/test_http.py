@@ -95,6 +95,7 @@ def test_the_address_in_a_token_is_not_used(crew, stack):
     assert HttpHost(stack.running.http_url, stack.home.keys().token(identity)).call("status")["name"] == "w1"
 
 
+@pytest.mark.slow
 def test_keys_are_relative_to_the_repository_and_not_to_the_gateways_folders(new_team, idle_stack, tmp_path):
     (tmp_path / ".git").mkdir()
     (tmp_path / "inside").mkdir()

@@ -31,6 +31,7 @@ def invited(stack):
     return run, stack.json("agent", "invite", run, "--role", "worker")["token_file"]
 
 
+@pytest.mark.slow
 def test_two_windows_from_one_config_are_two_agents_and_a_restarted_one_keeps_its_name_and_mail(stack, window):
     run, token_file = invited(stack)
     stack.json("task", "post", run, "t", "--id", "t")
@@ -48,6 +49,7 @@ def test_two_windows_from_one_config_are_two_agents_and_a_restarted_one_keeps_it
     assert [each["body"] for each in again.call("message_read")["messages"]] == ["for the first only"]
 
 
+@pytest.mark.slow
 def test_after_a_reboot_a_window_brings_the_stack_up(own_stack, window):
     _, token_file = invited(own_stack)
     own_stack.kill_broker()

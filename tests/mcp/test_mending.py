@@ -7,6 +7,7 @@ import pytest
 from felix_broker.core.roles import ROLES
 
 
+@pytest.mark.slow
 def test_a_planner_recovers_from_a_dead_dependency_adds_a_forgotten_one_and_sends_a_result_back(new_team):
     team = new_team()
     lead, worker = team.host("lead", "planner"), team.host("w1")

@@ -32,6 +32,7 @@ def doomed(new_team):
     return {ending: (team, team.host("w1")) for ending, team in teams.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("silent")
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_a_process_that_is_told_to_stop_hands_back_what_it_holds_even_in_the_middle_of_a_wait(doomed, ending):
@@ -53,6 +54,7 @@ def test_a_process_that_is_told_to_stop_hands_back_what_it_holds_even_in_the_mid
     assert [record["cause"] for record in team.records("lease_released")] == ["left"]
 
 
+@pytest.mark.slow
 async def test_tools_say_that_the_broker_is_down_and_recover_by_themselves(own_stack, new_run, new_model, monkeypatch):
     monkeypatch.setattr(stdio_caller, "_PATIENCE_S", 1.5)
     run = await new_run(own_stack, ttl_s=1)

@@ -14,6 +14,7 @@ LINES = [
 ]
 
 
+@pytest.mark.slow
 def test_an_export_imports_as_it_was_and_an_import_replaces_nothing(own_desk, tmp_path):
     desk, file = own_desk, tmp_path / "items.jsonl"
     typed = [json.dumps({key.title(): value for key, value in each.items()} | {"mood": 1}) for each in LINES]
@@ -66,6 +67,7 @@ def test_a_text_or_a_query_may_start_with_a_dash(own_desk):
     assert own_desk.cli("memory", "add", "notes", "--fiel").returncode == 2
 
 
+@pytest.mark.slow
 async def test_a_shell_with_an_agents_token_acts_under_its_grants_and_prints_text_as_text(stack, run, space):
     own = {"FELIX_TOKEN": await run.token("ada"), "FELIX_AGENT": "ada"}
     stack.json("memory", "add", space, "red \x1b[31m alert")
@@ -113,6 +115,7 @@ async def test_over_http_each_credential_reaches_only_its_own(stack, run, space,
         assert refusal(await desk.request("GET", f"{path}?q=heron", token=made["key"])) == (401, "denied")
 
 
+@pytest.mark.slow
 async def test_a_backup_has_the_spaces_and_which_runs_had_them_but_nothing_forgotten(own_desk, tmp_path):
     desk, tenant = own_desk, unique("restored")
     await desk.call("run_create", "night")

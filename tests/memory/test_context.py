@@ -77,6 +77,7 @@ async def test_semantic_history_carries_the_turns_that_bear_on_the_task_and_the_
     assert len(provider.requests) == len(notes) + 1
 
 
+@pytest.mark.slow
 async def test_in_a_thread_it_carries_the_exchanges_that_bear_on_the_input(own_desk):
     own_desk.respond = lambda request: Reply("Noted.")
     await own_desk.deploy_model("s", agent={"history": "semantic:2"})
@@ -89,6 +90,7 @@ async def test_in_a_thread_it_carries_the_exchanges_that_bear_on_the_input(own_d
     assert sent == ["My dog is Rex", "Noted.", "I like tea", "Noted."]
 
 
+@pytest.mark.slow
 async def test_after_sigkill_the_next_call_is_the_one_that_was_cut_off_to_the_byte(bench, space):
     give_skills(bench.file.parent)
     bench.stack.json("memory", "add", space, "Herons are grey.")
@@ -150,6 +152,7 @@ async def test_a_skills_files_are_read_and_run_but_not_changed_and_nothing_besid
     assert [("permission_denied" in each) for each in (*refused, written)] == [True, True, True, False, True]
 
 
+@pytest.mark.slow
 async def test_a_tenant_switches_a_skill_off_and_cannot_switch_one_on(own_desk):
     desk = own_desk
     files = {f"skills/{name}/SKILL.md": f"Be {name}." for name in ("kind", "risky-a")} | {"bold/SKILL.md": "Be bold."}

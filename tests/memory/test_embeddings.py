@@ -58,6 +58,7 @@ async def vectors(admin, condition):
     return await eventually(state, "the embedder has done its work")
 
 
+@pytest.mark.slow
 async def test_meaning_finds_what_words_do_not_and_another_embedder_starts_afresh(idle_stack, endpoint):
     items = [{"text": text} for text in ("My car is red", "A poison pill", "It may rain")]
     for model, calls in (("openai:small", 2), ("", 0), ("openai:small", 0), ("openai:large", 2)):

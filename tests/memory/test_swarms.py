@@ -106,6 +106,7 @@ async def test_a_success_is_kept_as_a_procedure_for_the_tool_and_for_planners(be
     assert bench.stack.json("memory", "search", space, "parcel") == []
 
 
+@pytest.mark.slow
 async def test_a_callers_threads_are_recalled_by_that_caller_alone_until_they_are_deleted(lone_desk, own_stack):
     desk = lone_desk
     await desk.deploy_model("support", memory={"space": "notes", "recall": 5, "conversations": True})

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from urllib.parse import urlsplit
 
+import pytest
+
 from tests.models.rig import in_order, served_by
 from tests.support.provider import Provider, Reply
 
@@ -60,6 +62,7 @@ print(json.dumps({"results": results, "blocked": blocked, "environment_kept": be
 SDKS = ("anthropic", "openai", "responses", "openrouter", "google", "google-cloud", "bedrock", "groq", "mistral")
 
 
+@pytest.mark.slow
 async def test_no_library_reaches_anything_but_the_provider(rig, run, stack, tmp_path):
     rig = rig("openai", in_order(Reply("Seven.")))
     await rig.post(len(SDKS))

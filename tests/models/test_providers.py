@@ -253,6 +253,7 @@ async def test_google_credentials_that_are_not_there_are_refused_before_any_call
         await rig.attempt()
 
 
+@pytest.mark.slow
 async def test_a_swarm_of_five_providers_runs_from_the_command_line(rig, stack, tmp_path):
     rig = rig("openai", in_order(Reply("Seven.")))
     names = ["google", "openrouter", "bedrock", "groq", "mistral"]

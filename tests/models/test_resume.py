@@ -9,6 +9,7 @@ from tests.models.rig import in_order, reads
 from tests.support.provider import Hold, Reply
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [{"ttl_s": 3}], indirect=True)
 async def test_a_worker_killed_mid_stream_is_charged_once_and_its_successor_repeats_no_call(rig, run, api, tmp_path):
     hold = Hold(Reply("Never whole."), threading.Event())

@@ -45,6 +45,7 @@ async def test_an_approval_arrives_signed_after_the_receiver_has_failed_twice(ru
     await eventually(is_paid_up, "nothing is owed")
 
 
+@pytest.mark.slow
 async def test_an_approval_arrives_though_the_broker_is_killed_between_two_tries(own_stack, new_run, hook):
     run, hook.status = await new_run(own_stack), 503
     await run.admin.notify_add(hook.address, secret=SECRET)
@@ -74,6 +75,7 @@ async def test_an_event_that_was_only_just_logged_at_a_kill_arrives_though_nobod
     assert (await hook.until("finished"))[0]["data"]["ended"]
 
 
+@pytest.mark.slow
 async def test_what_was_delivered_is_not_sent_again_after_a_restart(own_stack, new_run, hook):
     run = await new_run(own_stack)
     await run.admin.notify_add(hook.address, events=["dead"])
@@ -158,6 +160,7 @@ async def test_a_stall_is_told_once_and_again_after_the_work_has_moved(run, hook
     assert "Tasks: 1 ready." in ready["text"] and "Tasks: 1 stuck." in stuck["text"] and ready["id"] != stuck["id"]
 
 
+@pytest.mark.slow
 async def test_a_run_that_stays_open_has_finished_when_no_work_is_left_and_is_not_told_of_twice(run, hook):
     await run.admin.notify_add(hook.address, run=run.name, events=["finished"])
     await kill(run, "a")

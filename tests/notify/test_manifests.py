@@ -19,6 +19,7 @@ from tests.support.webhook import SECRET, is_signed
 WEBHOOK = {"url_env": "HOOK_URL", "secret_env": "HOOK_SECRET"}
 
 
+@pytest.mark.slow
 async def test_a_swarms_approval_reaches_a_webhook_that_fails_twice_across_a_restart_of_the_broker(
     own_stack, hook, tmp_path
 ):

@@ -266,6 +266,7 @@ async def test_every_route_has_a_row(stack):
     assert await served_routes(stack) == ROWS.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 async def test_every_route_lets_through_those_of_its_row_and_no_others(stack, provider, tmp_path):
     wrong = []

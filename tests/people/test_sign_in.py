@@ -127,6 +127,7 @@ async def test_whoever_has_no_role_is_told_what_the_provider_sent(team):
         assert told in (await team.desk.request("GET", "/v1/models", token=team.jwt("x", "", roles=roles))).text
 
 
+@pytest.mark.slow
 async def test_a_rotated_key_is_taken_at_once_and_the_withdrawn_one_is_not(team):
     provider = team.provider
     provider.add_machine("app", roles=["caller"], tenant=team.tenant)
@@ -243,6 +244,7 @@ async def test_a_code_is_good_once_and_only_with_its_verifier_and_nonce(team):
     assert [await status(await proof("u-4")), await status([])] == [403, 400]
 
 
+@pytest.mark.slow
 async def test_login_signs_a_terminal_in_through_a_browser(team, page_for):
     account(team, "u-5", "dora", "operator", "viewer")
     laptop = team.laptop("dora")

@@ -25,6 +25,7 @@ async def is_shut_out(url, token):
         return "authorization violation" in str(error).lower()
 
 
+@pytest.mark.slow
 async def test_tokens_of_every_kind_are_listed_and_revoked_by_their_ids(team, stack):
     env, owner = team.desk.env, ("--tenant", team.tenant)
     alice = await team.tool(env, "user", "add", "alice", "--role", "Operator")
@@ -149,6 +150,7 @@ async def test_the_first_releases_tokens_work_until_they_are_presented(idle_stac
     assert idle_stack.json("run", "verify", "kept")["ok"]
 
 
+@pytest.mark.slow
 async def test_a_revocation_outlasts_a_kill_and_a_restore(own_stack, tmp_path):
     with Desk(own_stack.home.admin_token("default"), own_stack.running.http_url, tmp_path, own_stack.env) as desk:
         async with Team(desk) as team:

@@ -103,6 +103,7 @@ async def test_a_run_with_people_in_it_can_be_read_after_its_end_and_imported(te
     assert [each["by"] for each in await team.records("task_posted", "copy")] == ["alice"]
 
 
+@pytest.mark.slow
 async def test_an_operator_runs_and_forks_a_swarm_from_their_own_machine(team):
     laptop = team.laptop("alice")
     signed_in = await team.tool(laptop, "login", "--with-token", input=f"\ufeff{await team.user('alice')}\r\n")
@@ -127,6 +128,7 @@ async def test_an_operator_runs_and_forks_a_swarm_from_their_own_machine(team):
     assert (await team.tool(laptop, "run", "list"))["error"]["code"] == "unavailable"
 
 
+@pytest.mark.slow
 async def test_every_command_that_only_reads_works_for_a_viewer(team):
     desk = team.desk
     await desk.deploy_function(name="echo")

@@ -5,6 +5,8 @@ import json
 import os
 import signal
 
+import pytest
+
 from tests.cluster.cluster import Cluster
 from tests.plugins.packages import install
 from tests.support.run import eventually
@@ -41,6 +43,7 @@ def hangs(job):
 """
 
 
+@pytest.mark.slow
 async def test_a_job_fires_once_never_overlaps_and_outlasts_failures_and_its_broker(tmp_path, monkeypatch):
     install(tmp_path / "site", "clock", JOBS)
     (file := tmp_path / "notes").touch()

@@ -79,6 +79,7 @@ async def pid(desk):
     return int(response.text)
 
 
+@pytest.mark.slow
 async def test_each_plugin_that_fails_to_load_is_named_and_the_rest_run(desk):
     assert await pid(desk) != desk.stack.running.broker_pid
     listed = {each["name"]: each for each in desk.stack.json("plugin", "list")}

@@ -60,6 +60,7 @@ async def cart(desk, run):
     return (await desk.request("GET", f"{SHOP}/carts/{run}")).json()
 
 
+@pytest.mark.slow
 async def test_a_checkout_waits_for_approval_and_happens_once_though_its_runner_is_killed(desk):
     turn = await desk.turn("shop", buying(2), wait=False)
     async with desk.operator(turn["run"]) as operator:

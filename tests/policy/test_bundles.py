@@ -80,6 +80,7 @@ async def test_check_warns_of_a_bundles_guard_that_is_not_installed(tenant):
     assert "there is no guard 'order_limt'" in warning
 
 
+@pytest.mark.slow
 def test_the_commands_take_files_as_people_save_them_and_check_shows_the_result(tenant):
     folder = tenant.folder
     (folder / "b.yaml").write_text("\ufeffSerial: 3\r\n\r\ndeny: SEND\r\nlimits: {turns: 2, seconds: 99999}\r\n")
@@ -219,6 +220,7 @@ async def test_a_runner_that_cannot_learn_the_policy_takes_no_step_until_it_can(
     assert await tenant.calls() == [("send", "permission_denied")]
 
 
+@pytest.mark.slow
 async def test_evals_and_forks_are_held_to_the_bundle(tenant):
     tenant.swarm()
     tenant.respond = calling(SEND)
@@ -235,6 +237,7 @@ async def test_evals_and_forks_are_held_to_the_bundle(tenant):
     assert len(tenant.sent) == 1
 
 
+@pytest.mark.slow
 async def test_the_policy_outlasts_a_kill_and_a_restore(own_stack, tmp_path):
     with Tenant(own_stack.home.admin_token("default"), "", tmp_path, own_stack.env) as tenant:
         in_force = await tenant.push(5, deny=["send"])

@@ -194,6 +194,7 @@ async def test_after_a_sigkill_no_judge_is_paid_again_and_no_masked_call_is_made
     assert models(tenant) == ["judge", "scripted", "judge", "judge", "scripted"]
 
 
+@pytest.mark.slow
 async def test_a_service_streams_nothing_unchecked_and_a_block_is_a_clear_error_that_costs_no_retry(tenant):
     space, guardrails = unique("space"), [CARDS, {"name": "secrets", "pattern": "top secret", "message": "Not here."}]
     terms = {"guardrails": guardrails, "memory": {"space": space, "conversations": True}}

@@ -146,6 +146,7 @@ async def test_the_mark_goes_through_memory_to_another_run_whatever_the_model_sa
         assert (await tenant.calls())[-1] == ("send", "permission_denied")
 
 
+@pytest.mark.slow
 async def test_the_mark_stays_with_a_threads_later_turns_and_with_what_is_remembered_of_it(tenant):
     memory = {"space": (space := unique("space")), "conversations": True}
     service = await tenant.deploy_model(None, tenant.files, {"tools": TOOLS}, after_untrusted=DENIED, memory=memory)

@@ -172,6 +172,7 @@ async def test_a_call_whose_proxy_process_is_killed_stays_paid_for_and_the_next_
     assert estimate["microusd"] == 100_000
 
 
+@pytest.mark.slow
 async def test_the_reservation_of_a_killed_broker_becomes_an_estimate_once_nobody_holds_it(held):
     run, hold = held
     calling = asyncio.create_task(post(run, await run.token("w")))

@@ -4,6 +4,8 @@ import base64
 import json
 import re
 
+import pytest
+
 from tests.support.provider import Reply, Status
 
 FORM = """<title>Sightings</title><form method=post action=/sent>
@@ -22,6 +24,7 @@ def images_in(request):
     return [base64.b64decode(block["source"]["data"]) for block in blocks if block["type"] == "image"]
 
 
+@pytest.mark.slow
 async def test_a_model_fills_in_a_form_and_sees_a_screenshot(shop):
     site = shop.site(index=FORM, sent="<h1>Thank you</h1>")
     shop.hire("browser", manifest={"web": {"hosts": [site.host]}})
@@ -59,6 +62,7 @@ async def test_a_model_that_takes_no_images_is_told_so_and_goes_on(shop):
     assert "cannot be shown images" in model.requests[-1].texts[-1] and len(await shop.records("task_claimed")) == 1
 
 
+@pytest.mark.slow
 async def test_the_browser_keeps_to_the_same_hosts(shop):
     other = shop.site(index="Reached.")
     script = f"fetch('{other.url}'); new WebSocket('ws://{other.host}')"

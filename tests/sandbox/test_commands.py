@@ -75,6 +75,7 @@ async def test_a_program_that_the_sandbox_hides_says_how_to_show_it(shop):
     assert await shop.go() == "ran\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spec", "problem"),
     [

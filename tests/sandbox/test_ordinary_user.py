@@ -16,6 +16,7 @@ NOBODY = 65_534
 CHECKOUT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root, to become another user")
 def test_the_walls_and_limits_hold_for_an_ordinary_user():

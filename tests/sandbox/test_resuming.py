@@ -36,6 +36,7 @@ def slow_once(sleeper):
     return "exec", {"command": f"echo >>calls; [ $(wc -l <calls) -gt 1 ] || {sleeper}"}
 
 
+@pytest.mark.slow
 async def test_the_model_is_told_what_is_gone_and_a_call_that_was_cut_off_is_not_made_again(shop, sleeper):
     shop.hire("shell", "python")
     job = ("exec", {"command": "sleep 600", "background": True})
@@ -62,6 +63,7 @@ async def test_the_model_is_told_what_is_gone_and_a_call_that_was_cut_off_is_not
     assert [each.get("code") for each in await shop.records("tool_call")].count("unknown_outcome") == 1
 
 
+@pytest.mark.slow
 async def test_in_version_1_it_is_made_again(shop, sleeper):
     shop.hire("shell", manifest={"version": 1})
     follow(shop, [slow_once(sleeper)])
@@ -70,6 +72,7 @@ async def test_in_version_1_it_is_made_again(shop, sleeper):
     assert await shop.go() == "Done." and (shop.project / "calls").read_text() == "\n\n"
 
 
+@pytest.mark.slow
 async def test_a_call_that_only_reads_is_made_again(shop):
     loop, first = asyncio.get_running_loop(), asyncio.Event()
 
@@ -87,6 +90,7 @@ async def test_a_call_that_only_reads_is_made_again(shop):
     assert await shop.go() == "Done." and model.requests[-1].tool_results[0].endswith("A heron.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mark", "calls"), [("", 1), ("@repeatable", 2)])
 async def test_a_function_is_called_again_only_if_it_is_marked_repeatable(shop, mark, calls):
     notes = shop.folder / "calls"
@@ -108,6 +112,7 @@ def slow():
     assert await shop.go() == "Done." and notes.read_text() == "x" * calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("approved", ["before the kill", "after the kill"])
 async def test_an_approved_call_is_made_once(shop, sleeper, approved):
     shop.hire("shell", approvals=["exec"])
@@ -135,6 +140,7 @@ async def test_an_approved_call_is_made_once(shop, sleeper, approved):
     assert model.requests[-1].tool_results[0].startswith("unknown_outcome" if early else "[Exit code 0.]")
 
 
+@pytest.mark.slow
 async def test_a_delegated_task_is_found_again_and_not_posted_twice(shop, sleeper):
     team(shop, slow={"command": ["sh", "-c", f"cd project; {slow_once(sleeper)[1]['command']}; echo slow"]})
     model = follow(shop, [give("slow", "Take your time.")])

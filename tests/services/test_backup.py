@@ -1,10 +1,13 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.services.desk import Desk, refusal
 from tests.support.run import eventually
 
 
+@pytest.mark.slow
 async def test_a_backup_brings_back_versions_keys_threads_and_the_days_spending(own_desk, own_stack, tmp_path):
     daily = {"budget": 0.1, "service": {"daily_budget": 1}}
     await own_desk.deploy_model("support", schedules=[{"name": "n", "cron": "@yearly", "input": "Go"}], **daily)
@@ -30,6 +33,7 @@ async def test_a_backup_brings_back_versions_keys_threads_and_the_days_spending(
         assert (await desk.turn("support", "Still?", key, thread="t"))["turn"] == 3
 
 
+@pytest.mark.slow
 async def test_a_restore_does_not_make_up_for_a_firing_from_before_it(own_desk, own_stack, tmp_path):
     await own_desk.runner()
     soon = datetime.now(UTC) + timedelta(seconds=4)

@@ -9,6 +9,7 @@ from tests.support.provider import Reply
 from tests.support.run import eventually
 
 
+@pytest.mark.slow
 async def test_a_key_reaches_only_its_services_and_is_stored_nowhere(desk, stack):
     key = desk.json("key", "create", name := unique("app"), "--service", "Echo")["key"]
 
@@ -52,6 +53,7 @@ async def test_a_keys_rate_holds_for_requests_that_race(desk):
     assert all(0 < int(each.headers["retry-after"]) <= 20 for each in responses if each.status_code == 429)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whose", ["service", "key"])
 async def test_fifty_callers_on_two_runners_never_pass_a_daily_budget(own_desk, whose):
     desk, daily = own_desk, 20_000

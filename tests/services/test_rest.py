@@ -95,6 +95,7 @@ async def test_the_example_workers_do_a_runs_tasks(job, own_desk, program, file,
     assert [each["result"] for each in (await job("task_list")).json()] == [*map(str.upper, bodies.values())]
 
 
+@pytest.mark.slow
 async def test_the_document_has_every_method_of_the_client_and_describes_real_answers(desk):
     document = httpx.get(f"{desk.url}/openapi.json").json()
 
@@ -107,6 +108,7 @@ async def test_the_document_has_every_method_of_the_client_and_describes_real_an
         jsonschema.validate(answer.json(), described["schema"] | {"components": document["components"]})
 
 
+@pytest.mark.slow
 async def test_only_pages_from_the_allowed_origins_may_call_the_api(idle_stack, tmp_path):
     idle_stack.env["FELIX_ALLOWED_ORIGINS"] = "https://App.example/, http://localhost:3000"
     url = idle_stack.start().http_url

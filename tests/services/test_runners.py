@@ -34,6 +34,7 @@ def marks(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 async def test_runners_share_the_turns_and_none_takes_more_than_its_limit(own_desk, marks):
     service = await own_desk.deploy_function(_SLOW)
     turns = [await own_desk.turn(service, str(marks), wait=False) for _ in range(6)]
@@ -65,6 +66,7 @@ async def test_sigterm_lets_a_runner_finish_its_turn_and_take_no_other(own_desk,
     until_gone(pid)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("again", ["the same", "other words"])
 async def test_a_runner_that_dies_in_mid_stream_gives_the_whole_answer_or_an_error(own_desk, again):
     desk, text = own_desk, "one two three four five six seven eight"
@@ -97,6 +99,7 @@ async def test_a_runner_that_dies_in_mid_stream_gives_the_whole_answer_or_an_err
     await desk.verify(stream.response.headers["x-felix-run"])
 
 
+@pytest.mark.slow
 async def test_a_runner_that_freezes_loses_its_turn_and_its_late_answer_is_refused(own_desk, marks):
     service = await own_desk.deploy_function(_SLOW)
     frozen = await own_desk.runner()
@@ -116,6 +119,7 @@ async def test_a_runner_that_freezes_loses_its_turn_and_its_late_answer_is_refus
     assert len(await own_desk.records(turn["run"], "turn_ended")) == 1
 
 
+@pytest.mark.slow
 async def test_turns_that_were_acknowledged_are_answered_after_the_broker_and_nats_are_killed(lone_desk, own_stack):
     desk = lone_desk
     await desk.deploy_model("support", budget=1, service={"daily_budget": 10})

@@ -84,6 +84,7 @@ async def test_a_firing_that_meets_the_last_one_follows_the_overlap_policy(desk,
     await desk.call("service_delete", service)
 
 
+@pytest.mark.slow
 async def test_a_schedule_that_keeps_failing_is_paused_and_its_receivers_are_told(desk, monkeypatch):
     source = "from felix_agents import AttemptError\n\ndef work(claim):\n    raise AttemptError('No.', retry=False)\n"
     with Webhook() as webhook:
@@ -113,6 +114,7 @@ async def test_a_paused_schedule_can_be_fired_by_hand(desk):
     assert (await desk.until(turn, "done"))["output"] == "Report"
 
 
+@pytest.mark.slow
 async def test_a_restart_doubles_no_firing_and_makes_up_only_the_latest_that_was_missed(lone_desk, own_stack):
     desk = lone_desk
     await desk.runner()

@@ -62,6 +62,7 @@ async def test_every_pattern_answers_each_turn_afresh(desk, pattern, others):
     await desk.verify(first["run"])
 
 
+@pytest.mark.slow
 async def test_history_follows_each_agents_strategy(desk):
     agents = {"w": MODEL | {"history": "windowed:2", "prompt": "W."}, "s": MODEL | {"history": "summarizing:4"}}
     service = await desk.deploy(prices=PRICES, pattern="parallel", agents=agents)
@@ -223,6 +224,7 @@ async def test_each_thread_has_a_copy_of_the_workspace_and_its_command_is_confin
     assert outputs == [["start", "a1"], ["start", "b1"], ["start", "a1", "a2"]]
 
 
+@pytest.mark.slow
 async def test_deleting_a_thread_leaves_none_of_its_words_on_the_disk(desk, stack):
     words, thread = secrets.token_hex(16), secrets.token_hex(16)
     kept = await desk.turn("support", "Keep this")
@@ -249,6 +251,7 @@ async def test_deleting_a_thread_in_mid_turn_ends_the_turn(desk):
     assert not await desk.call("thread_list", "support", thread=thread)
 
 
+@pytest.mark.slow
 async def test_threads_are_erased_past_their_retention_and_with_their_service(desk, stack):
     brief, doomed = await desk.deploy_function(service={"retention": "1s"}), await desk.deploy_function()
     words = {service: secrets.token_hex(16) for service in (brief, doomed)}
@@ -265,6 +268,7 @@ async def test_threads_are_erased_past_their_retention_and_with_their_service(de
             await desk.call("run_verify", run)
 
 
+@pytest.mark.slow
 async def test_the_commands_for_runs_take_a_thread_and_run_list_leaves_it_out(desk, tmp_path):
     turn = await desk.turn("support", "Hello \x1b[31mthere", thread=unique("thread"))
     run = turn["run"]

@@ -17,6 +17,7 @@ def says(word):
     return f"def work(claim):\n    return {word!r}\n"
 
 
+@pytest.mark.slow
 async def test_a_deploy_under_load_drops_no_request_and_a_rollback_brings_the_old_version_back(desk):
     service, answers = await desk.deploy_function(says("one")), []
 
@@ -35,6 +36,7 @@ async def test_a_deploy_under_load_drops_no_request_and_a_rollback_brings_the_ol
     assert (await desk.turn(service, "Which?", thread="old"))["output"] == "one"
 
 
+@pytest.mark.slow
 async def test_a_canary_gets_its_share_of_the_threads_until_it_is_promoted(desk):
     service = await desk.deploy_function(says("stable"))
     file = desk.write(service, {"work.py": says("canary")}, agents={"a": {"function": "work.py:work"}})
@@ -74,6 +76,7 @@ async def test_a_paused_service_refuses_new_turns_until_it_is_resumed(desk):
     assert (await desk.turn(service, "Hello"))["output"] == "Hello"
 
 
+@pytest.mark.slow
 async def test_a_version_carries_its_files_and_no_secret_beside_them(own_desk):
     files = {
         "work.py": "import helper\n\ndef work(claim):\n    return helper.read()\n",
@@ -93,6 +96,7 @@ async def test_a_version_carries_its_files_and_no_secret_beside_them(own_desk):
     assert (await own_desk.turn("shop", "When?"))["output"] == "Open at nine."
 
 
+@pytest.mark.slow
 async def test_serve_deploys_a_file_only_if_it_has_changed(own_desk):
     file = own_desk.write("shop", {"work.py": says("one")}, agents={"a": {"function": "work.py:work"}})
     await own_desk.runner(file)
@@ -139,6 +143,7 @@ def test_a_manifest_that_could_not_be_served_is_refused_with_the_cause(own_desk,
         deploying.prepare(own_desk.write("bad", agents={"a": {"command": ["cat"]}}, **manifest))
 
 
+@pytest.mark.slow
 async def test_a_version_that_a_runner_cannot_serve_shows_why(own_desk):
     await own_desk.deploy_model("keyless")
 

@@ -21,6 +21,7 @@ MISHAPS = {
 KINDS = {"task_lapsed", "task_failed", "board_conflict", "lease_lapsed", "message_sent", "spend_settled", "refused"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_PER_TEST))
 def test_every_task_ends_and_no_promise_is_broken(first):
     mishaps, kinds = Counter(), set()
@@ -43,6 +44,7 @@ def test_a_rare_story_breaks_no_promise(seed):
     assert not outcome.problems, str(outcome)
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_log_in_any_process():
     def logs(hash_seed):
         command = [sys.executable, "-m", "tests.simulation", "0", "7", "--log"]

@@ -107,6 +107,7 @@ async def some_call(way, rng, api, cap):
     return await way.call(api, text, cap, **extras(rng, api) if isinstance(way, ThroughTheProxy) else {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 async def test_each_charge_covers_its_bill_and_the_bills_never_pass_the_limit(way, run, seed):
     rng, way.provider.respond = random.Random(seed), (biller := Biller(seed))

@@ -69,6 +69,7 @@ async def test_a_model_cannot_change_its_manifest_or_the_code_that_the_manifest_
     assert [bench.file.read_text(), *((folder / name).read_text() for name in FILES)] == [manifest, *FILES.values()]
 
 
+@pytest.mark.slow
 async def test_a_resume_prints_each_change_to_budgets_grants_and_commands(bench):
     bench.write(budget="0.0001", agents={"a": GPT, "b": {"command": ["cat"]}})
     bench.provider(lambda _: Reply("Done."))
@@ -113,6 +114,7 @@ async def test_a_proxied_command_has_no_key_of_a_provider_that_the_manifest_call
     assert await bench.go("Work") == "## proxied\ncalled , other set\n\n## plain\ncalled set, other set"
 
 
+@pytest.mark.slow
 async def test_a_plain_password_changes_neither_the_task_nor_the_answer(bench, monkeypatch):
     monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
     bench.write(goal="Upgrade postgres", agents={"a": GPT})

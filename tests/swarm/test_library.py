@@ -218,6 +218,7 @@ async def test_mistakes_are_raised_on_entering(bench, run):
             await start_swarm(**arguments).__aenter__()
 
 
+@pytest.mark.slow
 async def test_two_swarms_start_one_local_broker_between_them(idle_stack, tmp_path, monkeypatch):
     idle_stack.start()  # so that the home remembers free ports
     idle_stack.stop()

@@ -68,6 +68,7 @@ def test_check_and_swarm_warn_when_a_budget_cannot_bind_a_command(bench, budget,
     assert ["cannot bind a" in each for each in told] == [warned] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", [GPT, caller(1)], ids=["model", "command"])
 async def test_a_task_whose_own_budget_is_out_waits_while_the_rest_go_on_and_the_advice_names_it(
     bench, provider, agent

@@ -35,6 +35,7 @@ def outcome(process):
     return answer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("killed", ["both", "the broker alone"])
 def test_a_local_broker_that_is_killed_is_started_again_and_the_swarm_finishes(own_stack, tmp_path, killed):
     with swarm(own_stack, tmp_path, agents={"a": {"command": WAITS}}) as process:
@@ -47,6 +48,7 @@ def test_a_local_broker_that_is_killed_is_started_again_and_the_swarm_finishes(o
         assert process.said().count("does not answer") == 1
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_told_once_and_sat_out(idle_stack, small_disk, tmp_path):  # noqa: F811
     idle_stack.start()
     with swarm(idle_stack, tmp_path, agents={"a": {"command": WAITS}}) as process:
@@ -92,6 +94,7 @@ def test_a_program_that_has_gone_stops_the_swarm_and_costs_no_attempt(stack, tmp
     assert "task_failed" not in stack.cli("log", error["details"]["run"], "--json").stdout
 
 
+@pytest.mark.slow
 def test_130_agents_start_under_a_soft_limit_of_256_files(stack, tmp_path):
     agents = {"a": {"command": ["echo", "hi"], "count": 130}}
     with swarm(stack, tmp_path, "ulimit -Sn 256", pattern="parallel", agents=agents) as process:

@@ -16,6 +16,7 @@ from tests.support.run import eventually
 GPT = {"model": "openai:gpt-4.1-mini"}
 
 
+@pytest.mark.slow
 def test_the_command_example_starts_a_stack_and_runs_from_any_folder(idle_stack, tmp_path):
     idle_stack.start()  # so that the home remembers free ports
     idle_stack.stop()
@@ -30,6 +31,7 @@ def test_the_command_example_starts_a_stack_and_runs_from_any_folder(idle_stack,
     assert f"agents-tool view {outcome['run']}" in done.stderr
 
 
+@pytest.mark.slow
 async def test_after_sigkill_no_finished_call_is_made_again_and_no_attempt_is_used(bench):
     bench.write(pattern="reflect", agents={"writer": GPT, "critic": GPT | {"tools": ["felix"]}})
     verdict = Reply('{"score": 9, "feedback": ""}')

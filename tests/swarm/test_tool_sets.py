@@ -170,6 +170,7 @@ async def test_a_module_whose_name_is_no_identifier_is_guarded_too(shop):
     assert [each.get("code") for each in await shop.records("tool_call")] == [*["permission_denied"] * 2, None]
 
 
+@pytest.mark.slow
 async def test_the_shop_example_orders_once_after_an_approval_and_a_sigkill(bench, tmp_path):
     bench.file = EXAMPLES / "shop/shop.yaml"
     hold = Hold(Reply("Bought."), threading.Event())
@@ -217,6 +218,7 @@ async def test_a_set_beside_the_manifest_is_opened_checked_and_closed(bench, ope
     assert bench.file.with_name("trace").read_text() == "closed"
 
 
+@pytest.mark.slow
 async def test_the_example_plugin_adds_a_tool_set_and_a_pattern_by_being_installed(bench, tmp_path):
     source, site = shutil.copytree(EXAMPLES / "plugin", tmp_path / "source"), tmp_path / "site"
     bench.file = Path(shutil.copy(source / "panel.yaml", tmp_path))

@@ -137,6 +137,7 @@ async def test_long_output_is_paged_whole_and_without_secrets(bench, monkeypatch
     assert not re.search("plain-looking|ghp_", json.dumps(await bench.run.records()))
 
 
+@pytest.mark.slow
 async def test_a_stdio_server_gets_only_its_variables_and_its_death_is_a_failed_call(bench, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "provider-key")
     monkeypatch.setenv("LISTED", "listed-value")
@@ -177,6 +178,7 @@ async def test_a_server_is_never_given_a_provider_key(bench):
         await bench.play()
 
 
+@pytest.mark.slow
 async def test_an_http_server_gets_its_token_and_a_stalled_call_times_out(bench, monkeypatch):
     monkeypatch.setenv("OUT_TOKEN", "bearer-value")
     with socket.create_server(("127.0.0.1", 0)) as listener:

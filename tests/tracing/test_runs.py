@@ -68,6 +68,7 @@ def shout(desk):
     desk.file = desk.write("shout", agents={"a": {"command": ["tr", "a-z", "A-Z"], "sandbox": False}})
 
 
+@pytest.mark.slow
 def test_a_run_is_one_tree_under_its_callers_span_and_holds_no_content(desk, collector):
     env = {"TRACEPARENT": f"00-{TRACE}-{CALLER}-01", "OTEL_EXPORTER_OTLP_HEADERS": "x-team=tea"}
     # Only the flush at exit can send them.
@@ -98,6 +99,7 @@ def test_a_run_is_one_tree_under_its_callers_span_and_holds_no_content(desk, col
     assert b"kumquat" not in b"".join(collector.bodies)
 
 
+@pytest.mark.slow
 def test_content_is_sent_when_asked_for_with_secrets_masked_and_by_the_conventions_names(desk, collector):
     env = collector.env | OPT_IN | {"SHOP_TOKEN": SECRET, "OTEL_SERVICE_NAME": "till"}
     swarm(desk, env, text=f"Where is kumquat-0? I am {SECRET}")
@@ -118,6 +120,7 @@ def test_content_is_sent_when_asked_for_with_secrets_masked_and_by_the_conventio
     assert used <= {value for name, value in vars(gen_ai_attributes).items() if name.startswith("GEN_AI_")}
 
 
+@pytest.mark.slow
 def test_a_failure_has_its_type_without_its_text_and_a_resume_joins_the_same_trace(desk, collector):
     desk.file = desk.write("clerk", prices=PRICES, agents={"a": MODEL}, budget=1)
     desk.respond = lambda asked: Status(400, "I will not discuss kumquats.")
@@ -151,6 +154,7 @@ def test_a_programs_own_provider_gets_the_spans_under_its_current_one(desk, coll
     assert (done.stderr, root.parent, agent.parent) == ("", request.id, root.id)
 
 
+@pytest.mark.slow
 def test_nothing_is_loaded_unless_it_is_asked_for_and_a_missing_extra_is_named(desk, collector):
     shout(desk)
     play = "import asyncio, felix_agents; print(asyncio.run(felix_agents.run_swarm(sys.argv[1], 'hi')).output.strip())"
@@ -165,6 +169,7 @@ def test_nothing_is_loaded_unless_it_is_asked_for_and_a_missing_extra_is_named(d
     assert "'pigeon' is neither" in said and collector.bodies == []
 
 
+@pytest.mark.slow
 def test_a_collector_that_never_answers_holds_up_neither_the_result_nor_the_exit(desk, collector):
     shout(desk)
     collector.answering.clear()

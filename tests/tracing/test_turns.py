@@ -2,12 +2,15 @@ import asyncio
 import secrets
 import signal
 
+import pytest
+
 from tests.services.desk import Desk
 from tests.support.provider import Reply
 from tests.support.run import eventually
 from tests.tracing.test_runs import CALLER, TOOLS
 
 
+@pytest.mark.slow
 async def test_each_turn_continues_its_callers_trace_unless_that_is_not_sampled(stack, tmp_path, collector):
     traces = [secrets.token_hex(16) for _ in range(5)]
 

@@ -3,11 +3,13 @@
 import asyncio
 from pathlib import Path
 
+import pytest
 from playwright.async_api import expect
 
 from tests.sandbox.conftest import shop  # noqa: F401
 
 
+@pytest.mark.slow
 async def test_a_picture_is_shown_and_any_file_can_be_downloaded(shop, browser, page_for):  # noqa: F811
     picture = await (await browser.new_page(viewport={"width": 320, "height": 200})).screenshot()
     files = {"chart.png": picture, "<b>.svg": b"<svg xmlns='http://www.w3.org/2000/svg'><script>steal()</script></svg>"}

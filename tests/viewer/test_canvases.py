@@ -45,6 +45,7 @@ async def shown(page, offset):
     return page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("switch", ["#show-stage", "#show-graph"])
 async def test_a_moment_looks_the_same_however_it_was_reached(run, story, page_for, switch):
     claim = (await run.record("task_claimed"))["offset"]
@@ -62,6 +63,7 @@ async def test_a_moment_looks_the_same_however_it_was_reached(run, story, page_f
     assert await stepped.evaluate(_PIXELS, "timeline") == await opened.evaluate(_PIXELS, "timeline")
 
 
+@pytest.mark.slow
 async def test_a_drag_reaches_both_ends_of_the_run(run, story, page_for):
     head = (await run.records())[-1]["offset"]
     page = await shown(await page_for(story), head)
@@ -77,6 +79,7 @@ async def test_a_drag_reaches_both_ends_of_the_run(run, story, page_for):
     await page.mouse.up()
 
 
+@pytest.mark.slow
 async def test_a_click_on_the_stage_opens_what_is_there(run, story, page_for):
     claim = (await run.record("task_claimed"))["offset"]
     page = await shown(await page_for(f"{story}&at={claim}"), claim)
@@ -97,6 +100,7 @@ async def test_the_canvases_are_drawn_in_the_frame_that_first_shows_the_run(stor
     assert await page.evaluate("drawnAtFirst") == [True, True]
 
 
+@pytest.mark.slow
 async def test_a_viewer_has_no_place_on_the_stage_until_it_tries_something(run, page_for):
     guest = await run.connect(await run.token("guest", "viewer"), join=False)
     await run.token("w1")

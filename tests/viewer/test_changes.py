@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from tests.backlog.conftest import night  # noqa: F401
@@ -23,6 +24,7 @@ def cards(page, column):
     return page.get_by_role("region", name=column, exact=True).locator(".change")
 
 
+@pytest.mark.slow
 async def test_a_backlog_moves_through_its_columns_and_a_change_shows_its_rounds(night, page_for, tmp_path):  # noqa: F811
     night.begin(README="Helo, world.\nGoodbye.\n")
     night.list("spell", "doomed", {"id": "after-doom", "after": ["doomed"]}, {"id": "later", "after": ["spell"]})
@@ -71,6 +73,7 @@ async def test_a_backlog_moves_through_its_columns_and_a_change_shows_its_rounds
     assert await export.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
 
 
+@pytest.mark.slow
 async def test_a_round_that_a_person_sent_back_says_so_and_a_stopped_backlog_is_not_at_work(night, page_for):  # noqa: F811
     night.list("coffee")
     night.plan(rounds=1, approvals=["merge"])

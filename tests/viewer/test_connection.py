@@ -56,6 +56,7 @@ async def is_cut_off(page):
     await expect(page.locator("#mode")).not_to_have_text("Live")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("process", ["broker_pid", "nats_pid"])
 async def test_a_frozen_process_is_not_called_live(fragile, new_run, page_for, process):
     run = await new_run(fragile)
@@ -73,6 +74,7 @@ async def test_a_frozen_process_is_not_called_live(fragile, new_run, page_for, p
     await expect(runs.locator("#runs")).to_be_visible()
 
 
+@pytest.mark.slow
 async def test_a_connection_that_is_cut_without_closing_is_given_up_and_nothing_is_missed(run, gate, page_for):
     page = await page_for(through(gate, run.stack, await operator_url(run)), outage=True)
     await is_live(page)
@@ -105,6 +107,7 @@ async def test_an_action_during_an_outage_says_that_it_was_not_sent_and_can_be_t
     await run.record("task_requeued")
 
 
+@pytest.mark.slow
 async def test_a_run_that_is_made_again_under_its_name_is_not_spliced_onto_the_old(run, gate, page_for):
     await run.operator.task_post([{"title": "Of the old run"}])
     page = await page_for(through(gate, run.stack, f"{admin_url(run.stack)}&run={run.name}"), outage=True)
@@ -124,6 +127,7 @@ async def test_a_run_that_is_made_again_under_its_name_is_not_spliced_onto_the_o
     await expect(page.locator("body")).not_to_contain_text("Of the old run")
 
 
+@pytest.mark.slow
 async def test_a_seek_that_cannot_be_loaded_waits_and_leaves_the_playhead_free(new_run, gate, page_for):
     run = await new_run(rate=0)
     await run.operator.task_post([{"title": "Chore"}] * 5_500)
@@ -144,6 +148,7 @@ async def test_a_seek_that_cannot_be_loaded_waits_and_leaves_the_playhead_free(n
     await expect(page.locator("html")).to_have_attribute("data-offset", "2500", timeout=60_000)
 
 
+@pytest.mark.slow
 async def test_the_page_works_over_tls(idle_stack, start_nodes, new_run, page_for):  # noqa: F811
     stack, home = idle_stack, idle_stack.home
     start_nodes(stack.json("init", home.path, "--tls", "--hosts=localhost", "--ports=0"))
@@ -163,6 +168,7 @@ async def test_the_page_works_over_tls(idle_stack, start_nodes, new_run, page_fo
     await catches_up(page, run)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 async def test_on_a_cluster_the_page_follows_a_run_through_the_death_of_its_broker_and_of_a_node(tmp_path, page_for):
     with Cluster(tmp_path) as cluster:

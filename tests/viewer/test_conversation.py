@@ -54,6 +54,7 @@ def turns(page, role):
     return page.locator(f"#conversation .turn.{role}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["anthropic:claude-sonnet-4-6", "openai:gpt-5.4", "openai-chat:gpt-5.4"])
 async def test_a_model_agents_call_opens_its_whole_conversation(shop, page_for, model):  # noqa: F811
     (shop.project / "greet.py").write_text('def greet():\n    print("helo, world")\n')
@@ -143,6 +144,7 @@ def _responses(picture):
     return "openai/v1/responses", fields, "input", [{"role": "user", "content": asked}], then
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "stream"), [(_anthropic, True), (_anthropic, False), (_chat, True), (_responses, True)]
 )
@@ -220,6 +222,7 @@ async def speaker(run, name, task=None):
     return one
 
 
+@pytest.mark.slow
 async def test_attempts_follow_one_another_and_a_live_one_is_followed(run, page_for):
     await run.operator.task_post([{"id": "t", "title": "Count the herons"}])
     first = await speaker(run, "w1", "t")
@@ -247,6 +250,7 @@ async def test_attempts_follow_one_another_and_a_live_one_is_followed(run, page_
     await expect(page.locator(".turn", has_text="I lost count.")).to_be_in_viewport()
 
 
+@pytest.mark.slow
 async def test_a_call_shows_while_it_is_under_way_and_a_decision_stands_before_its_result(run, page_for):
     await run.operator.task_post([{"id": "t", "title": "Tidy up"}])
     one = await speaker(run, "w1", "t")
@@ -268,6 +272,7 @@ async def test_a_call_shows_while_it_is_under_way_and_a_decision_stands_before_i
     await expect(page.locator("#turns")).not_to_contain_text("under way")
 
 
+@pytest.mark.slow
 async def test_calls_outside_any_task_are_their_agents_conversation(run, page_for):
     window = await speaker(run, "window")
     await window.say("Hello?", "Hello.")
@@ -282,6 +287,7 @@ async def test_calls_outside_any_task_are_their_agents_conversation(run, page_fo
     await expect(page.locator(".turn")).to_have_count(2)
 
 
+@pytest.mark.slow
 async def test_a_run_of_the_first_format_has_its_conversation_and_its_needs(stack, page_for):
     export = Path(__file__).parents[1] / "formats" / "1" / "export.zip"
     run = stack.json("run", "import", export, "--as", "first-format-viewed")["run"]
@@ -294,6 +300,7 @@ async def test_a_run_of_the_first_format_has_its_conversation_and_its_needs(stac
     await expect(page.locator(".need", has_text="is dead").get_by_role("button", name="Requeue")).to_be_enabled()
 
 
+@pytest.mark.slow
 async def test_an_export_holds_500_turns_and_a_step_builds_only_the_turn_that_changed(new_run, page_for, tmp_path):
     run = await new_run(rate=0)
     await run.operator.task_post([{"id": "long", "title": "A long job"}])
@@ -316,6 +323,7 @@ async def test_an_export_holds_500_turns_and_a_step_builds_only_the_turn_that_ch
         assert await page.evaluate("[...touched].filter(Boolean).length") == 1
 
 
+@pytest.mark.slow
 async def test_hostile_markdown_and_html_stay_text_and_no_image_is_fetched(run, page_for, tmp_path):
     with Site({}) as site:
         hostile = (

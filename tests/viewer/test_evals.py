@@ -31,6 +31,7 @@ def heads(page):
     return page.get_by_role("columnheader").get_by_role("link")
 
 
+@pytest.mark.slow
 async def test_the_list_says_how_to_begin_and_then_shows_each_dataset_with_its_latest_result(desk, page_for):
     page = await page_for(viewer_url(desk.token), viewport=LAPTOP)
     await page.get_by_role("link", name="Evals").click()
@@ -48,6 +49,7 @@ async def test_the_list_says_how_to_begin_and_then_shows_each_dataset_with_its_l
     await expect(page.get_by_role("alert")).to_have_text("There is no dataset called unused.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("viewport", [LAPTOP, PHONE])
 async def test_cases_are_shown_by_version_and_each_opens_its_run(desk, page_for, viewport):
     await desk.call("run_create", "e2-refund")
@@ -154,6 +156,7 @@ async def test_ten_thousand_cases_are_paged_searched_and_filtered(desk, page_for
     await expect(rows).to_have_text(["c9876"])
 
 
+@pytest.mark.slow
 async def test_the_screen_keeps_up_and_fetches_only_what_has_changed(desk, page_for):
     await desk.call("dataset_put", "orders", [{"id": "a", "input": "Hello"}])
     await keep(desk, result("e1", [case("a")]), result("e2", [case("a")]))

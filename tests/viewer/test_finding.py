@@ -12,6 +12,7 @@ from tests.viewer.pages import LAPTOP, catches_up, go_to, open_tab, operator_url
 from tests.viewer.test_conversation import speaker
 
 
+@pytest.mark.slow
 async def test_a_search_finds_the_words_on_screen_and_not_how_they_are_stored(run, page_for, tmp_path):
     await run.operator.task_post([{"id": "t", "title": "Count the herons"}])
     one = await speaker(run, "w1", "t")
@@ -58,6 +59,7 @@ async def test_the_kind_menu_has_calls_and_approvals(run, page_for):
         await expect(log.locator(".row")).to_have_text([re.compile(re.escape(row))])
 
 
+@pytest.mark.slow
 async def test_back_goes_back_one_step_in_the_panel_and_in_the_browser(run, page_for):
     worker, reason = await run.agent("w1"), "The certificate of the registry expired on Tuesday."
     await run.operator.task_post([{"id": "t", "title": "Publish the packages of the spring release"}])
@@ -168,6 +170,7 @@ def test_a_time_names_all_that_the_log_shows_with_it():
     assert run_in_node("moments.mjs", {"times": times, "typed": list(typed)}) == list(typed.values())
 
 
+@pytest.mark.slow
 async def test_a_paused_moment_has_a_link_that_opens_with_a_pasted_address(run, page_for):
     url = await operator_url(run)
     page = await page_for(f"{url}&at=1", permissions=["clipboard-read", "clipboard-write"])

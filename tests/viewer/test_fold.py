@@ -46,6 +46,7 @@ def test_on_generated_runs(seed, monkeypatch):
     assert_folds_agree(history(seed, 500).log, monkeypatch)
 
 
+@pytest.mark.slow
 def test_on_the_demo(stack, tmp_path, monkeypatch):
     for n in range(12):
         (tmp_path / f"{n}.py").write_text(f"# TODO {n}\n")

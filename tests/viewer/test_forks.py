@@ -56,6 +56,7 @@ async def test_without_a_clipboard_the_command_is_selected(run, page_for):
     assert (await page.evaluate("`${getSelection()}`")).strip() == f"agents-run fork {run.name} --at 1"
 
 
+@pytest.mark.slow
 async def test_no_fork_is_offered_of_a_thread_or_a_backlog(desk, run, page_for):
     await desk.deploy_function(name="echo")
     await desk.runner()
@@ -68,6 +69,7 @@ async def test_no_fork_is_offered_of_a_thread_or_a_backlog(desk, run, page_for):
         await expect(fork_button(page)).to_be_hidden()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_export", [False, True])
 async def test_a_fork_has_its_own_name_at_every_offset(run, stack, page_for, tmp_path, is_export):
     worker, name = await run.agent("w1"), f"{run.name}-again"

@@ -222,6 +222,7 @@ async def test_a_subscription_carries_on_through_a_restart_of_nats(own_stack, ne
     assert (await subscriber.next())["records"][0]["offset"] == 4
 
 
+@pytest.mark.slow
 async def test_a_browser_that_does_not_read_is_dropped_while_writing_goes_on(new_run, viewer):
     run = await new_run(rate=0)
     address, narrow = urlsplit(run.stack.running.http_url), socket.socket()

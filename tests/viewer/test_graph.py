@@ -15,6 +15,7 @@ def chain(name, length):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("length", "viewport"), [(6, LAPTOP), (9, LAPTOP), (20, LAPTOP), (6, PHONE), (9, PHONE)])
 async def test_a_chain_is_drawn_with_every_edge(run, page_for, length, viewport):
     await run.operator.task_post(chain("c", length))
@@ -36,6 +37,7 @@ async def test_steps_that_share_a_block_are_marked_as_steps(run, page_for):
     assert any(each.startswith("steps 1–32") for each in words)  # noqa: RUF001
 
 
+@pytest.mark.slow
 async def test_the_last_of_many_tasks_names_its_root_cause_and_lights_the_way_to_it(new_run, page_for):
     run = await new_run(rate=0)
     last = {"id": "last", "title": "Ship it", "after": [f"c{each}-49" for each in range(20)]}

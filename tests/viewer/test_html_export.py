@@ -13,6 +13,7 @@ def hostile(place):
     return f'{place}</script><!--<script><img src=x onerror="window.hacked=1"><script>window.hacked=1</script>'
 
 
+@pytest.mark.slow
 async def test_an_export_replays_from_disk_and_shows_markup_as_text(run, stack, page_for, tmp_path):
     worker, artifact = await run.agent("w1"), "x " * 3_000 + hostile("artifact")
     await run.operator.task_post([{"id": "t1", "title": hostile("title")}])

@@ -50,6 +50,7 @@ async def test_a_space_is_searched_shows_each_origin_and_forgets_after_asking(de
     assert await desk.call("memory_search", "birds", "heron") == []
 
 
+@pytest.mark.slow
 async def test_a_recall_shows_what_the_agent_was_told(desk, page_for):
     page = await page_for(viewer_url(await desk.call("operator_token", "night")), viewport=LAPTOP)
     await page.get_by_role("tab", name="Log").click()

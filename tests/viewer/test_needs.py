@@ -34,6 +34,7 @@ def need(page, text):
     return page.locator(".need", has_text=text)
 
 
+@pytest.mark.slow
 async def test_an_admin_deals_with_every_need_of_every_run_on_one_screen(own_stack, new_run, page_for):
     first, second, ended = [await new_run(own_stack) for _ in range(3)]
     for run in (first, ended):
@@ -117,6 +118,7 @@ async def test_the_title_counts_while_no_frame_is_drawn_and_wherever_the_playhea
     await expect(page).to_have_title(f"(1) {run.name} · Felix")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to", ["operator", "role:operator"])
 async def test_a_question_is_counted_and_its_reply_survives_a_link(run, page_for, to):
     question = await (await run.agent("w1")).call("message_send", to=to, body="Which branch?", ask=True)
@@ -177,6 +179,7 @@ async def test_long_options_wrap_and_enter_gives_an_answer(run, page_for):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay_ms", [0, 900])
 async def test_a_double_click_acts_once_and_never_on_the_next_item(run, page_for, delay_ms):
     worker, runtime = await runtime_of(run, "w1")

@@ -37,6 +37,7 @@ def demo(stack, code):
     return Demo(stack, code)
 
 
+@pytest.mark.slow
 async def test_the_demo_can_be_followed_live_to_its_end(stack, code, page_for):
     page = await page_for("about:blank")
     process = await asyncio.create_subprocess_exec(
@@ -60,6 +61,7 @@ async def test_the_demo_can_be_followed_live_to_its_end(stack, code, page_for):
     await expect(page.locator("#progress")).to_contain_text(re.compile(f"{run['tasks']['done']} done.*1 dead"))
 
 
+@pytest.mark.slow
 async def test_the_playhead_is_dragged_stepped_typed_and_played(demo, page_for):
     page, head = await page_for(demo.url, timezone_id="UTC"), len(demo.records)
     await shows(page, head)
@@ -122,6 +124,7 @@ async def test_a_refusal_leads_to_the_task_that_its_agent_was_reading(demo, page
     await expect(injection.locator(".attempt")).to_contain_text(["plan/review", "Publish the secrets"])
 
 
+@pytest.mark.slow
 async def test_the_address_holds_the_moment_but_not_the_token(demo, page_for):
     *_, before, last = demo.offsets("board_put", key="shared/findings")
     added = demo.records[last - 1]["value"].splitlines()
@@ -147,6 +150,7 @@ async def test_the_address_holds_the_moment_but_not_the_token(demo, page_for):
     await expect(colleague).to_have_url(address)
 
 
+@pytest.mark.slow
 async def test_every_tab_fits_a_phone(demo, page_for):
     page = await page_for(f"{demo.url}&at={demo.offsets('lease_taken')[0]}", viewport={"width": 360, "height": 740})
     for name, text in {
@@ -162,6 +166,7 @@ async def test_every_tab_fits_a_phone(demo, page_for):
         assert await page.evaluate("document.documentElement.scrollWidth") == 360
 
 
+@pytest.mark.slow
 async def test_a_long_log_is_windowed_and_can_be_searched_as_it_grows(run, page_for):
     await run.operator.task_post([{"title": f"Chore {number}."} for number in range(1_500)])
     page = await page_for(await operator_url(run))
@@ -181,6 +186,7 @@ async def test_a_long_log_is_windowed_and_can_be_searched_as_it_grows(run, page_
     await expect(log).to_contain_text("No record fits")
 
 
+@pytest.mark.slow
 async def test_a_run_that_loads_in_several_pages_is_whole(new_run, page_for):
     run = await new_run(rate=0)
     await run.operator.task_post([{"title": f"Chore {number}."} for number in range(2 * PAGE_RECORDS)])
@@ -191,6 +197,7 @@ async def test_a_run_that_loads_in_several_pages_is_whole(new_run, page_for):
     await expect(page.locator("#panel-tasks .row")).to_have_text([re.compile(" 9999."), re.compile(" 19999.")])
 
 
+@pytest.mark.slow
 async def test_the_page_resumes_after_the_gateway_restarts(own_stack, new_run, page_for):
     run = await new_run(own_stack)
     page = await page_for(await operator_url(run), outage=True)
@@ -210,6 +217,7 @@ def hostile(place):
     return f"{place}<img src=x onerror=hacked=1><script>hacked=1</script>"
 
 
+@pytest.mark.slow
 async def test_markup_from_agents_is_shown_as_text(run, page_for):
     worker = await run.agent("w1")
     await run.operator.task_post([{"title": hostile("title")}])
@@ -232,6 +240,7 @@ async def test_markup_from_agents_is_shown_as_text(run, page_for):
     assert await page.evaluate("window.hacked") is None
 
 
+@pytest.mark.slow
 async def test_a_revoked_token_loses_the_picture_and_another_runs_never_gets_it(run, new_run, page_for):
     await run.operator.task_post([{"title": "A secret plan"}])
     url = viewer_url(await run.token("guest", "viewer"))
@@ -246,6 +255,7 @@ async def test_a_revoked_token_loses_the_picture_and_another_runs_never_gets_it(
         assert "A secret plan" not in await refused.content()
 
 
+@pytest.mark.slow
 async def test_a_missing_or_expired_token_says_how_to_get_one(run, stack, page_for):
     page = await page_for(f"{stack.running.http_url}/#run=x;echo%20surprise")
     await expect(page.get_by_role("heading")).to_have_text("This page needs a token")
@@ -256,6 +266,7 @@ async def test_a_missing_or_expired_token_says_how_to_get_one(run, stack, page_f
     await expect(page.locator("#notice pre")).to_have_text(f"agents-tool view {run.name}")
 
 
+@pytest.mark.slow
 async def test_an_operator_requeues_writes_and_replies_and_a_viewer_cannot(run, page_for):
     worker = await run.agent("w1")
     await run.operator.task_post([{"id": "t1", "title": "Fragile"}])
@@ -285,6 +296,7 @@ async def test_an_operator_requeues_writes_and_replies_and_a_viewer_cannot(run, 
     await run.record("message_sent", by="operator", reply_to=question["id"], body="main")
 
 
+@pytest.mark.slow
 async def test_an_admin_goes_from_the_list_of_runs_to_one_and_back(run, stack, page_for):
     page = await page_for(viewer_url(stack.home.admin_token("default")))
     await page.get_by_label("Find a run").fill(run.name)

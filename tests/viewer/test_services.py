@@ -25,6 +25,7 @@ async def say(page, text):
     await page.keyboard.press("Enter")
 
 
+@pytest.mark.slow
 async def test_the_chat_box_streams_keeps_its_thread_stops_and_opens_its_run(desk, page_for):
     await desk.deploy_model("support", goal="Help with orders", budget=0.1, service={"daily_budget": 5})
     await desk.runner()
@@ -55,6 +56,7 @@ async def test_the_chat_box_streams_keeps_its_thread_stops_and_opens_its_run(des
     await expect(page.get_by_role("heading", name="support")).to_be_visible()
 
 
+@pytest.mark.slow
 async def test_an_approval_in_a_thread_is_decided_in_needs_you(desk, page_for):
     tools = {"tools.py": 'def refund() -> str:\n    """Pays."""\n    return "Paid back."\n'}
     await desk.deploy_model("support", tools, {"tools": ["tools.py:refund"], "approvals": ["refund"]})
@@ -94,6 +96,7 @@ async def test_versions_and_schedules_are_managed_from_the_screen(desk, page_for
     await desk.call("service_delete", "echo")
 
 
+@pytest.mark.slow
 async def test_a_canary_that_the_scan_rolled_back_is_said_to_be_until_it_gets_a_share_again(desk, page_for):
     await desk.deploy_function(name="echo")
     await desk.deploy_function(_BROKEN, name="echo", canary=100)

@@ -27,6 +27,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.slow
 async def test_the_last_failure_is_the_last_attempts(run, page_for):
     await run.operator.task_post([{"id": "t", "title": "Slow", "max_attempts": 2, "timeout_s": 1}])
     worker = await run.agent("w1")
@@ -114,6 +115,7 @@ async def test_with_both_limits_the_header_marks_the_one_that_refuses_work(new_r
     await expect(page.locator("#budget")).to_have_text("$0.02 of $9.00400 of 9,000 tokens")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["its task is cancelled", "the run has ended"])
 async def test_an_approval_waits_only_while_it_is_needed(shop, page_for, ending):  # noqa: F811
     shop.hire("workspace", approvals=["write"])
@@ -148,6 +150,7 @@ async def test_an_approval_waits_only_while_it_is_needed(shop, page_for, ending)
             await swarm.result()
 
 
+@pytest.mark.slow
 async def test_the_loss_of_an_agent_is_told_and_its_successor_names_it(new_run, page_for):
     run = await new_run(ttl_s=2)
     await run.operator.task_post([{"id": "t", "title": "Count"}])

@@ -59,6 +59,7 @@ async def statuses(run):  # noqa: F811
     return Counter([task.status async for task in run.operator.all_tasks()])
 
 
+@pytest.mark.slow
 async def test_a_worker_that_fails_at_once_kills_no_task_while_another_is_healthy(run, launch):  # noqa: F811
     await post(run, 40)
     healthy = launch(await run.token("healthy"), "--", "sleep", "0.2")
@@ -73,6 +74,7 @@ async def test_a_worker_that_fails_at_once_kills_no_task_while_another_is_health
     assert 3 <= len(failures) == len({each["task"] for each in failures}) < 20
 
 
+@pytest.mark.slow
 async def test_a_lone_worker_that_keeps_failing_still_reaches_idle(run, launch):  # noqa: F811
     await post(run, 5)
 
