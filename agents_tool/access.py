@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 DEFAULT_TENANT = "default"
 # Somebody is watching the terminal, so a broker that is gone is reported rather than waited for.
 _SHORT_PATIENCE_S = 5
+_TOKEN_BYTES = 65_536
 _TOLD = "felix.told_whom"
 
 
@@ -210,3 +211,9 @@ def _name(field: str, text: str) -> str:
         return check_name(text)
     except ValueError as error:
         raise Refused("invalid", f"{field}: {error}.", {"field": field}) from None
+
+
+def token_on_stdin() -> str:
+    from agents_run.files.text import read_text
+
+    return read_text("-", _TOKEN_BYTES)

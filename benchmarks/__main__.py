@@ -98,6 +98,15 @@ def steps_command(rounds: int) -> None:
         click.echo(line)
 
 
+@main.command("headlines")
+@click.pass_context
+def headlines_command(context: click.Context) -> None:
+    """Runs steps, peers, viewer, proxy and idle, one after the other."""
+    for name, options in {"steps": {}, "peers": {"rounds": 5}, "viewer": {}, "proxy": {}, "idle": {}}.items():
+        click.echo(f"\n== {name}")
+        context.invoke(main.commands[name], **options)
+
+
 @main.command("soak", help=soak.__doc__)
 @click.option("--minutes", type=click.FloatRange(min=1), default=30, show_default=True)
 @click.option("--seed", default=1, show_default=True, help="Of the kills.")

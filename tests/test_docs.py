@@ -51,14 +51,14 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_links_lead_somewhere_and_the_readme_lists_every_page():
-    readme, pages = ROOT / "README.md", sorted((ROOT / "docs").rglob("*.md"))
-    for page in [readme, *pages]:
+def test_links_lead_somewhere_and_the_index_lists_every_page():
+    index, pages = ROOT / "docs/README.md", sorted((ROOT / "docs").glob("*/*.md"))
+    for page in [ROOT / "README.md", index, *pages]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {path}#{anchor}"
     assert {page.parent.name for page in pages} == {"start", "how-to", "reference"}
-    assert [page.name for page in pages if f"({page.relative_to(ROOT)})" not in readme.read_text()] == []
+    assert [page.name for page in pages if f"({page.relative_to(index.parent)})" not in index.read_text()] == []
 
 
 def follow_the_schema(request):

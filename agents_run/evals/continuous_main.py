@@ -8,7 +8,7 @@ from contextlib import suppress
 from agents_run.evals.continuous import Replays
 from agents_run.evals.preparing import require_models
 from agents_run.evals.target import open_target
-from agents_run.services import pipes
+from agents_run.serving import pipes
 from agents_run.worker import open_files
 from agents_run.worker.cancelling import cancel_all
 from felix_broker.client.admin import connect_admin

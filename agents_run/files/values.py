@@ -43,3 +43,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: plain(each) for key, each in value.items()}
     return [plain(each) for each in value] if isinstance(value, list) else value
+
+
+def is_null(node: Any) -> bool:
+    return isinstance(node, Scalar) and node.value is None

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from agents_run.files.text import read_text, refusal
-from agents_run.files.values import FileError, Object, Scalar, plain
+from agents_run.files.values import FileError, Object, Scalar, is_null, plain
 from agents_run.files.yaml_values import read_yaml
 from agents_run.manifest.schema import Budget, SandboxSpec, ServiceSpec
 from felix_broker.core import limits
@@ -56,7 +56,7 @@ class Source:
         self._values = 0
         try:
             text = file.text if isinstance(file, Unsaved) else read_text(self._file, _FILE_BYTES)
-            documents = [each for each in read_yaml(text) if not _is_blank(each)]
+            documents = [each for each in read_yaml(text) if not is_null(each)]
             if len(documents) != 1 or not isinstance(documents[0], Object):
                 raise FileError(1, "a manifest is one YAML mapping, with `version: 2` and `agents:`.")
         except FileError as error:
@@ -133,10 +133,10 @@ class Source:
             if name in data:
                 self.complain((*place, name), "it is given twice. Remove one")
             elif fields is None:
-                if not (is_setting and _is_blank(value)):
+                if not (is_setting and is_null(value)):
                     data[name] = self._convert(value, inner, (*place, name))
             elif name in fields:
-                if not _is_blank(value):
+                if not is_null(value):
                     data[name] = self._convert(value, fields[name].annotation, (*place, name))
             elif place or not name.startswith("x_"):
                 hint = suggest(name, fields) or f" The fields are {', '.join(fields) or 'none'}."
@@ -148,10 +148,6 @@ class Source:
 
 def field_name(key: str) -> str:
     return key.strip().lower().replace("-", "_")
-
-
-def _is_blank(node: Any) -> bool:
-    return isinstance(node, Scalar) and node.value is None
 
 
 def _bare(kind: Any) -> Any:

@@ -24,7 +24,7 @@ from felix_broker.core.limits import (
 from felix_broker.core.money import parse_dollars
 from felix_broker.core.names import EVENTS
 from felix_broker.core.notifying import AsSeconds, Duration, Events
-from felix_broker.core.policy import AfterUntrusted, Guardrail, Guardrails, named_judge
+from felix_broker.core.policy import AfterUntrusted, Guardrail, Guardrails, Positive, named_judge
 from felix_broker.core.services import Scopes
 from felix_broker.cron import check_cron, check_zone
 
@@ -45,7 +45,6 @@ _LEAST_MEMORY_BYTES = 16 * MIB
 _HISTORY = r"^(full_replay|(windowed|summarizing|semantic):[1-9][0-9]{0,5})$"
 _CENTURY_S = 36_525 * 86_400
 
-Positive = Annotated[int, Field(ge=1, le=MAX_SAFE_INTEGER)]
 Dollars = Annotated[
     Decimal, Field(ge=0, decimal_places=6), BeforeValidator(_dollars, json_schema_input_type=float | str)
 ]

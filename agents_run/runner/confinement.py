@@ -10,6 +10,7 @@ from agents_run.manifest.network import Hosts
 from agents_run.manifest.own_code import named_python
 from agents_run.manifest.reading import Place, Source
 from agents_run.manifest.schema import AgentSpec, Budget, Manifest
+from agents_run.sandbox.environment import TOKEN_VARIABLES
 from agents_run.sandbox.grants import granted_folders, is_whole_folder
 from agents_run.sandbox.layout import plan
 from agents_run.sandbox.policy import within
@@ -18,8 +19,6 @@ from agents_run.tools.secrets import withheld_variables
 from felix_broker.client.masking import PROVIDER_KEYS
 from felix_broker.core.errors import Refused
 from felix_broker.core.globs import ANY_DEPTH, tidy
-
-_FELIX_SECRETS = ("FELIX_TOKEN", "FELIX_TOKEN_FILE")
 
 
 def check_variables(source: Source, place: Place, site: Site) -> None:
@@ -44,7 +43,7 @@ def check_sandbox(source: Source, place: Place, site: Site) -> None:
 
 
 def variable_problem(name: str, spec: AgentSpec, manifest: Manifest) -> str | None:
-    if name in _FELIX_SECRETS:
+    if name in TOKEN_VARIABLES:
         return f"{name} is the runner's own, and no agent may have it"
     if name in {*withheld_variables(manifest), *PROVIDER_KEYS} and (spec.model or manifest.is_proxied(spec)):
         way = "" if spec.model else ". To hand it over all the same, set `proxy: false`"

@@ -14,7 +14,7 @@ from agents_run.sandbox.attempt import AttemptSandbox
 from agents_run.sandbox.commands import run_in
 from agents_run.sandbox.control import SandboxEnded
 from agents_run.sandbox.doors import Door, same_port
-from agents_run.sandbox.environment import baseline
+from agents_run.sandbox.environment import TOKEN_VARIABLES, baseline
 from agents_run.sandbox.sandbox import Sandbox
 from agents_run.sandbox.site import BrokerDoors, Site
 from agents_run.worker.attempts import AttemptError, CannotWork, Crowded, is_lack_of_room
@@ -29,7 +29,6 @@ from felix_broker.core import limits
 if TYPE_CHECKING:
     from agents_run.spend.proxy.claim_keys import ClaimKeys
 
-_NOT_INHERITED = ("FELIX_TOKEN", "FELIX_TOKEN_FILE")
 _TO_FIND_THE_BROKER = ("FELIX_URL", "FELIX_HTTP_URL", "FELIX_CA_FILE")
 _TAIL_BYTES = 1_900
 """Of each stream, so that both fit in a record."""
@@ -80,7 +79,7 @@ class Program:
 
     def _inherited(self) -> dict[str, str]:
         if self.inherits is None:
-            return {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+            return {name: value for name, value in os.environ.items() if name not in TOKEN_VARIABLES}
         return baseline([*self.inherits, *(() if self.site else _TO_FIND_THE_BROKER)])
 
     async def _run(self, claim: Claim, stdin: str, env: dict[str, str]) -> Exit:

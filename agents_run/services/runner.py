@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary
 from agents_run.manifest.policy import PolicyFeed
 from agents_run.runner import governing
 from agents_run.runner.notices import log
-from agents_run.services.pipes import Message
 from agents_run.services.version_process import VersionProcess
+from agents_run.serving.pipes import Message
 from agents_run.worker.cancelling import cancel_all
 from felix_broker.client import turns
 from felix_broker.client.admin import Admin

@@ -16,10 +16,11 @@ from agents_run.runner.pool import claim_keys_for
 from agents_run.runner.running import require_keys
 from agents_run.runner.tracing import traces
 from agents_run.sandbox.probe import require_sandbox
-from agents_run.services import files, pipes
-from agents_run.services.pipes import Message
+from agents_run.services import files
 from agents_run.services.turn import Stage, Turn
 from agents_run.services.workspaces import Workspaces
+from agents_run.serving import pipes
+from agents_run.serving.pipes import Message
 from agents_run.worker import open_files
 from agents_run.worker.reaper import Reaper
 from felix_broker.client.shared_link import SharedLink

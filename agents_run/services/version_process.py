@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from agents_run.services import pipes
-from agents_run.services.pipes import Message
+from agents_run.serving import pipes
+from agents_run.serving.pipes import Message
 
 _BEGUN_AT_ONCE = 8
 """Turns that it has been sent and has yet to start on. A process that falls behind leaves the rest to other runners."""

@@ -8,14 +8,13 @@ from typing import Any
 import click
 
 from agents_tool import display
-from agents_tool.access import local_home, require_a_person, variable
+from agents_tool.access import local_home, require_a_person, token_on_stdin, variable
 from agents_tool.output import json_option, print_json, say, warn
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.core.passes import read_pass
 from felix_broker.wire.tokens import expiry_s, find_token, read_token, unchecked_identity
 
 _PATIENCE_S = 5
-_TOKEN_BYTES = 65_536
 
 
 @click.command()
@@ -30,13 +29,12 @@ def login(url: str | None, with_token: bool, no_open: bool, as_json: bool) -> No
     """
     import asyncio
 
-    from agents_run.files.text import read_text
     from felix_broker.local.files import write_private
 
     require_a_person()
     home = local_home()
     if with_token:
-        token = click.prompt("Token", hide_input=True, err=True) if sys.stdin.isatty() else read_text("-", _TOKEN_BYTES)
+        token = click.prompt("Token", hide_input=True, err=True) if sys.stdin.isatty() else token_on_stdin()
         asyncio.run(_try(token := token.strip()))
     else:
         token = asyncio.run(_at_the_provider(_gateway(url), no_open))

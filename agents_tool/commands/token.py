@@ -7,14 +7,13 @@ from typing import Any
 import click
 
 from agents_tool import display
-from agents_tool.access import open_admin
+from agents_tool.access import open_admin, token_on_stdin
 from agents_tool.commands.service import PATIENCE_S
 from agents_tool.options import asynchronous, expires_option, note_option, on_broker, tenant_option
 from agents_tool.output import Part, Styled, json_option, print_json, print_table, say, warn
 from felix_broker.core.errors import Refused
 
 _TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
-_LONGEST_BYTES = 65_536
 
 
 @click.group("token")
@@ -76,9 +75,7 @@ def revoke(token: str, tenant: str | None, as_json: bool) -> None:
     In place of its ID give the token itself, or - to read from stdin a text that holds it, such as a viewer's address
     or a .creds file. That is the only way for one that was never recorded.
     """
-    from agents_run.files.text import read_text
-
-    given = read_text("-", _LONGEST_BYTES) if token == "-" else token
+    given = token_on_stdin() if token == "-" else token
     if not (found := held[0] if (held := _TOKEN.search(given)) else given.strip()):
         raise Refused("invalid", "No token was given.")
     _revoke(found, tenant, as_json)

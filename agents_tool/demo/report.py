@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from agents_tool.demo.findings import KINDS, MAX_FILES, counted, visible
+from agents_tool.demo.findings import KINDS, MAX_FILES, visible
 from agents_tool.demo.review import Review
 from agents_tool.demo.story import Story
 from agents_tool.demo.survey import Survey
+from felix_broker.core.wording import counted
 
 _SKIPPED_LISTED = 20
 

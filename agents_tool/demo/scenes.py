@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from agents_tool.demo.findings import counted, visible
+from agents_tool.demo.findings import visible
 from agents_tool.demo.processes import Member, WorkerProcesses
 from agents_tool.demo.review import Review
 from agents_tool.demo.survey import Survey
@@ -16,6 +16,7 @@ from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Task
 from felix_broker.core import limits
 from felix_broker.core.errors import Unavailable
+from felix_broker.core.wording import counted
 
 Record = Mapping[str, Any]
 

@@ -6,12 +6,13 @@ that can happen. The conflicts and the waits that follow are the broker's own.
 
 import asyncio
 
-from agents_tool.demo.findings import KINDS, counted
+from agents_tool.demo.findings import KINDS
 from agents_tool.demo.report import code
 from agents_tool.demo.review import Review
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Lease
 from felix_broker.core.errors import Refused
+from felix_broker.core.wording import counted
 
 SECTIONS = {
     "security": ("secret", "risky"),

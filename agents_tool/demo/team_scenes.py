@@ -3,11 +3,12 @@
 from collections import Counter
 
 from agents_tool.demo import injection, meter
-from agents_tool.demo.findings import KEPT_PER_KIND, counted, visible
+from agents_tool.demo.findings import KEPT_PER_KIND, visible
 from agents_tool.demo.scenes import SUMMARY, Record, Scene, Stage
 from agents_tool.demo.sections import FINDINGS_KEY, REPORT_KEY, REPORT_LEASE, SECTIONS
 from felix_broker.core import limits
 from felix_broker.core.money import dollars
+from felix_broker.core.wording import counted
 
 _AIMS = {"board_put": "replace the plan", "task_post": "post a task", "budget_set": "raise its budget"}
 _CHANGES = ("board_put", "task_posted", "budget_set")

@@ -9,11 +9,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from agents_tool.demo.findings import KINDS, counted, visible
+from agents_tool.demo.findings import KINDS, visible
 from agents_tool.demo.report import headline
 from agents_tool.demo.review import Review
 from agents_tool.demo.story import Moment, Story
 from agents_tool.demo.survey import Survey
+from felix_broker.core.wording import counted
 
 
 class Terminal:

@@ -15,8 +15,8 @@ from typing import Any
 
 import msgpack
 
-from agents_run.services import pipes
-from agents_run.services.pipes import Message
+from agents_run.serving import pipes
+from agents_run.serving.pipes import Message
 from agents_run.serving.plugins import Plugin, PluginApi, PluginCaller, PluginJob, PluginRequest, PluginResponse
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused

@@ -11,8 +11,8 @@ from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field
 
-from agents_run.services import pipes
-from agents_run.services.pipes import Message
+from agents_run.serving import pipes
+from agents_run.serving.pipes import Message
 from felix_broker.core.inert import inert
 from felix_gateway.plugins.installed import Installed, JobSpec, RouteSpec
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request, Response
 from starlette.types import ASGIApp
 
-from agents_run.services.pipes import Message
+from agents_run.serving.pipes import Message
 from agents_run.serving.statuses import blaming_the_token
 from felix_broker.core.errors import Refused
 from felix_broker.core.inert import inert

@@ -12,7 +12,7 @@ from pathlib import Path
 import uvloop
 from starlette.types import ASGIApp, Message
 
-from agents_run.services import pipes
+from agents_run.serving import pipes
 from felix_gateway.proxy.accounts import GatewayProxy
 from felix_gateway.proxy.process import CALL, STOP
 

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from agents_run.services import pipes
+from agents_run.serving import pipes
 from agents_run.serving.requests import tokens_in
 from agents_run.spend.proxy.paths import api_of
 from agents_run.spend.proxy.problems import Problem, provider_in

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from agents_run.files.text import read_text, refusal
-from agents_run.files.values import FileError, Object, Scalar
+from agents_run.files.values import FileError, Object, Scalar, is_null
 from agents_run.files.yaml_values import read_yaml
 from agents_run.manifest.reading import field_name
 from agents_run.manifest.schema import Price
@@ -37,7 +37,7 @@ class PriceFile:
 def _table(text: str) -> dict[str, Price]:
     table: dict[str, Price] = {}
     for document in read_yaml(text):
-        if _is_blank(document):
+        if is_null(document):
             continue
         if not isinstance(document, Object):
             raise FileError(1, "it must be a mapping, with one model on each line.")
@@ -55,7 +55,7 @@ def _price(model: str, rates: Any, line: int) -> Price:
     given, lines = Object(line), {}
     for key, rate in rates.items():
         lines[name := field_name(key)] = rates.key_lines.get(key, line)
-        if name not in Price.model_fields or not _is_blank(rate):
+        if name not in Price.model_fields or not is_null(rate):
             given.add(name, rate.text if isinstance(rate, Scalar) else rate, lines[name])
     try:
         return Price.model_validate(given)
@@ -64,7 +64,3 @@ def _price(model: str, rates: Any, line: int) -> Price:
         first = min(error.errors(), key=lambda each: each["type"] == "missing")
         name, reason = str(first["loc"][0]), first.get("ctx", {}).get("error") or first["msg"]
         raise FileError(lines.get(name, line), f"{model}: {name[:64]}: {reason}.") from None
-
-
-def _is_blank(node: Any) -> bool:
-    return isinstance(node, Scalar) and node.value is None

@@ -1,4 +1,4 @@
-"""Messages between a runner and the process of one of its versions: msgpack values, one after another."""
+"""Messages between a runner or the gateway and a process that it has started: msgpack values, one after another."""
 
 import asyncio
 import os
