@@ -83,6 +83,7 @@ async def test_a_server_and_a_peer_share_one_token_with_the_scopes_and_resource_
     assert (provider.verified(token)["scope"], provider.issued()) == ("orders:read orders:write", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The logging capability")
 async def test_a_refused_token_is_replaced_and_none_reaches_a_model_or_a_log(desk, play, stack, provider, caplog):
     caplog.set_level(logging.DEBUG)

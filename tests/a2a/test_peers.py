@@ -93,6 +93,7 @@ async def test_a_call_that_times_out_cancels_the_peers_task(play, outside):
     assert (result.endswith("Its task was cancelled."), outside.cancelled) == (True, [outside.messages[0].task_id])
 
 
+@pytest.mark.slow
 async def test_cancelling_a_turn_cancels_its_peers_tasks_all_the_way_down(desk, ping_and_pong):
     held, passes_on = desk.hold(), calls(*says("You do it"))
     desk.respond = lambda request: held if len(desk.provider.requests) == 3 else passes_on(request)

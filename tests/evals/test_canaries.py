@@ -20,6 +20,7 @@ def work(claim):
 """
 
 
+@pytest.mark.slow
 def test_an_equal_canary_is_rolled_back_on_fewer_than_one_day_in_a_hundred():
     assert sum(equal_canary_is_rolled_back(seed, Traffic(turns=1_000)) for seed in range(200)) < 2
 

@@ -119,6 +119,7 @@ def test_a_panel_gives_one_score(lab, rule, score):
     assert result["cases"][0]["score"] == score
 
 
+@pytest.mark.slow
 def test_a_check_runs_in_the_sandbox_on_the_cases_own_files(lab, stack):
     agent = {
         "command": ["sh", "-c", "cd work; cat >> notes.txt; ls; rm -f ok.sh; ln -s $0 ok.sh", str(lab.folder / "mine")]
@@ -338,6 +339,7 @@ def test_an_agent_cannot_read_what_is_expected_of_it(lab):
     assert "peek" in lab.provider.requests[-1].tool_results[1]
 
 
+@pytest.mark.slow
 def test_a_question_ends_a_case_as_it_ends_a_turn(lab):
     lab.respond = lambda asked: Reply(calls=[("ask_user", {"question": "Which order?"})])
 

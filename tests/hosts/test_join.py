@@ -106,6 +106,7 @@ def test_an_ended_run_cannot_be_joined(join, tool, name):
     assert "ended" in tool("join", name, "--host", "codex")["error"]["message"]
 
 
+@pytest.mark.slow
 def test_join_starts_the_broker_and_needs_no_repository(idle_stack, tmp_path):
     idle_stack.start()  # so that the home has free ports of its own
     idle_stack.stop()
@@ -143,6 +144,7 @@ def test_an_existing_hook_runs_as_it_did_and_comes_back(join, repository, kind):
     assert snapshot(repository.parent) == before
 
 
+@pytest.mark.slow
 async def test_the_guard_covers_every_worktree_until_the_last_host_is_undone(stack, run, repository):
     def join(folder, host, *options):
         stack.json("join", run.name, "--host", host, *options, cwd=folder, env={"GIT_CONFIG_GLOBAL": os.devnull})

@@ -59,6 +59,7 @@ def test_a_budget_that_holds_only_at_a_worktrees_root_says_so(join, annex):
     assert "no budget" in join("claude-code", "--budget", "2", folder=annex)["notes"][0]
 
 
+@pytest.mark.slow
 async def test_of_the_hooks_that_a_planners_window_runs_exactly_one_answers(stack, run, repository, annex):
     stack.json("join", run.name, "--host", "claude-code", cwd=repository)
     planner = stack.json("join", run.name, "--host", "claude-code", "--role", "planner", cwd=annex)

@@ -2,10 +2,13 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.stack import FREE_PORTS
 from tests.support.waiting import is_alive, until_gone
 
 
+@pytest.mark.slow
 def test_ups_that_race_start_one_stack_and_down_stops_it(idle_stack):
     with ThreadPoolExecutor(3) as pool:
         first, *others = pool.map(lambda _: idle_stack.json("up", *FREE_PORTS), range(3))

@@ -2,6 +2,8 @@ import json
 import os
 import signal
 
+import pytest
+
 from felix_broker.wire.tokens import Identity
 
 
@@ -34,6 +36,7 @@ def test_every_problem_is_reported_with_its_mend(idle_stack):
     assert "expired" in found["token"]
 
 
+@pytest.mark.slow
 def test_a_suspended_broker_is_not_taken_for_a_healthy_one(own_stack):
     os.kill(own_stack.running.broker_pid, signal.SIGSTOP)
 

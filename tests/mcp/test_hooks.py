@@ -104,6 +104,7 @@ def test_an_edit_to_a_leased_file_is_denied_from_any_folder_but_never_to_its_hol
     assert windows.other.edit("src/a.py") == {}
 
 
+@pytest.mark.slow
 def test_a_shared_lease_lets_in_only_those_who_share_it(windows):
     windows.holder.call("lease_take", keys="notes", shared=True)
     assert windows.holder.name in denial(windows.other.edit("notes/a"))

@@ -122,6 +122,7 @@ def test_without_a_usable_token_it_says_why_and_exits(arguments, env, clue):
     assert clue in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_claim_is_held_through_five_ttls_without_a_call(silent):
     team, host, claimed_at = silent
     time.sleep(max(claimed_at + 5 - time.monotonic(), 0))  # the silence is what is tested

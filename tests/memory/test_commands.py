@@ -89,6 +89,7 @@ async def test_a_shell_with_an_agents_token_acts_under_its_grants_and_prints_tex
     assert [each["by"] for each in await run.records("memory_recalled")] == ["ada"]
 
 
+@pytest.mark.slow
 async def test_over_http_each_credential_reaches_only_its_own(stack, run, space, tmp_path):
     await run.admin.memory_attach(run.name, space)
     ada, eve = await granted(run, "ada", space, join=False), await run.token("eve")

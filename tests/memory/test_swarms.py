@@ -135,6 +135,7 @@ async def test_a_callers_threads_are_recalled_by_that_caller_alone_until_they_ar
     assert files_with(own_stack, "Zanzibar") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scope", "is_shared"), [("shared", True), ("caller", False)])
 async def test_the_scope_says_whether_notes_cross_callers_and_procedures_never_do(own_desk, scope, is_shared):
     def respond(request):

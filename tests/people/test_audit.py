@@ -3,10 +3,13 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from felix_broker.core import limits
 from tests.people.team import refusal_of
 
 
+@pytest.mark.slow
 async def test_each_change_has_its_author_and_none_has_a_secret(team):
     made = await team.owner.user_add("root", "admin")
     root, alice = await team.admin(made["token"]), await team.admin(await team.user("alice"))

@@ -188,6 +188,7 @@ async def test_a_revoked_users_jwts_are_refused_until_they_are_added_again(team)
     assert (await team.desk.request("GET", "/api/v1/runs", token=token)).is_success
 
 
+@pytest.mark.slow
 async def test_a_person_signs_in_with_a_browser_approves_and_signs_out(team, page_for, tmp_path):
     account(team, "u-1", "Alice", "operator")
     _, runtime = await team.agent("clerk")

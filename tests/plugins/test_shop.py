@@ -91,6 +91,7 @@ async def test_a_checkout_that_is_made_again_with_its_key_finds_its_order(run, m
     assert await shop.cart_show() == {"items": {"tea": 1}, "total_cents": 300, "orders": {"key": {"tea": 1}}}
 
 
+@pytest.mark.slow
 async def test_the_guard_stops_a_large_order_before_anybody_is_asked(desk):
     turn = await desk.turn("shop", buying(50))
 

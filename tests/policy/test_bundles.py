@@ -148,6 +148,7 @@ async def test_a_bundle_reaches_a_running_swarm_even_while_a_call_awaits_its_app
     assert await tenant.calls() == [("send", "permission_denied")] and not tenant.sent
 
 
+@pytest.mark.slow
 async def test_a_bundle_reaches_a_turn_under_way_and_the_very_next_one(tenant):
     service = await tenant.deploy_model(files=tenant.files, agent={"tools": TOOLS})
     function = await tenant.deploy_function()

@@ -25,6 +25,7 @@ async def test_a_backlogs_command_works_under_rules_for_tools_only_if_it_is_name
     assert statuses(await night.land()) == {"a": ("landed", 1)}
 
 
+@pytest.mark.slow
 async def test_a_conversation_shows_each_mask_mark_and_block(tenant, page_for):  # noqa: F811
     rules = {"sources": ["fetch"], "deny": ["send"]}
     tenant.swarm(guardrails=[{"pii": "card", "action": "mask"}], after_untrusted=rules)

@@ -152,6 +152,7 @@ def proxy_of(run):
     return next(child for child in children if "felix_gateway.proxy.child" in child.cmdline())
 
 
+@pytest.mark.slow
 async def test_a_call_whose_proxy_process_is_killed_stays_paid_for_and_the_next_gets_another(held):
     run, hold = held
     token = await run.token("w")

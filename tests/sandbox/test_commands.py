@@ -186,6 +186,7 @@ async def task(shop):
     return (await shop.done())[0]
 
 
+@pytest.mark.slow
 async def test_a_person_gets_the_tasks_sandbox_and_folder(shop, task):
     done = shop.cli("shell", shop.run, task, input="pwd; cat src/note ../diary; touch top src/mine; env; exit 7")
 

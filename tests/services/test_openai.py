@@ -119,6 +119,7 @@ async def test_images_reach_the_model_in_their_turn_and_in_the_next(desk, client
     assert [json.dumps(each.body).count(url) for each in desk.provider.requests] == [1, 1, 1]
 
 
+@pytest.mark.slow
 async def test_an_answer_is_held_to_the_format_that_was_asked_for(desk, client):
     replies = iter(["It is seven.", '```json\n{"number": 7}\n```', '{"number": 8}'])
     desk.respond = lambda _: Reply(next(replies, "No JSON, ever."))
@@ -161,6 +162,7 @@ async def test_a_bad_request_is_refused_in_openais_shape_and_costs_nothing(desk,
     assert not desk.provider.requests
 
 
+@pytest.mark.slow
 async def test_a_swarm_that_fails_is_an_error_that_the_sdk_does_not_pay_for_again(desk, client):
     desk.respond = lambda _: Status(400, "The prompt is not to our taste.")
 

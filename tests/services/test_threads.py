@@ -122,6 +122,7 @@ async def test_a_services_receivers_hear_of_an_approval(desk, monkeypatch):
         await desk.call("service_delete", service)
 
 
+@pytest.mark.slow
 async def test_an_agent_that_obeys_a_caller_stays_within_its_grants_and_the_attempt_is_on_the_log(desk):
     agent = {"tools": ["felix"], "grants": {"board.write": ["notes/*"]}}
     calls = [("board_put", {"key": key, "value": "Planted", "version": 0}) for key in ("notes/a", "policy")]

@@ -39,6 +39,7 @@ def caller(calls):
     return {"command": [sys.executable, "-c", CALLER, str(calls)], "proxy": True}
 
 
+@pytest.mark.slow
 async def test_a_command_behind_the_proxy_is_charged_to_its_task_and_stops_at_the_budget(bench, provider):
     bench.write(budget="0.10", prices=DIME, agents={"a": caller(5)})
 

@@ -141,6 +141,7 @@ async def test_adversarial_cases_stand_apart_and_are_said_to_be_model_labelled(d
     await expect(page.get_by_role("table", name="Cases", exact=True).get_by_role("rowheader")).to_have_text(["a"])
 
 
+@pytest.mark.slow
 async def test_ten_thousand_cases_are_paged_searched_and_filtered(desk, page_for):
     await keep(desk, result("e1", [case(f"c{n}", "failed" if n == 9_876 else "passed") for n in range(10_000)]))
     page = await page_for(evals_url(desk), viewport=LAPTOP)

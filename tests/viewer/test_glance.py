@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from playwright.async_api import expect
 
 from tests.viewer.pages import catches_up, operator_url
@@ -25,6 +26,7 @@ async def holding_back_the_outline(page_for, url):
     return page, lambda: [server.send(text) for server, text in held]
 
 
+@pytest.mark.slow
 async def test_the_present_is_shown_and_kept_up_until_the_history_takes_its_place(new_run, page_for):
     run = await new_run(rate=0)
     await run.operator.task_post([{"id": "first", "title": "<b>Count</b> the herons"}, *[{"title": "More"}] * TASKS])

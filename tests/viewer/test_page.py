@@ -95,6 +95,7 @@ async def test_the_playhead_is_dragged_stepped_typed_and_played(demo, page_for):
     await shows(page, head)
 
 
+@pytest.mark.slow
 async def test_a_task_s_row_names_who_holds_it_and_then_who_finished_it(demo, page_for):
     done = demo.records[demo.offsets("task_done")[0] - 1]
     page = await page_for(f"{demo.url}&at={done['offset'] - 1}")

@@ -15,7 +15,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
 from typing import NamedTuple
 
 from nats.js import api
@@ -31,7 +30,6 @@ from felix_broker.wire.link import OUTAGES, Link
 _WINDOW_OFFERS = 512
 _ACK_WAIT_S = 86_400
 _RETRY_S = 1
-_BY_OFFSET = attrgetter("offset")
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +69,7 @@ class TaskQueue:
         self._ready: dict[str, _Offer] = {}
         """By task, as far as the log is acknowledged."""
         self._unsent: deque[_Offer] = deque()
-        self._hand: dict[int, tuple[bytes, _Group]] = {}
+        self._hand: dict[int, tuple[str, _Group]] = {}
         self._groups: dict[str, _Group] = {}
         self._work = asyncio.Event()
         self._sound = False
@@ -86,7 +84,7 @@ class TaskQueue:
         self._note(task for group in state.ready.values() for task in group.values())
 
     def feed(self, records: list[Record], state: State) -> None:
-        self._note([state.tasks[record["task"]] for record in records if record["kind"].startswith("task_")])
+        self._note(state.tasks[record["task"]] for record in records if record["kind"].startswith("task_"))
 
     def rebuild(self) -> None:
         self._sound, self._rebuild_wanted = False, True
@@ -140,7 +138,7 @@ class TaskQueue:
                 fresh.append(offer)
         if fresh:
             # Claims go by this order, so the offer that they need next must never be stuck behind a full window.
-            self._unsent += sorted(fresh, key=_BY_OFFSET)
+            self._unsent += sorted(fresh, key=lambda offer: offer.offset)
             self._work.set()
 
     async def _catch_up(self) -> None:
@@ -164,7 +162,7 @@ class TaskQueue:
         )
         await streams.ensure_stream(self._link, config)
         await self.delete()
-        self._unsent = deque(sorted(self._ready.values(), key=_BY_OFFSET))
+        self._unsent = deque(sorted(self._ready.values(), key=lambda offer: offer.offset))
 
     async def _publish(self, offers: list[_Offer]) -> None:
         for offer in offers:
@@ -197,23 +195,23 @@ class TaskQueue:
         offer = from_json(data)
         known = self._ready.get(offer["task"])
         if known is None or known.offset != offer["offset"]:
-            self._acknowledge(reply, group)
+            self._acknowledge(reply.decode(), group)
             return
         if known.offset in self._hand:
             group.promised -= 1
-        self._hand[known.offset] = (reply, group)
+        self._hand[known.offset] = (reply.decode(), group)
         self._on_offer(known.task)
 
-    def _acknowledge(self, subject: bytes, group: _Group) -> None:
-        self._link.send_empty(subject)
+    def _acknowledge(self, subject: str, group: _Group) -> None:
+        self._link.send(subject)
         group.promised -= 1
-        if group.promised <= _WINDOW_OFFERS // 2:
-            self._pull(group)
+        self._pull(group)
 
     def _pull(self, group: _Group) -> None:
-        request = b'{"batch":%d}' % (_WINDOW_OFFERS - group.promised)
-        self._link.send(f"$JS.API.CONSUMER.MSG.NEXT.{self.stream}.{group.consumer}", request, group.inbox)
-        group.promised = _WINDOW_OFFERS
+        if group.promised <= _WINDOW_OFFERS // 2:
+            request = b'{"batch":%d}' % (_WINDOW_OFFERS - group.promised)
+            self._link.send(f"$JS.API.CONSUMER.MSG.NEXT.{self.stream}.{group.consumer}", request, group.inbox)
+            group.promised = _WINDOW_OFFERS
 
     def _drop_groups(self) -> None:
         for group in self._groups.values():

@@ -21,9 +21,6 @@ Entry = int | Mapping[str, Any] | None
 Entries = Iterable[tuple[str, Entry]]
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_/-]")
-_OF_THE_BOARD = ("board_put", "board_deleted")
-_OF_LEASES = ("lease_taken", "lease_released", "lease_lapsed")
-_OF_SPEND = ("spend_reserved", "spend_settled")
 
 
 @dataclass(frozen=True)
@@ -31,8 +28,6 @@ class View:
     name: str
     everything: Callable[[State], Entries]
     changes: Callable[[list[Record], State], Entries]
-    kinds: tuple[str, ...] | None = None
-    """Of the records that can change it, unless any can."""
     in_memory: bool = False
     after: Callable[[State, int], Entries] | None = None
     """For a view in which no entry ever changes: those after an offset, which is all that catching up needs."""
@@ -40,9 +35,6 @@ class View:
     @property
     def append_only(self) -> bool:
         return self.after is not None
-
-    def follows(self, kinds: set[str]) -> bool:
-        return self.kinds is None or not kinds.isdisjoint(self.kinds)
 
     def bucket(self, tenant: str) -> str:
         return f"felix_{self.name}_{tenant}"
@@ -61,11 +53,7 @@ class View:
 
 def escape(key: str) -> str:
     """Any key as one token of a subject: each other byte of its UTF-8 becomes `=` and two hex digits."""
-    return _UNSAFE.sub(_in_hex, key)
-
-
-def _in_hex(match: re.Match[str]) -> str:
-    return "".join(f"={byte:02X}" for byte in match[0].encode())
+    return _UNSAFE.sub(lambda match: "".join(f"={byte:02X}" for byte in match[0].encode()), key)
 
 
 def _all_results(state: State, after: int = 0) -> Entries:
@@ -85,7 +73,7 @@ def _presence(state: State, names: Iterable[str], since: int = 0) -> Entries:
 
 def _new_presence(records: list[Record], state: State) -> Entries:
     names = {record.get("agent") or record["by"] for record in records}
-    names |= {state.tasks[record["task"]].holder for record in records if record["kind"] == "task_cancelled"}
+    names.update(state.tasks[record["task"]].holder for record in records if record["kind"] == "task_cancelled")
     return _presence(state, names & state.agents.keys(), since=records[0]["offset"])
 
 
@@ -94,7 +82,7 @@ def _all_entries(state: State) -> Entries:
 
 
 def _new_entries(records: list[Record], state: State) -> Entries:
-    for key in {record["key"] for record in records if record["kind"] in _OF_THE_BOARD}:
+    for key in {record["key"] for record in records if record["kind"] in ("board_put", "board_deleted")}:
         yield escape(key), state.board[key].version if key in state.board else None
 
 
@@ -105,8 +93,8 @@ def _leases(state: State, fences: Iterable[int]) -> Entries:
 
 
 def _new_leases(records: list[Record], state: State) -> Entries:
-    fences = {record.get("fence") or record["offset"] for record in records if record["kind"] in _OF_LEASES}
-    return _leases(state, fences)
+    kinds = ("lease_taken", "lease_released", "lease_lapsed")
+    return _leases(state, {record.get("fence") or record["offset"] for record in records if record["kind"] in kinds})
 
 
 def _spend(state: State, names: Iterable[str]) -> Entries:
@@ -120,7 +108,7 @@ def _new_spend(records: list[Record], state: State) -> Entries:
     for record in records:
         if record["kind"] == "budget_set":
             touched.add(record["scope"])
-        elif record["kind"] in _OF_SPEND:
+        elif record["kind"] in ("spend_reserved", "spend_settled"):
             touched.update(scopes(state, record.get("agent") or record["by"], record.get("task")))
     return _spend(state, touched)
 
@@ -153,10 +141,10 @@ class _MessageStream(View):
 
 
 VIEWS = (
-    View("board", _all_entries, _new_entries, _OF_THE_BOARD),
-    View("leases", lambda state: _leases(state, state.leases), _new_leases, _OF_LEASES, in_memory=True),
-    View("spend", lambda state: _spend(state, state.budgets), _new_spend, ("budget_set", *_OF_SPEND)),
-    _MessageStream("messages", _all_mail, _new_mail, ("message_sent",), after=_all_mail),
-    View("results", _all_results, _new_results, ("task_done",), after=_all_results),
+    View("board", _all_entries, _new_entries),
+    View("leases", lambda state: _leases(state, state.leases), _new_leases, in_memory=True),
+    View("spend", lambda state: _spend(state, state.budgets), _new_spend),
+    _MessageStream("messages", _all_mail, _new_mail, after=_all_mail),
+    View("results", _all_results, _new_results, after=_all_results),
     View("presence", lambda state: _presence(state, state.agents), _new_presence, in_memory=True),
 )

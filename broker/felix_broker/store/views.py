@@ -145,9 +145,8 @@ class Views:
     def feed(self, records: list[Record], state: State) -> None:
         """`state` must be the fold of exactly what the log has acknowledged, here and in `reconcile`."""
         self._offset = state.offset
-        kinds = {record["kind"] for record in records}
         for stored in self.stored:
-            if stored.view.follows(kinds) and (changes := dict(stored.view.changes(records, state))):
+            if changes := dict(stored.view.changes(records, state)):
                 self._dirty.setdefault(stored, {}).update(changes)
                 self._work.set()
 

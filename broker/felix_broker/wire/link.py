@@ -174,9 +174,6 @@ class Link:
             head = f"NATS/1.0\r\n{header}\r\n\r\n".encode()
             self._queue(b"HPUB %b %d %d\r\n%b%b\r\n" % (route, len(head), len(head) + len(data), head, data))
 
-    def send_empty(self, subject: bytes) -> None:
-        self._queue(b"PUB %b 0\r\n\r\n" % subject)
-
     def flush(self) -> None:
         """Hands what was sent to the operating system now."""
         if self._client is not None:
