@@ -3,11 +3,11 @@
 import asyncio
 import os
 import random
-import signal
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -19,6 +19,7 @@ from benchmarks.soak.loads import CALLERS, SERVICE, Loads
 from benchmarks.soak.programs import Program
 from benchmarks.stack import child, next_line
 from felix_agents import connect_admin
+from felix_broker.local.background import ensure_down
 from felix_broker.local.home import Home
 
 _SAMPLES = 15
@@ -40,17 +41,19 @@ async def measure(minutes: float, seed: int) -> AsyncIterator[str]:
             parts.push_async_callback(_stop, asyncio.create_task(program.keep_running()))
             return program
 
-        broker = keep("broker", "agents_tool", "serve", "--port", 0, "--nats-port", 0)
+        # A runner too starts the broker again when it finds it gone, so whose child it is cannot be known.
+        parts.callback(ensure_down, home)
+        starter = Program(folder, env, "up", "agents_tool", "up", "--port", 0, "--nats-port", 0)
+        parts.push_async_callback(_stop, asyncio.create_task(_keep_up(home, starter)))
         while (running := home.running()) is None:
             await asyncio.sleep(0.1)
-        # With a token, nothing starts a broker of its own while this one is down.
         token = env["FELIX_TOKEN"] = home.admin_token("default")
         await Program(folder, env, "deploy", "agents_run", "deploy", "soak.yaml").run()
         spared, runner = keep("spared", "agents_run", "serve"), keep("runner", "agents_run", "serve")
         http = httpx2.AsyncClient(base_url=running.http_url, headers={"Authorization": f"Bearer {token}"}, timeout=300)
         loads = Loads(await parts.enter_async_context(connect_admin(token)), await parts.enter_async_context(http))
         others = {"runner": runner.kill, "backlog": lambda: loads.night and loads.night.kill()}
-        servers = {"broker": broker.kill, "nats-server": lambda: _kill_nats(home)}
+        servers = {name: partial(_kill_server, home, name) for name in ("broker", "nats-server")}
         started = time.monotonic()
 
         async def kill() -> None:
@@ -70,16 +73,15 @@ async def measure(minutes: float, seed: int) -> AsyncIterator[str]:
             pause_s = minutes * 60 / _SAMPLES
             for failed in (await asyncio.wait([working, checking], timeout=pause_s, return_when="FIRST_COMPLETED"))[0]:
                 failed.result()
-            tree = broker.tree()
-            sizes = {"broker": tree[:1], "nats-server": tree[1:], "a runner": spared.tree()}
+            sizes = {name: _server(home, name) for name in servers} | {"a runner": spared.tree()}
             footprints = "; ".join(f"{name} {_footprint(processes)}" for name, processes in sizes.items())
             yield f"minute {(time.monotonic() - started) / 60:.0f}: {footprints}; home {size_mb(home.path)} MB"
         await _stop(killing)
         loads.is_ending = True
         await asyncio.gather(working, checking)
         yield ", ".join(f"{count:,} {name}" for name, count in sorted(loads.counts.items()))
-        if tracebacks := [file.name for file in folder.glob("*.log") if "Traceback" in file.read_text()]:
-            loads.problems += [(folder / name).read_text().partition("Traceback")[2][:3_000] for name in tracebacks]
+        logs = [file.read_text() for file in (*folder.glob("*.log"), *home.path.glob("logs/serve.log*"))]
+        loads.problems += [text[text.index("Traceback") :][:3_000] for text in logs if "Traceback" in text]
     if loads.problems:
         raise click.ClickException("\n".join(loads.problems))
     yield "Every acknowledged turn and change is there once, and every run verifies."
@@ -90,10 +92,25 @@ async def _stop(task: asyncio.Future) -> None:
     await asyncio.wait([task])
 
 
-def _kill_nats(home: Home) -> None:
-    if (running := home.running()) and running.nats_pid:
-        with suppress(ProcessLookupError):
-            os.kill(running.nats_pid, signal.SIGKILL)
+async def _keep_up(home: Home, starter: Program) -> None:
+    while True:
+        if home.serve_pid() is None:
+            await starter.run()
+        await asyncio.sleep(1)
+
+
+def _server(home: Home, name: str) -> list[psutil.Process]:
+    """Nothing while it is down."""
+    with suppress(psutil.Error):
+        if (running := home.running()) and (pid := running.broker_pid if name == "broker" else running.nats_pid):
+            return [psutil.Process(pid)]
+    return []
+
+
+def _kill_server(home: Home, name: str) -> None:
+    for process in _server(home, name):
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def _footprint(processes: list[psutil.Process]) -> str:
