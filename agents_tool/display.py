@@ -90,7 +90,8 @@ def show_agents(agents: Sequence[Fields]) -> None:
 
 
 def show_no_agents(identity: "Identity") -> None:
-    say("No agents yet. Add one: ", command_line(identity, "agent add", "NAME", options="--role worker"))
+    add = command_line(identity, "agent add", "NAME", options="--role worker")
+    say("No agents yet. After `agents-tool join`, open a window. Or add one: ", add)
 
 
 def show_leases(leases: Sequence[Fields]) -> None:

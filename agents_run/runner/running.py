@@ -178,7 +178,7 @@ class Runner:
             "%s %s. Watch it with: %s", "Resuming" if earlier else "Started", self.run, tool_command(operator, "view")
         )
         if edits := earlier and changes(earlier, as_stored(operator, manifest)):
-            log.warning("The manifest has changed since the last go:")
+            log.warning("The manifest has changed since it last ran:")
             for edit in edits:
                 log.warning("  %s", edit)
         for warning in self.loaded.warnings:

@@ -28,10 +28,7 @@ async def backup(folder: Path, only_ended: bool, tenant: str | None, as_json: bo
         print_json(index.model_dump())
     else:
         say(f"Saved {counted(len(index.runs), 'run')} of tenant {index.tenant} in {folder}.")
-        if index.hosted:
-            say(f"With them: its services and keys, and {counted(sum(map(is_thread, index.hosted)), 'thread')}.")
-        if index.spaces:
-            say(f"With them: {counted(len(index.spaces), 'space')} of memory.")
+        _say_the_rest(bool(index.hosted), sum(map(is_thread, index.hosted)), len(index.spaces))
     report_failures(index.failed)
 
 
@@ -51,13 +48,12 @@ async def restore(folder: Path, tenant: str | None, as_json: bool) -> None:
         print_json(outcome.model_dump())
     else:
         say(f"Restored {counted(len(outcome.runs), 'run')} for tenant {admin.identity.tenant}.")
-        if outcome.services or outcome.threads:
-            say(f"With them: {'its services and keys, and ' * outcome.services}{counted(outcome.threads, 'thread')}.")
-        if outcome.spaces:
-            say(f"With them: {counted(len(outcome.spaces), 'space')} of memory.")
+        _say_the_rest(outcome.services, outcome.threads, len(outcome.spaces))
         for name in outcome.skipped:
-            why = "the tenant has services or keys" if "/" in name else "there is a run of that name"
-            say(f"Skipped {name}: {why}.")
+            if "/" in name:
+                say("Skipped the services and keys: the tenant has some already.")
+            else:
+                say(f"Skipped {name}: there is a run of that name.")
         if outcome.runs:
             say("Old tokens and invites do not open them. `agents-tool agent rotate RUN NAME` makes a new token.")
     report_failures({name: f"It was not backed up. {why}" for name, why in index.failed.items()} | outcome.failed)
@@ -73,3 +69,9 @@ def report_failures(failed: dict[str, str]) -> None:
             warn(f"Error: {count:,} threads: {why}")
     if failed:
         raise SystemExit(1)
+
+
+def _say_the_rest(services: bool, threads: int, spaces: int) -> None:
+    parts = ["its services and keys"] * services + [counted(threads, "thread")] * bool(threads)
+    if parts := parts + [f"{counted(spaces, 'space')} of memory"] * bool(spaces):
+        say(f"With them: {'; '.join(parts)}.")

@@ -56,6 +56,7 @@ def init(
     from felix_broker.local.home import Home
     from felix_broker.local.install import BY_HAND, find_server
     from felix_broker.local.layout import ClusterOptions, initialise
+    from felix_broker.local.ports import DEFAULT_HTTP_PORT, address
 
     own = None
     if tls_cert and tls_key and tls_ca:
@@ -79,3 +80,8 @@ def init(
         say("nats-server is not on PATH. ", f"This machine has one at {found.path}." if found else BY_HAND)
     say("Then a broker:")
     say(f"  FELIX_HOME={shlex.quote(str(home.path))} agents-tool serve --nats-url {shlex.quote(layout['nats_url'])}")
+    if public_hosts and (gateway := home.path / "gateway").is_dir():
+        files = f"--tls-cert {shlex.quote(str(gateway / 'cert.pem'))} --tls-key {shlex.quote(str(gateway / 'key.pem'))}"
+        url = shlex.quote(f"https://{address(public_hosts[0], DEFAULT_HTTP_PORT)}")
+        say("To serve other machines, add:")
+        say(f"  --host 0.0.0.0 --port {DEFAULT_HTTP_PORT} --public-url {url} {files}")

@@ -31,7 +31,7 @@ async def list_plugins(as_json: bool) -> None:
         failure = "" if plugin["ok"] else f" does not load: {plugin['problem']}"
         say(f"{plugin['name']} ({plugin['group'].rpartition('.')[2]}, from {plugin['package']}){failure}")
         for route in plugin["routes"]:
-            say(f"  {route['method']} {route['path']}, for {' or '.join(route['callers'])}")
+            say(f"  {route['method']} {route['path']}, for {', '.join(route['callers'])}")
         for job in plugin["jobs"]:
             say(f"  {_job(job)}")
     return None if plugins else say("No plugin is installed.")

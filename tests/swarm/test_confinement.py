@@ -80,7 +80,7 @@ async def test_a_resume_prints_each_change_to_budgets_grants_and_commands(bench)
 
     said = subprocess.run(bench.command(), capture_output=True, text=True).stderr
 
-    assert said.partition("last go:\n")[2].splitlines()[:4] == [
+    assert said.partition("last ran:\n")[2].splitlines()[:4] == [
         "  budget.usd: 0.0001 -> 5000",
         '  agents.a.grants.run.manage: not set -> ["**"]',
         "  agents.a.budget.tokens: not set -> 900000",
