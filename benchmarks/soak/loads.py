@@ -33,6 +33,7 @@ _TURNS_PER_THREAD = 3
 _PAUSE_S = 0.6
 _CHANGES = 30
 _AT_REST_S = 75
+_RETENTION_S = 240
 
 T = TypeVar("T")
 
@@ -88,8 +89,12 @@ class Loads:
 
     async def check_threads(self) -> None:
         """Each is read back once it has been at rest for longer than a restart takes, and before it is erased."""
+        looked = time.monotonic()
         while not self.is_ending or self._acknowledged:
             await asyncio.sleep(15)
+            if (gap_s := time.monotonic() - looked) > _RETENTION_S - _AT_REST_S:
+                self._expect(False, f"threads went unread for {gap_s:.0f} s, so retention may have erased some first")
+            looked = time.monotonic()
             threads, cursor = [], None
             while True:
                 page = await patiently(lambda: self._admin.thread_list("soak", cursor))  # noqa: B023

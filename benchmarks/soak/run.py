@@ -27,7 +27,7 @@ _BETWEEN_KILLS_S = (15, 45)
 
 
 async def measure(minutes: float, seed: int) -> AsyncIterator[str]:
-    """The broker and nats-server are killed only in the first half, so that the second shows whether they level off."""
+    """The broker and nats-server are killed only in the first third, so that the rest shows whether they level off."""
     async with AsyncExitStack() as parts:
         folder = Path(parts.enter_context(tempfile.TemporaryDirectory()))
         port = next_line(parts.enter_context(child("benchmarks.services.model")))
@@ -60,7 +60,7 @@ async def measure(minutes: float, seed: int) -> AsyncIterator[str]:
             dice = random.Random(seed)
             while True:
                 await asyncio.sleep(dice.uniform(*_BETWEEN_KILLS_S))
-                victims = others | (servers if time.monotonic() - started < minutes * 30 else {})
+                victims = others | (servers if time.monotonic() - started < minutes * 20 else {})
                 victims[name := dice.choice(list(victims))]()
                 loads.counts[f"kills of the {name}"] += 1
 

@@ -194,7 +194,8 @@ class Calling:
         if (commit := await self._threads.first_commit(run)) is None:
             return None
         first = {record["kind"]: record for record in reversed(commit.records)}
-        opened = first["thread_opened"]
+        if (opened := first.get("thread_opened")) is None:
+            return None  # It is being erased, which begins with its first commit.
         api_key = self._control.key_of(opened["caller"])
         caller = api_key.name if api_key else opened["caller"]
         about = {"service": opened["service"], "thread": opened.get("thread"), "caller": caller}
