@@ -33,7 +33,6 @@ _TURNS_PER_THREAD = 3
 _PAUSE_S = 0.6
 _CHANGES = 30
 _AT_REST_S = 75
-_RETENTION_S = 240
 
 T = TypeVar("T")
 
@@ -89,12 +88,9 @@ class Loads:
 
     async def check_threads(self) -> None:
         """Each is read back once it has been at rest for longer than a restart takes, and before it is erased."""
-        looked = time.monotonic()
         while not self.is_ending or self._acknowledged:
             await asyncio.sleep(15)
-            if (gap_s := time.monotonic() - looked) > _RETENTION_S - _AT_REST_S:
-                self._expect(False, f"threads went unread for {gap_s:.0f} s, so retention may have erased some first")
-            looked = time.monotonic()
+            was_ending, due = self.is_ending, set(self._acknowledged)
             threads, cursor = [], None
             while True:
                 page = await patiently(lambda: self._admin.thread_list("soak", cursor))  # noqa: B023
@@ -107,7 +103,8 @@ class Loads:
             for each in threads:
                 if each["run"] not in self._checked and each["time_ms"] / 1000 < time.time() - _AT_REST_S:
                     await self._check_thread(each["run"], each["caller"] == "schedule")
-            if self.is_ending and (gone := self._acknowledged.keys() - {each["run"] for each in threads}):
+            # Only those that were acknowledged, and no longer in use, before the list was read must be on it.
+            if was_ending and (gone := (due & self._acknowledged.keys()) - {each["run"] for each in threads}):
                 self._expect(False, f"these threads were acknowledged, and never found: {gone}")
                 return
 

@@ -7,6 +7,7 @@ import secrets
 import pytest
 
 from felix_agents import Refused
+from felix_broker.store import streams
 from tests.services.desk import MODEL, PRICES, files_with, path_of, reached, refusal, unique, user
 from tests.support.provider import Reply
 from tests.support.run import eventually
@@ -238,6 +239,24 @@ async def test_deleting_a_thread_leaves_none_of_its_words_on_the_disk(desk, stac
     assert not files_with(stack, words) and not files_with(stack, thread)
     await desk.verify(kept["run"])
     assert (await desk.turn("support", "Hello again", thread=thread))["turn"] == 1
+
+
+async def test_a_thread_whose_erasing_has_begun_is_left_out_of_the_list(desk, link):
+    service = await desk.deploy_function()
+    going, staying = [(await desk.turn(service, text))["run"] for text in ("Going", "Staying")]
+    stream = f"felix_threads_{desk.tenant}"
+
+    async def has_its_row():
+        return (
+            await link.jetstream.stream_info(f"felix_thread_list_{desk.tenant}", f"*.*.*.*.*.{going}")
+        ).state.subjects
+
+    await eventually(has_its_row, "the thread has its row")
+    first = await streams.next_message(link, stream, f"felix.threads.{desk.tenant}.{going}.log", 0)
+    await streams.delete_message(link, stream, first.sequence)
+
+    assert [each["run"] for each in await desk.call("thread_list", service)] == [staying]
+    await desk.call("service_delete", service)
 
 
 async def test_deleting_a_thread_in_mid_turn_ends_the_turn(desk):
