@@ -145,7 +145,10 @@ def test_an_existing_hook_runs_as_it_did_and_comes_back(join, repository, kind):
 
 
 @pytest.mark.slow
-async def test_the_guard_covers_every_worktree_until_the_last_host_is_undone(stack, run, repository):
+async def test_the_guard_covers_every_worktree_until_the_last_host_is_undone(stack, new_run, repository):
+    # The commands below block the loop on which the rival heartbeats.
+    run = await new_run(ttl_s=600)
+
     def join(folder, host, *options):
         stack.json("join", run.name, "--host", host, *options, cwd=folder, env={"GIT_CONFIG_GLOBAL": os.devnull})
 
