@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from felix_broker.client.channel import Answer, Channel
-from felix_broker.client.texts import goes_whole, text_argument
+from felix_broker.client.texts import text_argument
 from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 from felix_broker.core.ordering import dependency_order
@@ -18,7 +18,6 @@ Spec = dict[str, Any]
 Links = tuple[str | None, list[str]]
 """A task's id, and those that it comes after."""
 
-_OBJECTS = (dict, Mapping)  # the first is much quicker to test for
 _CHECKS_AT_ONCE = 4
 # The most that a task's record and its place in the receipt add to its arguments, beside a second copy of its id.
 _RECORD_OVERHEAD_BYTES = 230
@@ -32,10 +31,7 @@ async def post(channel: Channel, tasks: Sequence[Mapping[str, Any]], lease_keys:
         raise Refused("invalid", 'tasks: it must be a list, such as [{"title": "..."}].')
     if len(tasks) > limits.OPEN_TASKS:
         raise Refused("too_large", f"A run may have at most {limits.OPEN_TASKS:,} open tasks; this is {len(tasks):,}.")
-    specs = [_spec(index, task, lease_keys) for index, task in enumerate(tasks)]
-    for spec in specs:
-        if not goes_whole("body", spec.get("body")):
-            spec.update(await text_argument(channel, "body", spec.pop("body")))
+    specs = [await _spec(channel, index, task, lease_keys) for index, task in enumerate(tasks)]
     sizes = [_size(index, spec) for index, spec in enumerate(specs)]
     parts = list(_parts(range(len(specs)), sizes))
     if len(parts) <= 1:
@@ -45,19 +41,21 @@ async def post(channel: Channel, tasks: Sequence[Mapping[str, Any]], lease_keys:
     order = dependency_order(links)
     await _check(channel, specs, parts, links)
     ids = [""] * len(specs)
-    for part in parts if isinstance(order, range) else _parts(order, sizes):
+    for part in _parts(order, sizes):
         answer = await channel.call("task_post", {"tasks": [specs[index] for index in part]})
         for index, task_id in zip(part, answer["tasks"], strict=True):
             ids[index] = task_id
     return ids
 
 
-def _spec(index: int, task: Mapping[str, Any], lease_keys: Callable[[Any], Any]) -> Spec:
-    if not isinstance(task, _OBJECTS):
+async def _spec(channel: Channel, index: int, task: Mapping[str, Any], lease_keys: Callable[[Any], Any]) -> Spec:
+    if not isinstance(task, Mapping):
         raise Refused("invalid", f'tasks[{index}]: it must be an object, such as {{"title": "..."}}.')
     spec = {name: value for name, value in task.items() if value is not None}
     if "leases" in spec:
         spec["leases"] = lease_keys(spec["leases"])
+    if "body" in spec:
+        spec.update(await text_argument(channel, "body", spec.pop("body")))
     return spec
 
 

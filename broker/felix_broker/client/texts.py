@@ -41,13 +41,9 @@ def encode(field: str, text: str) -> bytes:
         raise Refused("invalid", f"{field}: character {error.start} is half of a surrogate pair, not text.") from None
 
 
-def goes_whole(field: str, text: Any) -> bool:
-    return not isinstance(text, str) or len(encode(field, text)) <= limits.INLINE_TEXT_BYTES
-
-
 async def text_argument(channel: Channel, field: str, text: Any) -> dict[str, Any]:
     """A text as commands take it: whole if it is short, else as `<field>_ref`."""
-    if goes_whole(field, text):
+    if not isinstance(text, str) or len(encode(field, text)) <= limits.INLINE_TEXT_BYTES:
         return {field: text}
     return {f"{field}_ref": await upload(channel, field, text)}
 

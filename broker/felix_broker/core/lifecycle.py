@@ -34,8 +34,7 @@ def enter(state: State, task: Task) -> None:
     state.posted.append(task)
     state.counts["blocked"] += 1
     state.movable[task.queue] += 1
-    if task.after:
-        _link(state, task)
+    _link(state, task)
 
 
 def set_dependencies(state: State, task: Task, after: tuple[str, ...]) -> None:

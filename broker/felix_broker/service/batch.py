@@ -7,7 +7,7 @@ from felix_broker.core import limits
 from felix_broker.core.errors import Refused
 from felix_broker.core.rules import Record
 from felix_broker.store.commits import Draft
-from felix_broker.wire.envelopes import pack, pack_each, too_large
+from felix_broker.wire.envelopes import pack, too_large
 
 
 class Batch:
@@ -22,7 +22,7 @@ class Batch:
 
     def add(self, records: Sequence[Record], receipt: list[Any] | None = None) -> Refused | None:
         """Keeps one command's records in one commit, or refuses them if no commit could hold them."""
-        packed = pack_each(records)
+        packed = [pack(record) for record in records]
         packed_receipt = pack(receipt) if receipt else b""
         size = sum(map(len, packed)) + len(packed_receipt)
         if size > limits.COMMAND_BYTES and receipt:

@@ -8,7 +8,7 @@ import msgpack
 
 from felix_broker.core import limits
 from felix_broker.core.rules import Record
-from felix_broker.wire.envelopes import pack, pack_each, unpack
+from felix_broker.wire.envelopes import pack, unpack
 
 FORMAT = 1
 _BODY_BYTES = limits.MESSAGE_BYTES - limits.KIB
@@ -60,7 +60,7 @@ class Draft:
 
 
 def draft_of(records: list[Record]) -> Draft:
-    return Draft(records, packed_records=pack_each(records))
+    return Draft(records, packed_records=[pack(record) for record in records])
 
 
 def read_commit(data: bytes, end: Position | None = None) -> Commit:

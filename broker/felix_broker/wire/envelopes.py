@@ -61,10 +61,6 @@ def pack(value: Any) -> bytes:
     return packed
 
 
-def pack_each(values: Iterable[Any]) -> list[bytes]:
-    return list(map(_packers.packer.pack, values))
-
-
 def unpack(data: bytes) -> Any:
     """Raises `ValueError` for bytes that are not one msgpack value."""
     try:
