@@ -15,7 +15,7 @@ import click
 
 from agents_tool.output import warn
 from felix_broker.core.errors import Refused
-from felix_broker.core.names import check_name
+from felix_broker.core.names import TOKEN_VARIABLES, check_name
 from felix_broker.core.passes import read_pass
 from felix_broker.wire.tokens import Identity, find_token, read_token
 
@@ -197,7 +197,7 @@ def _agent() -> str:
 
 
 def variable() -> str | None:
-    return next((name for name in ("FELIX_TOKEN", "FELIX_TOKEN_FILE") if os.environ.get(name, "").strip()), None)
+    return next((name for name in TOKEN_VARIABLES if os.environ.get(name, "").strip()), None)
 
 
 def _fits(identity: Identity, tenant: str | None, run: str | None) -> bool:

@@ -10,7 +10,6 @@ from agents_run.manifest.network import Hosts
 from agents_run.manifest.own_code import named_python
 from agents_run.manifest.reading import Place, Source
 from agents_run.manifest.schema import AgentSpec, Budget, Manifest
-from agents_run.sandbox.environment import TOKEN_VARIABLES
 from agents_run.sandbox.grants import granted_folders, is_whole_folder
 from agents_run.sandbox.layout import plan
 from agents_run.sandbox.policy import within
@@ -19,6 +18,7 @@ from agents_run.tools.secrets import withheld_variables
 from felix_broker.client.masking import PROVIDER_KEYS
 from felix_broker.core.errors import Refused
 from felix_broker.core.globs import ANY_DEPTH, tidy
+from felix_broker.core.names import TOKEN_VARIABLES
 
 
 def check_variables(source: Source, place: Place, site: Site) -> None:

@@ -14,7 +14,7 @@ from agents_run.sandbox.attempt import AttemptSandbox
 from agents_run.sandbox.commands import run_in
 from agents_run.sandbox.control import SandboxEnded
 from agents_run.sandbox.doors import Door, same_port
-from agents_run.sandbox.environment import TOKEN_VARIABLES, baseline
+from agents_run.sandbox.environment import baseline
 from agents_run.sandbox.sandbox import Sandbox
 from agents_run.sandbox.site import BrokerDoors, Site
 from agents_run.worker.attempts import AttemptError, CannotWork, Crowded, is_lack_of_room
@@ -25,6 +25,7 @@ from agents_run.worker.task_clock import TaskClock
 from felix_broker.client.agent import Agent
 from felix_broker.client.answers import Claim
 from felix_broker.core import limits
+from felix_broker.core.names import TOKEN_VARIABLES
 
 if TYPE_CHECKING:
     from agents_run.spend.proxy.claim_keys import ClaimKeys

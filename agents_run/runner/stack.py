@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from felix_broker.client.admin import connect_admin
 from felix_broker.client.agent import find_token, read_token
 from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.core.names import TOKEN_VARIABLES
 from felix_broker.local.background import bring_up
 from felix_broker.local.home import Home
 from felix_broker.local.login import saved_login
@@ -19,7 +20,7 @@ _UNSET = "Unset FELIX_TOKEN and FELIX_TOKEN_FILE"
 
 async def admin_token(given: str | None, *, may_start: bool = True) -> str:
     """The one given, the environment's or a sign-in's, else this machine's, whose stack is started if it is down."""
-    if given is not None or any(os.environ.get(name, "").strip() for name in ("FELIX_TOKEN", "FELIX_TOKEN_FILE")):
+    if given is not None or any(os.environ.get(name, "").strip() for name in TOKEN_VARIABLES):
         token = find_token() if given is None else given.strip()
         if read_token(token).kind != "admin":
             place, instead = ("this is", "Leave it out") if given else ("the environment holds", _UNSET)

@@ -7,9 +7,6 @@ from pathlib import Path
 
 from agents_run.sandbox.toolchains import ROOT_VARIABLES, TRUST_VARIABLES
 
-TOKEN_VARIABLES = ("FELIX_TOKEN", "FELIX_TOKEN_FILE")
-"""The runner's own access, which no program of an agent's inherits."""
-
 _HARMLESS = (
     *("PATH", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SHELL", "LD_LIBRARY_PATH"),
     *("VIRTUAL_ENV", "PYENV_VERSION", "RUSTUP_TOOLCHAIN", "HOME", "TMPDIR"),

@@ -12,6 +12,7 @@ from urllib.parse import quote, quote_plus
 from agents_run.manifest.providers import provider_of
 from felix_broker.client.masking import CLAIM_KEY_PREFIX, PROVIDER_KEYS, KeyMasker, cover, is_plain, looks_random
 from felix_broker.client.masking import MASK as MASK
+from felix_broker.core.names import TOKEN_VARIABLES
 
 if TYPE_CHECKING:
     from agents_run.manifest.schema import Manifest
@@ -84,7 +85,7 @@ def own_key_variables(manifest: "Manifest") -> set[str]:
 
 def withheld_variables(manifest: "Manifest") -> set[str]:
     """The variables that no MCP server or peer may have: with one, it could spend or act outside the run's rules."""
-    usual = {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "FELIX_TOKEN", "FELIX_TOKEN_FILE"}
+    usual = {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", *TOKEN_VARIABLES}
     return own_key_variables(manifest) | usual
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from agents_run.serving import pipes
 from agents_run.serving.pipes import Message
 from felix_broker.core.inert import inert
+from felix_broker.core.names import TOKEN_VARIABLES
 from felix_gateway.plugins.installed import Installed, JobSpec, RouteSpec
 
 LOAD_S = 30
@@ -89,7 +90,7 @@ class PluginProcess:
     async def _run(self, life_s: float) -> None:
         point, pipe, problem = self._plugin.point, asyncio.subprocess.PIPE, "its process could not start"
         command = (sys.executable, "-Pu", "-m", "felix_gateway.plugins.child", point.group, point.name, point.value)
-        env = {name: value for name, value in os.environ.items() if name not in ("FELIX_TOKEN", "FELIX_TOKEN_FILE")}
+        env = {name: value for name, value in os.environ.items() if name not in TOKEN_VARIABLES}
         try:
             process = self._process = await asyncio.create_subprocess_exec(
                 *command, str(life_s), stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True

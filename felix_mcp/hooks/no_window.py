@@ -9,6 +9,7 @@ import sys
 from felix_broker.client.agent import connect, find_token, read_token
 from felix_broker.client.file_checks import leased_files
 from felix_broker.core.errors import Refused, Unavailable
+from felix_broker.core.names import TOKEN_VARIABLES
 from felix_mcp.hooks.windows import Message, Unchecked
 from felix_mcp.local_stack import adopt_home
 
@@ -36,7 +37,7 @@ async def _as_agent(token: str, files: list[str], editors: list[str]) -> list[Me
 
 def _as_operator(tenant: str, run: str, files: list[str], editors: list[str]) -> list[Message]:
     """An invite cannot ask the broker, and taking a slot just to look would add an agent to the run."""
-    environment = {name: value for name, value in os.environ.items() if name not in ("FELIX_TOKEN", "FELIX_TOKEN_FILE")}
+    environment = {name: value for name, value in os.environ.items() if name not in TOKEN_VARIABLES}
     # -P, or Python would import from the repository that is being committed to.
     command = [sys.executable, "-P", "-m", "agents_tool", "lease", "check", "--stdin", "--json", f"--tenant={tenant}"]
     done = subprocess.run(

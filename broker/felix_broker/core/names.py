@@ -7,6 +7,8 @@ from typing import Literal, get_args
 
 from felix_broker.core import limits
 
+TOKEN_VARIABLES = ("FELIX_TOKEN", "FELIX_TOKEN_FILE")
+"""Those by which a program is given its access."""
 STATUSES = ("blocked", "ready", "claimed", "done", "dead", "cancelled")
 PRIORITIES = ("high", "normal", "low")
 EventName = Literal["approval", "question", "stalled", "dead", "budget", "finished", "rollback"]
