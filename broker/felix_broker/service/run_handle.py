@@ -61,7 +61,7 @@ class RunHandle:
     @property
     def has_newer_summary(self) -> bool:
         """Than the catalog."""
-        known, stored = self._writer.summary if self._writer is not None else self._summary, self.listing.summary
+        known, stored = self._known_summary, self.listing.summary
         # It is asked of every run each second, and a summary is replaced rather than changed.
         if known is not self._alike[0] or stored is not self._alike[1]:
             if self._latest_summary != stored:
@@ -70,9 +70,12 @@ class RunHandle:
         return False
 
     @property
+    def _known_summary(self) -> Answer:
+        return self._writer.summary if self._writer is not None else self._summary
+
+    @property
     def _latest_summary(self) -> Answer:
-        known = self._writer.summary if self._writer is not None else self._summary
-        return max(known, self.listing.summary, key=lambda summary: summary.get("offset", 0))
+        return max(self._known_summary, self.listing.summary, key=lambda summary: summary.get("offset", -1))
 
     @property
     def may_be_stale(self) -> bool:
