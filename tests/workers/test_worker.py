@@ -1,4 +1,5 @@
 import asyncio
+import os
 import subprocess
 import sys
 import threading
@@ -88,6 +89,26 @@ async def test_a_prefetched_task_that_is_cancelled_never_runs_and_the_rest_go_ba
 
     assert seen == [first, last]
     assert [task.status for task in await run.operator.task_list(tasks=[last, waiting])] == ["ready", "ready"]
+
+
+async def test_what_a_killed_worker_had_prefetched_is_done_once_by_the_next(run):
+    ids = await run.post(*map(str, range(6)))
+    heir = (await run.operator.agent_add("w2", "worker"))["token"]
+    code = "import asyncio, felix_agents as f; asyncio.run(f.Worker(None, lambda _: input(), prefetch=3).run())"
+    with subprocess.Popen(
+        [sys.executable, "-c", code], env=os.environ | {"FELIX_TOKEN": run.token}, stdin=subprocess.PIPE
+    ) as doomed:
+        try:
+            while (await run.kinds()).count("task_claimed") < 4:
+                await asyncio.sleep(0.05)
+        finally:
+            doomed.kill()
+
+    await Worker(heir, lambda claim: claim.title, until_idle=True).run()
+
+    tasks = await run.operator.task_wait(ids)
+    assert [(task.result, len(task.attempts)) for task in tasks] == [(str(n), n < 4) for n in range(6)]
+    assert (await run.kinds()).count("task_done") == 6
 
 
 async def test_results_that_go_together_each_meet_their_own_end(run):

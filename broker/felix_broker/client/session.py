@@ -30,7 +30,6 @@ class Session:
         self._channel = channel
         self._beating: asyncio.Task[None] | None = None
         self._ttl_s = 0.0
-        self._is_resting = False
 
     async def join(self) -> None:
         self._channel.session = self._channel.nonce
@@ -46,7 +45,7 @@ class Session:
 
     def pause(self) -> None:
         """Stops the heartbeats, so that the session lapses unless it joins again in time."""
-        self._is_resting, self._channel.refresh_s = False, REFRESH_S
+        self._channel.refresh_s = REFRESH_S
         if self._beating is not None:
             self._beating.cancel()
 
@@ -70,7 +69,7 @@ class Session:
 
     def _confirm(self, fences: list[int]) -> None:
         self._channel.notify("confirm", {"fences": fences})
-        if self._is_resting:
+        if self._channel.refresh_s == _RESTING_BEAT_S:
             self.pause()
             self._beating = asyncio.create_task(self._beat())
 
@@ -107,17 +106,17 @@ class Session:
         step_s = interval_s / _BEAT_STEPS
         while True:
             await asyncio.sleep(due - loop.time() - due % step_s)
-            self._is_resting = self._ttl_s > 2 * _RESTING_BEAT_S and not (self.claims or self.leases)
-            self._channel.refresh_s = _RESTING_BEAT_S if self._is_resting else REFRESH_S
+            is_resting = self._ttl_s > 2 * _RESTING_BEAT_S and not (self.claims or self.leases)
+            self._channel.refresh_s = _RESTING_BEAT_S if is_resting else REFRESH_S
             started = loop.time()
-            due = started + (_RESTING_BEAT_S if self._is_resting else interval_s)
+            due = started + (_RESTING_BEAT_S if is_resting else interval_s)
             try:
                 await self.beat(interval_s)
             except Unavailable:
                 due = started + interval_s
                 self._channel.hop()
             except Refused as refusal:
-                self._is_resting = False
+                self._channel.refresh_s = REFRESH_S
                 for claim in list(self.claims.values()):
                     self._lose(claim, refusal.message)
                 self._lose_leases(list(self.leases))
