@@ -8,6 +8,8 @@ import pytest
 
 from felix_broker.core.errors import Refused, Unavailable
 from felix_broker.store.commits import DamagedLog, Position, draft_of, read_commit
+from felix_broker.store.log import RunLog
+from felix_broker.store.streams import RunAddress
 from felix_broker.wire import envelopes, subjects
 from felix_broker.wire.envelopes import Request
 from felix_broker.wire.tokens import read_token
@@ -33,6 +35,18 @@ async def test_commits_are_chained_and_hold_the_records_without_holes(run):
     assert [record["offset"] for record in records] == list(range(1, 104))
     assert len(commits) < 50, "commands that arrive together share a commit"
     assert not any(token.split(".")[2].encode() in data for data in stored)
+
+
+@pytest.mark.parametrize(("cache_bytes", "kept"), [(0, []), (1_500, [4]), (10**6, [1, 2, 3, 4])])
+async def test_a_log_keeps_only_the_latest_commits_that_fit_and_can_still_read_all(run, link, cache_bytes, kept):
+    for number in range(3):
+        await run.operator.board_put(f"key/{number}", "x" * 800)
+    run_log = RunLog(link, RunAddress("default", run.id), cache_bytes=cache_bytes)
+
+    commits = [commit async for commit in run_log.replay()][-4:]
+
+    assert [number for number, commit in enumerate(commits, 1) if run_log.cached(commit.first)] == kept
+    assert await run_log.between(1, run_log.end.offset, 10**6) == await run.records()
 
 
 async def test_a_writer_whose_log_has_grown_behind_its_back_starts_again_from_the_log(run):

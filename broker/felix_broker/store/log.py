@@ -45,7 +45,8 @@ class OutOfRoom(Exception):
 
 
 class RunLog:
-    def __init__(self, link: Link, run: RunAddress) -> None:
+    def __init__(self, link: Link, run: RunAddress, *, cache_bytes: int = _CACHE_BYTES) -> None:
+        """`cache_bytes` counts commits as they are stored. Small ones take several times that in memory."""
         self.stream = f"felix_log_{run.run_id}"
         self.subject = f"felix.log.{run.tenant}.{run.run_id}"
         self.end = Position()
@@ -54,7 +55,7 @@ class RunLog:
         """The first offset of each of those commits."""
         self._link = link
         self._cache: OrderedDict[int, Commit] = OrderedDict()
-        self._cache_bytes = 0
+        self._cache_room = cache_bytes
         self._fetches: dict[int, asyncio.Task[Commit]] = {}
 
     async def create(self) -> None:
@@ -220,6 +221,6 @@ class RunLog:
 
     def _keep(self, sequence: int, commit: Commit) -> None:
         self._cache[sequence] = commit
-        self._cache_bytes += len(commit.data)
-        while self._cache_bytes > _CACHE_BYTES:
-            self._cache_bytes -= len(self._cache.popitem(last=False)[1].data)
+        self._cache_room -= len(commit.data)
+        while self._cache_room < 0:
+            self._cache_room += len(self._cache.popitem(last=False)[1].data)

@@ -44,7 +44,7 @@ class Scanning:
     async def _read_ledgers(self) -> None:
         first = ledger_of(self._parts.now_ms() - anomalies.BASELINE_MS)
         self._logs = {
-            name: self._logs.get(name) or RunLog(self._store, own_run(self._tenant, name))
+            name: self._logs.get(name) or RunLog(self._store, own_run(self._tenant, name), cache_bytes=0)
             for name in self._parts.ledgers.names
             if name >= first
         }
