@@ -75,7 +75,9 @@ async def measure(minutes: float, seed: int) -> AsyncIterator[str]:
                 failed.result()
             sizes = {name: _server(home, name) for name in servers} | {"a runner": spared.tree()}
             footprints = "; ".join(f"{name} {_footprint(processes)}" for name, processes in sizes.items())
-            yield f"minute {(time.monotonic() - started) / 60:.0f}: {footprints}; home {size_mb(home.path)} MB"
+            ledgers_mb = sum(map(size_mb, home.path.glob("store/jetstream/*/streams/felix_log_ledger_*")))
+            disk = f"home {size_mb(home.path)} MB, with {ledgers_mb} of ledgers"
+            yield f"minute {(time.monotonic() - started) / 60:.0f}: {footprints}; {disk}"
         await _stop(killing)
         loads.is_ending = True
         await asyncio.gather(working, checking)

@@ -2,6 +2,7 @@
 
 import secrets
 
+from felix_broker.core import limits
 from felix_broker.core.names import is_replay, is_thread
 from felix_broker.store.artifacts import Artifacts
 from felix_broker.store.log import RunLog
@@ -10,11 +11,14 @@ from felix_broker.store.threads import ThreadArtifacts, ThreadLog
 from felix_broker.wire.link import Link
 
 CONTROL = "control"
+LEDGER = "ledger_"
+# A ledger gains two small commits with every turn, and its writer reads none of them back.
+_LEDGER_CACHE_BYTES = 256 * limits.KIB
 _NO_VIEWS = "x"
 
 
 def own_run(tenant: str, name: str) -> RunAddress:
-    """Of the broker's own runs for a tenant: `CONTROL`, or `ledger_` and a day."""
+    """Of the broker's own runs for a tenant: `CONTROL`, or `LEDGER` and a day."""
     return RunAddress(tenant, f"{name}_{tenant}")
 
 
@@ -24,6 +28,8 @@ def is_light(run: RunAddress) -> bool:
 
 
 def log_of(link: Link, run: RunAddress) -> RunLog:
+    if run.run_id.startswith(LEDGER):
+        return RunLog(link, run, cache_bytes=_LEDGER_CACHE_BYTES)
     return (ThreadLog if is_thread(run.run_id) else RunLog)(link, run)
 
 

@@ -15,7 +15,7 @@ from felix_broker.core.state import State
 from felix_broker.service.hosting.light_runs import LightRun, Write
 from felix_broker.service.writer import BrokerContext, Writer
 from felix_broker.store.log import RunLog
-from felix_broker.store.shells import own_run
+from felix_broker.store.shells import LEDGER, own_run
 from felix_broker.store.snapshots import Snapshots
 
 _DAY_MS = 86_400_000
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 def ledger_of(time_ms: int) -> str:
-    return f"ledger_{datetime.fromtimestamp(time_ms // 1000, UTC):%Y%m%d}"
+    return f"{LEDGER}{datetime.fromtimestamp(time_ms // 1000, UTC):%Y%m%d}"
 
 
 class Ledgers:
