@@ -22,7 +22,7 @@ from felix_broker.service.outbox import Outbox
 from felix_broker.service.rates import Rates
 from felix_broker.service.receipts import Receipts
 from felix_broker.service.transfers import Transfers
-from felix_broker.service.waits import Job, Waits
+from felix_broker.service.waits import Job, Waits, end_of_wait_ms
 from felix_broker.store.commits import DamagedLog
 from felix_broker.store.log import OutOfRoom, RunLog
 from felix_broker.store.task_queue import TaskQueue
@@ -177,7 +177,7 @@ class Dispatcher:
                 self.refuse(job, Refused("too_large", message))
                 return
             assert isinstance(job.call.command, WaitingCommand)
-            job.deadline_ms = self.now_ms + round(job.call.command.wait_s * 1000)
+            job.deadline_ms = end_of_wait_ms(self.now_ms, round(job.call.command.wait_s * 1000))
         self.waits.park(job, wait, self.now_ms)
 
     def _replace(self, original: Job, retry: Job) -> None:

@@ -12,6 +12,15 @@ from felix_broker.core.state import EVERYTHING
 
 # A client repeats a waiting call every few seconds. One that has stopped is gone, and must not be handed a task.
 _FORGET_AFTER_MS = 10_000
+_LONG_WAIT_MS = 20_000
+# Under the second after which a client asks again about a wait that should have ended.
+_LONG_WAIT_STEP_MS = 500
+
+
+def end_of_wait_ms(now_ms: int, wait_ms: int) -> int:
+    """Long waits end together on the clock's steps, since waking the broker costs more than answering one."""
+    end_ms = now_ms + wait_ms
+    return end_ms + -end_ms % _LONG_WAIT_STEP_MS if wait_ms >= _LONG_WAIT_MS else end_ms
 
 
 @dataclass(slots=True)
