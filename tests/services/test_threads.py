@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import os
 import secrets
+import signal
 
 import pytest
 
 from felix_agents import Refused
 from felix_broker.store import streams
+from felix_broker.store.offers import Offers
+from felix_broker.wire.link import Link
 from tests.services.desk import MODEL, PRICES, files_with, path_of, reached, refusal, unique, user
 from tests.support.provider import Reply
 from tests.support.run import eventually
@@ -241,10 +245,15 @@ async def test_deleting_a_thread_leaves_none_of_its_words_on_the_disk(desk, stac
     assert (await desk.turn("support", "Hello again", thread=thread))["turn"] == 1
 
 
+async def _delete_first_commit(link, tenant, run):
+    stream = f"felix_threads_{tenant}"
+    if first := await streams.next_message(link, stream, f"felix.threads.{tenant}.{run}.log", 0):
+        await streams.delete_message(link, stream, first.sequence, erase=True)
+
+
 async def test_a_thread_whose_erasing_has_begun_is_left_out_of_the_list(desk, link):
     service = await desk.deploy_function()
     going, staying = [(await desk.turn(service, text))["run"] for text in ("Going", "Staying")]
-    stream = f"felix_threads_{desk.tenant}"
 
     async def has_its_row():
         return (
@@ -252,8 +261,7 @@ async def test_a_thread_whose_erasing_has_begun_is_left_out_of_the_list(desk, li
         ).state.subjects
 
     await eventually(has_its_row, "the thread has its row")
-    first = await streams.next_message(link, stream, f"felix.threads.{desk.tenant}.{going}.log", 0)
-    await streams.delete_message(link, stream, first.sequence)
+    await _delete_first_commit(link, desk.tenant, going)
 
     assert [each["run"] for each in await desk.call("thread_list", service)] == [staying]
     await desk.call("service_delete", service)
@@ -286,6 +294,46 @@ async def test_threads_are_erased_past_their_retention_and_with_their_service(de
     for run in runs:
         with pytest.raises(Refused, match="no thread"):
             await desk.call("run_verify", run)
+
+
+async def _until_erased(stack, words):
+    async def erased():
+        return not files_with(stack, words)
+
+    await eventually(erased, "the threads are erased")
+
+
+@pytest.mark.slow
+async def test_a_damaged_thread_is_erased_past_its_retention_and_holds_up_no_other(desk, stack, link):
+    service, words = await desk.deploy_function(service={"retention": "6s"}), secrets.token_hex(16)
+    damaged, _ = [(await desk.turn(service, words))["run"] for _ in range(2)]
+    await _delete_first_commit(link, desk.tenant, damaged)
+
+    await _until_erased(stack, words)
+
+
+@pytest.mark.slow
+async def test_erasing_that_a_kill_cut_off_is_finished_and_not_taken_for_damage(lone_desk, own_stack):
+    service, words = await lone_desk.deploy_function(service={"retention": "1h"}), secrets.token_hex(16)
+    await lone_desk.runner()
+    runs = [(await lone_desk.turn(service, words))["run"] for _ in range(4)]
+    await lone_desk.until_counted(service, 4)
+    opened = next(each for each in await lone_desk.records(runs[0]) if each["kind"] == "thread_opened")
+    await lone_desk.deploy_function(name=service, service={"retention": "1s"})
+    link = Link(own_stack.running.nats_url, own_stack.home.keys().broker_token())
+    await link.open(10)
+    os.kill(own_stack.running.broker_pid, signal.SIGSTOP)
+    # Last first, so that retention reaches the oldest before the broker's own tidying does.
+    for run in reversed(runs):
+        await Offers(link, "default").add(run, [opened["service_id"], opened["caller"]])
+        await _delete_first_commit(link, "default", run)
+    await link.close()
+    await asyncio.to_thread(own_stack.kill_broker)
+
+    await asyncio.to_thread(own_stack.start)
+
+    await _until_erased(own_stack, words)
+    assert "damaged" not in own_stack.stderr
 
 
 @pytest.mark.slow

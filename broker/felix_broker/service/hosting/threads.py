@@ -161,8 +161,11 @@ class Threads:
     ) -> bool:
         with self.use(run) as thread:
             async with thread.lock:
-                if unless is not None and await thread.run.act(lambda state, _: unless(state)):
-                    return False
+                await self._finish_erasing(thread)
+                # One that cannot be loaded is not in use, and would stand in the way of every later one.
+                with suppress(DamagedLog):
+                    if unless is not None and await thread.run.act(lambda state, _: unless(state)):
+                        return False
                 if thread.is_busy:
                     await thread.cancel_all("cancelled", "The thread was deleted.")
                     await thread.until_idle()
