@@ -101,6 +101,7 @@ async def test_a_refused_token_is_replaced_and_none_reaches_a_model_or_a_log(des
     assert [each for each in (SECRET, *server.tokens) if each in shown or files_with(stack, each)] == []
 
 
+@pytest.mark.slow
 async def test_a_server_that_refuses_every_token_is_tried_only_twice(play, provider, outside):
     async def refuse(request):
         return Response(request.headers["authorization"], 401) if request.method == "POST" else None

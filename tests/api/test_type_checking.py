@@ -48,6 +48,7 @@ async def main(token: str, swarm: Swarm, released: list[dict[str, Any]]) -> None
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_sound_code_passes_and_each_wrong_name_is_caught(tmp_path):
     guides = ("run-from-python", "add-tools", "write-a-pattern")
     pages = ["reference/python", "start/first-swarm", "start/first-workers", *(f"how-to/{each}" for each in guides)]

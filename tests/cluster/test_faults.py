@@ -78,6 +78,7 @@ async def test_a_broker_that_was_replaced_while_stopped_neither_reads_nor_writes
         assert (await admin.run_verify("stale"))["problems"] == []
 
 
+@pytest.mark.slow
 async def test_runs_spread_over_both_brokers_and_either_alone_creates_lists_and_deletes_them(cluster):
     async with cluster.admin() as admin:
         names = []

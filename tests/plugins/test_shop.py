@@ -100,6 +100,7 @@ async def test_the_guard_stops_a_large_order_before_anybody_is_asked(desk):
     assert (await cart(desk, turn["run"]))["orders"] == {}
 
 
+@pytest.mark.slow
 async def test_the_scan_marks_a_cart_that_was_left_and_only_its_tenant_can_see_it(desk):
     key = await desk.key()
     empty = await desk.turn("shop", json.dumps([("catalogue", {})]), key)

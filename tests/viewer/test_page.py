@@ -107,6 +107,7 @@ async def test_a_task_s_row_names_who_holds_it_and_then_who_finished_it(demo, pa
     await expect(rows).to_have_text([re.compile(f"done by {done['by']}")])
 
 
+@pytest.mark.slow
 async def test_a_refusal_leads_to_the_task_that_its_agent_was_reading(demo, page_for):
     first, second, _ = demo.offsets("refused")
     page = await page_for(f"{demo.url}&at={first - 1}")
