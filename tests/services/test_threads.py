@@ -246,9 +246,11 @@ async def test_deleting_a_thread_leaves_none_of_its_words_on_the_disk(desk, stac
 
 
 async def _delete_first_commit(link, tenant, run):
+    """Whether there was one. Retention may have been quicker."""
     stream = f"felix_threads_{tenant}"
     if first := await streams.next_message(link, stream, f"felix.threads.{tenant}.{run}.log", 0):
         await streams.delete_message(link, stream, first.sequence, erase=True)
+    return first is not None
 
 
 async def test_a_thread_whose_erasing_has_begun_is_left_out_of_the_list(desk, link):
@@ -261,7 +263,7 @@ async def test_a_thread_whose_erasing_has_begun_is_left_out_of_the_list(desk, li
         ).state.subjects
 
     await eventually(has_its_row, "the thread has its row")
-    await _delete_first_commit(link, desk.tenant, going)
+    assert await _delete_first_commit(link, desk.tenant, going)
 
     assert [each["run"] for each in await desk.call("thread_list", service)] == [staying]
     await desk.call("service_delete", service)
@@ -307,7 +309,7 @@ async def _until_erased(stack, words):
 async def test_a_damaged_thread_is_erased_past_its_retention_and_holds_up_no_other(desk, stack, link):
     service, words = await desk.deploy_function(service={"retention": "6s"}), secrets.token_hex(16)
     damaged, _ = [(await desk.turn(service, words))["run"] for _ in range(2)]
-    await _delete_first_commit(link, desk.tenant, damaged)
+    assert await _delete_first_commit(link, desk.tenant, damaged)
 
     await _until_erased(stack, words)
 

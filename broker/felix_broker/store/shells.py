@@ -12,7 +12,7 @@ from felix_broker.wire.link import Link
 
 CONTROL = "control"
 LEDGER = "ledger_"
-# A ledger gains two small commits with every turn, and its writer reads none of them back.
+# A ledger gains two small commits with every turn, and only open reservations are read back, once after a load.
 _LEDGER_CACHE_BYTES = 256 * limits.KIB
 _NO_VIEWS = "x"
 
